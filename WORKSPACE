@@ -1,0 +1,52 @@
+workspace(name = "neutron_forge")
+
+load("//bazel:system_libs.bzl", "system_libs")
+
+system_libs(
+    name = "sys",
+    extra_linkopts = {
+        "asio": ["-pthread"],
+        # It has no pkg-config file.
+        "grpc_reflection": ["-lgrpc++_reflection"],
+    },
+    libs = {
+        "absl": [
+            "absl_flat_hash_map",
+            "absl_flat_hash_set",
+            "absl_statusor",
+            "absl_str_format",
+            "absl_strings",
+        ],
+        "asio": [],
+        "benchmark": ["benchmark"],
+        "cli11": ["CLI11"],
+        "crypto": ["libcrypto"],
+        "flatbuffers": ["flatbuffers"],
+        "grpc": [
+            "grpc++",
+            "protobuf",
+        ],
+        "grpc_reflection": [
+            "grpc++",
+            "protobuf",
+        ],
+        "gtest": ["gmock"],
+        "gtest_main": [
+            "gtest_main",
+            "gmock",
+        ],
+        "prometheus": [
+            "prometheus-cpp-pull",
+            "prometheus-cpp-core",
+        ],
+        "protobuf": ["protobuf"],
+        "simdjson": ["simdjson"],
+        "spdlog": ["spdlog"],
+        "zlib": ["zlib"],
+    },
+    tools = [
+        "flatc",
+        "grpc_cpp_plugin",
+        "protoc",
+    ],
+)

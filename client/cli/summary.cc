@@ -1,0 +1,190 @@
+#include "client/cli/summary.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/base/text.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+std::string FormatCount(uint64_t count) {
+  const auto value = static_cast<double>(count);
+  if (value >= 1e9) return absl::StrFormat("%.1f G", value / 1e9);
+  if (value >= 1e6) return absl::StrFormat("%.1f M", value / 1e6);
+  return value >= 1e4 ? absl::StrFormat("%.1f k", value / 1e3) : absl::StrCat(count);
+}
+
+// "conv_3 (features.2, model.py:14)"
+std::string Locate(const std::string& node, const v1::Origin& origin) {
+  std::vector<std::string> parts;
+  if (!origin.module().empty()) parts.push_back(Printable(origin.module()));
+  if (!origin.file().empty())
+    parts.push_back(absl::StrCat(Printable(origin.file()), ":", origin.line()));
+  return parts.empty() ? Printable(node)
+                       : absl::StrCat(Printable(node), " (", absl::StrJoin(parts, ", "), ")");
+}
+
+class Summary {
+ public:
+  Summary(const CompileResult& result, bool verbose)
+      : result_(result),
+        report_(result.report),
+        verbose_(verbose),
+        limit_(verbose ? std::numeric_limits<int>::max() : 8) {}
+
+  std::string Write(std::string_view out_folder) && {
+    WriteHeadline();
+    WritePartitions();
+    // Every operator of a float graph has the same trouble, and the warning says what to do.
+    const bool is_float =
+        std::ranges::count(report_.warnings(), "not_quantized", &v1::Warning::code) > 0;
+    if (!is_float || verbose_) WriteFallbacks();
+    WriteDerivedRanges();
+    WriteQuantizedEdges();
+    WriteWarnings();
+    Line("\nWrote ", Printable(out_folder, 1000), out_folder.ends_with('/') ? "" : "/",
+         "manifest.json",
+         result_.artifacts.empty()
+             ? "."
+             : absl::StrCat(" and ", Counted(report_.partitions_size(), "LiteRT model"),
+                            " for NXP's converter (no microcode)."));
+    return std::move(text_);
+  }
+
+ private:
+  template <typename... Parts>
+  void Line(const Parts&... parts) {
+    absl::StrAppend(&text_, parts..., "\n");
+  }
+
+  void WriteRest(int64_t total, std::string_view indent = "  ") {
+    if (total > limit_) Line(indent, "... and ", total - limit_, " more (--verbose lists them)");
+  }
+
+  void WriteHeadline() {
+    const v1::Totals& totals = report_.totals();
+    absl::StrAppend(
+        &text_, report_.graph_name().empty() ? "The graph" : Printable(report_.graph_name()),
+        " for ", Printable(report_.target()), ": ", Counted(report_.partitions_size(), "partition"),
+        ", ", totals.delegated_nodes(), " of ", Counted(totals.computing_nodes(), "operator"));
+    if (totals.macs() > 0) {
+      // Rounded down, so that 100% means all.
+      const double share = std::floor(1000 * static_cast<double>(totals.delegated_macs()) /
+                                      static_cast<double>(totals.macs())) /
+                           10;
+      absl::StrAppend(&text_, " and ", share, "% of ", FormatCount(totals.macs()), " MACs");
+    }
+    Line(" on the NPU", result_.cache_hit ? " (from the cache)" : "");
+  }
+
+  void WritePartitions() {
+    if (report_.partitions().empty()) return;
+    constexpr std::string_view kRow = "  %-22s %6s %9s %11s %15s %11s\n";
+    absl::StrAppend(&text_, "\n",
+                    absl::StrFormat(kRow, "Partition", "Layers", "MACs", "Weights",
+                                    "Scratch (est.)", "In + out"));
+    for (int i = 0; i < std::min(report_.partitions_size(), limit_); ++i) {
+      const v1::Partition& partition = report_.partitions(i);
+      absl::StrAppendFormat(
+          &text_, kRow, Printable(partition.litert()), absl::StrCat(partition.layers_size()),
+          FormatCount(partition.macs()), FormatBytes(partition.weight_bytes()),
+          FormatBytes(partition.scratch_bytes()), FormatBytes(partition.boundary_bytes()));
+    }
+    WriteRest(report_.partitions_size());
+  }
+
+  // Root causes with the same reasons are shown once, and knock-on effects are only counted.
+  void WriteFallbacks() {
+    if (report_.fallbacks().empty()) return;
+    std::vector<std::vector<const v1::Fallback*>> groups;
+    absl::flat_hash_map<std::string, size_t> group_of;
+    int knock_ons = 0;
+    for (const v1::Fallback& fallback : report_.fallbacks()) {
+      std::string key = verbose_ ? fallback.node() : "";
+      for (const v1::Reason& reason : fallback.reasons()) {
+        if (reason.caused_by().empty()) key += reason.message();
+      }
+      if (key.empty()) {
+        ++knock_ons;
+        continue;
+      }
+      const auto [entry, is_new] = group_of.try_emplace(key, groups.size());
+      if (is_new) groups.emplace_back();
+      groups[entry->second].push_back(&fallback);
+    }
+    Line("\nOn the CPU:");
+    for (int i = 0; i < std::min<int64_t>(std::ssize(groups), limit_); ++i) {
+      const v1::Fallback& first = *groups[i].front();
+      Line(
+          "  ", Locate(first.node(), first.origin()),
+          groups[i].size() > 1 ? absl::StrCat(" and ", groups[i].size() - 1, " more like it") : "");
+      for (const v1::Reason& reason : first.reasons()) {
+        if (!verbose_ && !reason.caused_by().empty()) continue;
+        Line("    ", Printable(reason.message(), 1000), " [", Printable(reason.code()),
+             "]\n    -> ", Printable(reason.advice(), 1000));
+      }
+    }
+    WriteRest(std::ssize(groups));
+    if (knock_ons > 0)
+      Line("  ", Counted(knock_ons, "more operator"), knock_ons == 1 ? " shares" : " share",
+           " float tensors with these, and can follow once they are fixed.");
+  }
+
+  void WriteDerivedRanges() {
+    if (report_.derived_ranges().empty()) return;
+    Line("\nRounded to 8 bits with derived ranges: ",
+         Counted(report_.derived_ranges_size(), "tensor"), " that the graph has in float",
+         verbose_ ? "" : " (--verbose lists them).");
+    if (!verbose_) return;
+    for (const v1::DerivedRange& range : report_.derived_ranges()) {
+      Line("  ", Locate(range.node(), range.origin()), range.constant() ? ", its constant" : "",
+           absl::StrFormat(": [%.4g, %.4g]", range.min(), range.max()));
+    }
+  }
+
+  void WriteQuantizedEdges() {
+    const char* gap = "\n";
+    for (const auto* edges : {&report_.inputs(), &report_.outputs()}) {
+      for (const v1::ModelTensor& edge : *edges) {
+        if (!edge.has_quantization()) continue;
+        Line(std::exchange(gap, ""), edges == &report_.inputs() ? "Input " : "Output ",
+             Printable(edge.name()), ": ", Printable(edge.data_type()),
+             absl::StrFormat(", scale %.9g, zero point %d", edge.quantization().scale(),
+                             edge.quantization().zero_point()));
+      }
+    }
+  }
+
+  void WriteWarnings() {
+    if (!report_.warnings().empty()) Line("\nWarnings:");
+    for (int i = 0; i < std::min(report_.warnings_size(), limit_); ++i) {
+      const v1::Warning& warning = report_.warnings(i);
+      Line("  ", warning.node().empty() ? "" : Locate(warning.node(), warning.origin()) + ": ",
+           Printable(warning.message(), 1000), " [", Printable(warning.code()), "]");
+    }
+    WriteRest(report_.warnings_size());
+  }
+
+  const CompileResult& result_;
+  const v1::Report& report_;
+  const bool verbose_;
+  const int limit_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string Summarize(const CompileResult& result, std::string_view out_folder, bool verbose) {
+  return Summary(result, verbose).Write(out_folder);
+}
+
+}  // namespace nforge

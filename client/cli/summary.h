@@ -1,0 +1,16 @@
+#ifndef NFORGE_CLIENT_CLI_SUMMARY_H_
+#define NFORGE_CLIENT_CLI_SUMMARY_H_
+
+#include <string>
+#include <string_view>
+
+#include "core/result.h"
+
+namespace nforge {
+
+// What a person wants to know of a result. Unless `verbose`, long lists are cut.
+std::string Summarize(const CompileResult& result, std::string_view out_folder, bool verbose);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CLIENT_CLI_SUMMARY_H_

@@ -1,0 +1,97 @@
+#include "client/library/output.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "google/protobuf/json/json.h"
+#include "server/files/files.h"
+
+namespace nforge {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kManifestName = "manifest.json";
+
+// The name may come from a server, and must not lead out of the folder.
+bool IsPlainFileName(std::string_view name) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
+  };
+  return !name.empty() && name[0] != '.' && name != kManifestName &&
+         std::ranges::all_of(name, is_plain);
+}
+
+// Only what the folder's own manifest names is taken for ours.
+std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
+  const absl::StatusOr<SharedBytes> text = ReadFile(folder / kManifestName, size_t{1} << 31);
+  std::vector<std::string> names;
+  if (!text.ok()) return names;
+  // Parsing it all would take longer than the compile. Quotes inside a JSON string are escaped.
+  constexpr std::string_view kKey = R"("litert": ")";
+  const std::string_view view = text->view();
+  for (size_t at = view.find(kKey); at != std::string_view::npos; at = view.find(kKey, at)) {
+    at += kKey.size();
+    const std::string_view name = view.substr(at, view.find('"', at) - at);
+    if (IsPlainFileName(name)) names.emplace_back(name);
+  }
+  return names;
+}
+
+}  // namespace
+
+std::string ManifestJson(const neutron::v1::Report& report) {
+  google::protobuf::json::PrintOptions options;
+  options.add_whitespace = true;
+  options.always_print_fields_with_no_presence = true;
+  options.preserve_proto_field_names = true;
+  options.unquote_int64_if_possible = true;
+  std::string json;
+  // It fails only for message types that a report does not have.
+  google::protobuf::json::MessageToJsonString(report, &json, options).IgnoreError();
+  return json;
+}
+
+absl::Status WriteOutput(const CompileResult& result, const fs::path& folder) {
+  NFORGE_RETURN_IF_ERROR(CreateFolders(folder));
+  std::vector<PendingFile> files;
+  const auto stage = [&](std::string_view name, std::string_view bytes) -> absl::Status {
+    NFORGE_ASSIGN_OR_RETURN(PendingFile file,
+                            PendingFile::Write(folder / name, std::span(&bytes, 1), folder));
+    files.push_back(std::move(file));
+    return absl::OkStatus();
+  };
+  absl::flat_hash_set<std::string_view> names;
+  for (const Artifact& artifact : result.artifacts) {
+    if (!IsPlainFileName(artifact.name))
+      return absl::InternalError(
+          absl::StrCat("an artifact has the unsafe name ", Quoted(artifact.name)));
+    NFORGE_RETURN_IF_ERROR(stage(artifact.name, artifact.data.view()));
+    names.insert(artifact.name);
+  }
+  NFORGE_RETURN_IF_ERROR(stage(kManifestName, ManifestJson(result.report)));
+
+  // Two compiles into one folder take turns, where the file system has locks.
+  const int lock = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const absl::Cleanup unlock = [lock] { close(lock); };
+  flock(lock, LOCK_EX);
+  const std::vector<std::string> earlier = EarlierArtifacts(folder);
+  unlink((folder / kManifestName).c_str());
+  for (const std::string& name : earlier) {
+    if (!names.contains(name)) unlink((folder / name).c_str());
+  }
+  for (PendingFile& file : files) NFORGE_RETURN_IF_ERROR(file.Commit());
+  return absl::OkStatus();
+}
+
+}  // namespace nforge

@@ -1,0 +1,25 @@
+#ifndef NFORGE_CORE_BASE_TEXT_H_
+#define NFORGE_CORE_BASE_TEXT_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace nforge {
+
+// Users' text made safe for a terminal or a log line: control characters and invalid UTF-8 are
+// escaped, and what exceeds `max_bytes` is cut.
+std::string Printable(std::string_view text, size_t max_bytes = 200);
+
+// Printable text in single quotes.
+std::string Quoted(std::string_view text);
+
+// "512 B", "3.4 MiB"
+std::string FormatBytes(uint64_t bytes);
+
+// "1 partition", "2 partitions"
+std::string Counted(uint64_t count, std::string_view noun);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_BASE_TEXT_H_

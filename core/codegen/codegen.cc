@@ -1,0 +1,28 @@
+#include "core/codegen/codegen.h"
+
+#include <utility>
+
+#include "core/base/status_macros.h"
+#include "core/codegen/link_clusters.h"
+#include "core/layout/apply_layouts.h"
+#include "core/layout/choose_layouts.h"
+#include "core/litert/verify_model.h"
+#include "core/optimize/passes.h"
+
+namespace nforge {
+
+absl::StatusOr<CompiledPartition> GenerateCode(const Graph& graph, const Partition& partition,
+                                               std::vector<Cluster>& clusters, const Target& target,
+                                               bool runtime_converts_layouts) {
+  ir::Program program = LinkClusters(graph, partition, clusters);
+  for (const auto pass :
+       {MergeReshapes, FuseActivations, FusePadding, AbsorbFlattening, ExpandPseudoOperators})
+    pass(program);
+  const std::vector<Permutation> frames = ChooseLayouts(program, runtime_converts_layouts);
+  program = ApplyLayouts(program, frames, target.max_transpose_rank);
+  NFORGE_RETURN_IF_ERROR(litert::VerifyModel(program, target));
+  NFORGE_ASSIGN_OR_RETURN(litert::WrittenModel model, litert::WriteModel(program, graph));
+  return CompiledPartition{std::move(program), std::move(model)};
+}
+
+}  // namespace nforge

@@ -1,0 +1,88 @@
+#ifndef NFORGE_CORE_GRAPH_GRAPH_H_
+#define NFORGE_CORE_GRAPH_GRAPH_H_
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/base/adjacency.h"
+#include "core/base/data_type.h"
+#include "core/base/permutation.h"
+#include "core/base/shape.h"
+
+namespace nforge {
+
+// A node's position in its graph. Operands have smaller ids than their users.
+using NodeId = int;
+inline constexpr NodeId kNoNode = -1;
+
+struct TensorType {
+  DataType type = DataType::kUnspecified;
+  Shape shape;
+  // Empty if contiguous, also where a dim order moves only axes of size 1.
+  Permutation dim_order;
+
+  int64_t bytes() const { return NumElements(shape) * ByteSize(type); }
+};
+
+// An argument of a call.
+struct Value {
+  enum Kind : uint8_t { kNone, kNode, kInteger, kReal, kBoolean, kText, kDataType, kList };
+
+  Kind kind = kNone;
+  int64_t integer = 0;  // Also the node, the boolean or the data type.
+  double real = 0;      // Also set for integers and booleans.
+  std::string_view text;
+  std::span<const Value> items;
+
+  bool is_number() const { return kind == kInteger || kind == kReal || kind == kBoolean; }
+  NodeId node() const { return static_cast<NodeId>(integer); }
+};
+
+struct Argument {
+  std::string_view name;
+  Value value;
+};
+
+struct Node {
+  enum Kind : uint8_t { kInput, kConstant, kCall };
+
+  Kind kind = kInput;
+  // Its value does not depend on the graph's inputs.
+  bool is_static = false;
+  std::string_view name;
+  std::span<const TensorType> results;
+  std::string_view data;  // Of a constant.
+  std::string_view op;    // Of a call.
+  std::span<const Argument> arguments;
+
+  const TensorType& type() const { return results.front(); }
+};
+
+// The model as PyTorch exported it. Names and weights point into the message that it was imported
+// from, which must outlive it.
+struct Graph {
+  Graph() = default;
+  Graph(Graph&&) = default;
+  Graph& operator=(Graph&&) = default;
+
+  int size() const { return static_cast<int>(nodes.size()); }
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+
+  std::vector<Node> nodes;
+  std::vector<NodeId> outputs;
+  std::vector<bool> is_output;
+  // Both have a node once for each use.
+  Adjacency operands;
+  Adjacency users;
+
+  // What the nodes' spans point into.
+  std::vector<TensorType> type_storage;
+  std::vector<Argument> argument_storage;
+  std::vector<Value> item_storage;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_GRAPH_GRAPH_H_

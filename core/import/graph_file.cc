@@ -1,0 +1,113 @@
+#include "core/import/graph_file.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/import/limits.h"
+#include "google/protobuf/arena.h"
+#include "google/protobuf/io/tokenizer.h"
+#include "google/protobuf/json/json.h"
+#include "google/protobuf/text_format.h"
+
+namespace nforge {
+namespace {
+
+using namespace std::string_view_literals;
+namespace protobuf = google::protobuf;
+
+class FirstError : public protobuf::io::ErrorCollector {
+ public:
+  void RecordError(int line, int column, std::string_view message) override {
+    if (text.empty())
+      text = absl::StrCat("line ", line + 1, ", column ", column + 1, ": ", message);
+  }
+  std::string text;
+};
+
+// A binary graph has a control character among its first tags.
+bool LooksLikeText(std::string_view bytes) {
+  return std::ranges::none_of(bytes.substr(0, size_t{2} * kMaxNameBytes), [](char c) {
+    return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c) && c != '\x1A';
+  });
+}
+
+// Windows PowerShell's `>` writes UTF-16.
+std::string Utf16ToUtf8(std::string_view bytes, bool little_endian) {
+  const auto unit = [&](size_t i) -> uint32_t {
+    if (i + 1 >= bytes.size()) return 0;
+    return static_cast<uint8_t>(bytes[i + (little_endian ? 1 : 0)]) << 8 |
+           static_cast<uint8_t>(bytes[i + (little_endian ? 0 : 1)]);
+  };
+  std::string text;
+  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    uint32_t code = unit(i);
+    if (code >> 10 == 0x36 && unit(i + 2) >> 10 == 0x37) {
+      i += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(i) & 0x3FF));
+    }
+    const int trailing =
+        (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
+    constexpr uint32_t kLead[] = {0, 0xC0, 0xE0, 0xF0};
+    text += static_cast<char>(kLead[trailing] | code >> (6 * trailing));
+    for (int k = trailing - 1; k >= 0; --k)
+      text += static_cast<char>(0x80 | (code >> (6 * k) & 0x3F));
+  }
+  return text;
+}
+
+absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
+  absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
+  absl::ConsumeSuffix(&text, "\x1A");  // DOS's end-of-file mark.
+  if (absl::StripLeadingAsciiWhitespace(text).starts_with('{')) {
+    const absl::Status status = protobuf::json::JsonStringToMessage(text, &graph);
+    if (status.ok()) return status;
+    return absl::InvalidArgumentError(
+        absl::StrCat("not a neutron.v1.Graph in JSON form: ", Printable(status.message(), 400)));
+  }
+  FirstError error;
+  protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  parser.SetRecursionLimit(100);
+  if (parser.ParseFromString(text, &graph)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("not a neutron.v1.Graph in text form: ", Printable(error.text, 400)));
+}
+
+absl::Status Parse(std::string_view bytes, neutron::v1::Graph& graph) {
+  if (bytes.starts_with("\xFF\xFE"sv) || bytes.starts_with("\xFE\xFF"sv)) {
+    return ParseText(Utf16ToUtf8(bytes.substr(2), bytes[0] == '\xFF'), graph);
+  }
+  if (LooksLikeText(bytes)) return ParseText(bytes, graph);
+  if (graph.ParseFromString(bytes)) return absl::OkStatus();
+  if (graph.nodes_size() < 2) {
+    return absl::InvalidArgumentError(
+        "not a neutron.v1.Graph in binary, text or JSON form, or a truncated one");
+  }
+  // The last node is the one that the parser stopped in.
+  return absl::InvalidArgumentError(
+      absl::StrCat("the graph is truncated or damaged after node ",
+                   Quoted(graph.nodes(graph.nodes_size() - 2).name())));
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const neutron::v1::Graph>> ParseGraphFile(std::string_view bytes) {
+  if (bytes.empty()) return absl::InvalidArgumentError("the graph file is empty");
+  if (bytes.size() > kMaxGraphFileBytes) {
+    return absl::ResourceExhaustedError("the graph file is over the limit of 2 GiB");
+  }
+  protobuf::ArenaOptions options;
+  options.start_block_size = size_t{16} << 10;
+  options.max_block_size = size_t{1} << 20;
+  auto arena = std::make_shared<protobuf::Arena>(options);
+  auto* graph = protobuf::Arena::Create<neutron::v1::Graph>(arena.get());
+  NFORGE_RETURN_IF_ERROR(Parse(bytes, *graph));
+  return std::shared_ptr<const neutron::v1::Graph>(std::move(arena), graph);
+}
+
+}  // namespace nforge

@@ -1,0 +1,212 @@
+#include "core/ir/constant.h"
+
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "core/base/strided_copy.h"
+
+namespace nforge::ir {
+namespace {
+
+double HalfToDouble(uint16_t bits) {
+  const int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
+  double magnitude = std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
+  if (exponent == 0x1F) magnitude = fraction == 0 ? kInfinity : std::nan("");
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+template <typename T, typename Convert = std::identity>
+void Load(const char* bytes, std::vector<double>& values, Convert convert = {}) {
+  for (double& value : values) {
+    T stored;
+    std::memcpy(&stored, bytes, sizeof stored);  // The bytes may be unaligned.
+    value = static_cast<double>(convert(stored));
+    bytes += sizeof stored;
+  }
+}
+
+void LoadStored(DataType type, const char* bytes, std::vector<double>& values) {
+  switch (type) {
+    case DataType::kUnspecified:
+    case DataType::kBool:
+    case DataType::kUint8:
+      return Load<uint8_t>(bytes, values);
+    case DataType::kInt8:
+      return Load<int8_t>(bytes, values);
+    case DataType::kInt16:
+      return Load<int16_t>(bytes, values);
+    case DataType::kInt32:
+      return Load<int32_t>(bytes, values);
+    case DataType::kInt64:
+      return Load<int64_t>(bytes, values);
+    case DataType::kFloat16:
+      return Load<uint16_t>(bytes, values, HalfToDouble);
+    case DataType::kBfloat16:
+      return Load<uint16_t>(bytes, values,
+                            [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+    case DataType::kFloat32:
+      return Load<float>(bytes, values);
+    case DataType::kFloat64:
+      return Load<double>(bytes, values);
+  }
+}
+
+}  // namespace
+
+Constant::Constant(DataType type, Shape shape, SharedBytes row_major)
+    : type_(type),
+      shape_(std::move(shape)),
+      strides_(ContiguousStrides(shape_)),
+      data_(std::move(row_major)) {}
+
+Constant Constant::FromReals(Shape shape, std::span<const double> values) {
+  const std::vector<float> floats(values.begin(), values.end());
+  return FromValues<float>(DataType::kFloat32, std::move(shape), floats);
+}
+
+std::optional<Quant> Constant::int8_quant() const {
+  if (type_ != DataType::kInt8 || !quantization_ || channel_axis_ >= 0) return std::nullopt;
+  return Quant{quantization_->scales[0], quantization_->zero_points[0]};
+}
+
+Constant Constant::WithQuantization(ChannelQuant quantization, int axis) const {
+  Constant result = *this;
+  result.channel_axis_ = quantization.scales.size() == 1 ? -1 : axis;
+  result.quantization_ = std::make_shared<const ChannelQuant>(std::move(quantization));
+  return result;
+}
+
+Constant Constant::WithQuant(Quant quant) const {
+  return WithQuantization({{quant.scale}, {quant.zero_point}}, -1);
+}
+
+Constant Constant::WithoutQuantization() const {
+  Constant result = *this;
+  result.quantization_ = nullptr;
+  result.channel_axis_ = -1;
+  return result;
+}
+
+Constant Constant::Transposed(const Permutation& permutation) const {
+  Constant result = *this;
+  result.shape_ = Permute(shape_, permutation);
+  result.strides_ = Permute(strides_, permutation);
+  if (channel_axis_ >= 0)
+    result.channel_axis_ = static_cast<int>(Inverse(permutation)[channel_axis_]);
+  return result;
+}
+
+Constant Constant::Reshaped(const Shape& shape) const {
+  if (shape == shape_) return *this;
+  int axis = -1;
+  if (channel_axis_ >= 0) {
+    const int64_t outer = Product(shape_, 0, channel_axis_);
+    for (int i = 0; i < Rank(shape); ++i) {
+      if (shape[i] == shape_[channel_axis_] && Product(shape, 0, i) == outer) axis = i;
+    }
+    if (axis < 0) return FromReals(shape, Reals());
+  }
+  Constant result(type_, shape, RowMajor());
+  result.quantization_ = quantization_;
+  result.channel_axis_ = axis;
+  return result;
+}
+
+Constant Constant::Sliced(int axis, int64_t start, int64_t count, int64_t step) const {
+  Constant result = *this;
+  result.data_ = data_.Slice(start * strides_[axis] * ByteSize(type_));
+  result.shape_[axis] = count;
+  if (count > 1) result.strides_[axis] *= step;
+  if (axis != channel_axis_) return result;
+  ChannelQuant channels;
+  for (int64_t i = 0; i < count; ++i) {
+    channels.scales.push_back(quantization_->scales[start + i * step]);
+    channels.zero_points.push_back(quantization_->zero_points[start + i * step]);
+  }
+  return result.WithQuantization(std::move(channels), axis);
+}
+
+Constant Constant::Expanded(const Shape& shape) const {
+  Constant result = *this;
+  for (int axis = 0; axis < Rank(shape); ++axis) {
+    if (shape_[axis] != shape[axis]) result.strides_[axis] = 0;
+  }
+  result.shape_ = shape;
+  return result;
+}
+
+Constant Constant::Signed() const {
+  if (type_ != DataType::kUint8 || !quantization_) return *this;
+  std::string bytes(RowMajor().view());
+  for (char& byte : bytes) byte = static_cast<char>(byte ^ 0x80);
+  ChannelQuant shifted = *quantization_;
+  for (int32_t& zero_point : shifted.zero_points) zero_point -= 128;
+  return Constant(DataType::kInt8, shape_, SharedBytes(std::move(bytes)))
+      .WithQuantization(std::move(shifted), channel_axis_);
+}
+
+Constant Constant::Quantized(Quant quant) const {
+  if (int8_quant() == quant) return *this;
+  std::vector<int8_t> stored;
+  for (const double real : Reals()) stored.push_back(quant.Stored(real));
+  return FromValues<int8_t>(DataType::kInt8, shape_, stored).WithQuant(quant);
+}
+
+bool Constant::IsRowMajor() const {
+  int64_t expected = 1;
+  for (int axis = Rank(shape_) - 1; axis >= 0; --axis) {
+    if (shape_[axis] != 1 && strides_[axis] != expected) return false;
+    expected *= shape_[axis];
+  }
+  return true;
+}
+
+SharedBytes Constant::RowMajor() const {
+  if (IsRowMajor()) return data_.Slice(0, bytes());
+  const auto size = static_cast<size_t>(bytes());
+  std::shared_ptr<char[]> copy = std::make_shared_for_overwrite<char[]>(size);
+  StridedCopy(data_.data(), shape_, strides_, ByteSize(type_), copy.get());
+  const std::string_view view(copy.get(), size);
+  return {std::move(copy), view};
+}
+
+std::vector<double> Constant::Reals() const {
+  std::vector<double> values(NumElements(shape_));
+  LoadStored(type_, RowMajor().data(), values);
+  if (!quantization_) return values;
+  const int64_t run = Product(shape_, channel_axis_ + 1, Rank(shape_));
+  size_t channel = 0;
+  for (auto value = values.begin(); value != values.end();) {
+    const double scale = quantization_->scales[channel];
+    const double zero_point = quantization_->zero_points[channel];
+    for (int64_t i = 0; i < run; ++i, ++value) *value = (*value - zero_point) * scale;
+    if (++channel == quantization_->scales.size()) channel = 0;
+  }
+  return values;
+}
+
+Interval Constant::RealRange() const {
+  Interval range = Interval::Empty();
+  for (const double real : Reals()) {
+    if (std::isnan(real)) return {};
+    range = range.Union({real, real});
+  }
+  return range;
+}
+
+bool Constant::StoredWithin(int lo, int hi) const {
+  if (lo <= -128 && hi >= 127) return true;
+  // The order does not matter here, and this one spares a transposed view its copy.
+  Permutation memory_order = IdentityPermutation(Rank(shape_));
+  std::ranges::sort(memory_order,
+                    [this](int64_t a, int64_t b) { return strides_[a] > strides_[b]; });
+  const SharedBytes stored = Transposed(memory_order).RowMajor();
+  for (int outside = -128; outside <= 127; ++outside) {
+    if (outside >= lo && outside <= hi) continue;
+    if (stored.view().find(static_cast<char>(outside)) != std::string_view::npos) return false;
+  }
+  return true;
+}
+
+}  // namespace nforge::ir

@@ -1,0 +1,171 @@
+#include "core/ir/program.h"
+
+#include <utility>
+
+namespace nforge::ir {
+
+std::string_view Name(OpKind kind) {
+  static constexpr auto kNames = std::to_array<std::string_view>({
+      "conv",
+      "depthwise_conv",
+      "transpose_conv",
+      "fully_connected",
+      "batch_matmul",
+      "add",
+      "sub",
+      "mul",
+      "maximum",
+      "minimum",
+      "prelu",
+      "abs",
+      "exp",
+      "log",
+      "rsqrt",
+      "sigmoid",
+      "tanh",
+      "hard_swish",
+      "leaky_relu",
+      "clamp",
+      "requantize",
+      "softmax",
+      "average_pool",
+      "max_pool",
+      "resize_bilinear",
+      "resize_nearest",
+      "mean",
+      "sum",
+      "reduce_max",
+      "reduce_min",
+      "reshape",
+      "transpose",
+      "slice",
+      "concat",
+      "pad",
+      "mirror_pad",
+  });
+  static_assert(kNames.size() == static_cast<size_t>(OpKind::kMirrorPad) + 1);
+  return kNames[static_cast<int>(kind)];
+}
+
+using enum OpKind;
+
+bool HasFilter(OpKind kind) { return kind <= kFullyConnected; }
+bool IsBinary(OpKind kind) { return kind >= kAdd && kind <= kPrelu; }
+bool IsPointwise(OpKind kind) { return kind >= kAdd && kind <= kRequantize; }
+bool IsReduction(OpKind kind) { return kind >= kMean && kind <= kReduceMin; }
+
+bool NeedsChannelsLast(OpKind kind) {
+  return kind <= kTransposeConv || (kind >= kAveragePool && kind <= kResizeNearest);
+}
+
+bool SelectsValues(OpKind kind) {
+  return kind >= kReduceMax || kind == kMaximum || kind == kMinimum || kind == kClamp ||
+         kind == kMaxPool || kind == kResizeNearest;
+}
+
+bool SharesQuantization(OpKind kind) {
+  return kind >= kAveragePool || kind == kMaximum || kind == kMinimum;
+}
+
+int64_t Window::OutputSize(int axis, int64_t input) const {
+  return CeilDiv(same ? input : input - extent(axis) + 1, stride[axis]);
+}
+
+bool Window::SameGives(int axis, int64_t input, int64_t before, int64_t output) const {
+  const int64_t padding = std::max<int64_t>((output - 1) * stride[axis] + extent(axis) - input, 0);
+  return output == CeilDiv(input, stride[axis]) && before == padding / 2;
+}
+
+TensorId Program::AddTensor(Shape shape, std::optional<Quant> quant) {
+  tensors.push_back({std::move(shape), quant, nullptr});
+  return static_cast<TensorId>(tensors.size()) - 1;
+}
+
+TensorId Program::AddConstant(std::shared_ptr<const Constant> constant) {
+  const TensorId id = AddTensor(constant->shape(), constant->int8_quant());
+  tensors[id].constant = std::move(constant);
+  return id;
+}
+
+TensorId Program::AddOp(Op op, Shape shape, std::optional<Quant> quant) {
+  op.output = AddTensor(std::move(shape), quant);
+  return ops.emplace_back(std::move(op)).output;
+}
+
+std::vector<int> Program::Producers() const {
+  std::vector<int> producers(tensors.size(), -1);
+  for (int i = 0; i < std::ssize(ops); ++i) producers[ops[i].output] = i;
+  return producers;
+}
+
+std::vector<int> Program::UseCounts() const {
+  std::vector<int> uses(tensors.size());
+  for (const Op& op : ops) {
+    for (const TensorId input : op.inputs) ++uses[input];
+  }
+  for (const Port& port : outputs) ++uses[port.tensor];
+  return uses;
+}
+
+void Program::RemoveUnusedOps() {
+  std::vector<bool> used(tensors.size());
+  for (const Port& port : outputs) used[port.tensor] = true;
+  for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
+    if (!used[op->output]) continue;
+    for (const TensorId input : op->inputs) used[input] = true;
+  }
+  std::erase_if(ops, [&used](const Op& op) { return !used[op.output]; });
+}
+
+int64_t CountMacs(const Program& program, const Op& op) {
+  const Shape& input = program.shape(op.inputs[0]);
+  const int64_t outputs = NumElements(program.shape(op.output));
+  if (op.kind == kBatchMatMul) return outputs * input.back();
+  if (!op.filter) return 0;
+  const Shape& weights = op.filter->weights.shape();
+  if (op.kind == kTransposeConv) return NumElements(input) * (NumElements(weights) / weights[1]);
+  return outputs * (NumElements(weights) / weights[0]);
+}
+
+bool IsReluLike(Interval bounds) {
+  return bounds == kRelu || bounds == kRelu6 || bounds == kRelu0To1 || bounds == kReluMinus1To1;
+}
+
+double Evaluate(const Op& op, double a, double b) {
+  switch (op.kind) {
+    case kAdd:
+      return a + b;
+    case kSub:
+      return a - b;
+    case kMul:
+      return a * b;
+    case kMaximum:
+      return std::max(a, b);
+    case kMinimum:
+      return std::min(a, b);
+    case kPrelu:
+      return a >= 0 ? a : a * b;
+    case kAbs:
+      return std::abs(a);
+    case kExp:
+      return std::exp(a);
+    case kLog:
+      return std::log(a);
+    case kRsqrt:
+      return 1 / std::sqrt(a);
+    case kSigmoid:
+      return 1 / (1 + std::exp(-a));
+    case kTanh:
+      return std::tanh(a);
+    case kHardSwish:
+      return a * kRelu6.Clamp(a + 3) / 6;
+    case kLeakyRelu:
+      return a >= 0 ? a : a * op.value;
+    case kClamp:
+      return op.bounds.Clamp(a);
+    default:
+      return a;
+  }
+}
+
+}  // namespace nforge::ir

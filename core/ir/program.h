@@ -1,0 +1,183 @@
+#ifndef NFORGE_CORE_IR_PROGRAM_H_
+#define NFORGE_CORE_IR_PROGRAM_H_
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/graph/graph.h"
+#include "core/ir/constant.h"
+#include "core/ir/quant.h"
+
+namespace nforge::ir {
+
+// The small set of operators that every dialect is lowered to. Until layouts are assigned, axes are
+// in PyTorch's order (NCHW), all operands of an elementwise operator have one rank, and no tensor
+// has rank 0.
+enum class OpKind : uint8_t {
+  // With a filter.
+  kConv,
+  kDepthwiseConv,
+  kTransposeConv,
+  kFullyConnected,
+  kBatchMatMul,
+  // Two operands.
+  kAdd,
+  kSub,
+  kMul,
+  kMaximum,
+  kMinimum,
+  kPrelu,
+  // One operand.
+  kAbs,
+  kExp,
+  kLog,
+  kRsqrt,
+  kSigmoid,
+  kTanh,
+  kHardSwish,
+  kLeakyRelu,
+  kClamp,
+  // The same real values with other parameters.
+  kRequantize,
+  kSoftmax,
+  // Over windows.
+  kAveragePool,
+  kMaxPool,
+  kResizeBilinear,
+  kResizeNearest,
+  // Over axes, which stay with size 1.
+  kMean,
+  kSum,
+  kReduceMax,
+  kReduceMin,
+  // Data movement.
+  kReshape,
+  kTranspose,
+  kSlice,
+  kConcat,
+  kPad,
+  kMirrorPad,
+};
+
+std::string_view Name(OpKind kind);
+bool HasFilter(OpKind kind);
+bool IsBinary(OpKind kind);
+bool IsPointwise(OpKind kind);  // Binary ones included.
+bool IsReduction(OpKind kind);
+// It works on NHWC images only.
+bool NeedsChannelsLast(OpKind kind);
+// Each output value is one of the input values or a constant, so it commutes with rounding.
+bool SelectsValues(OpKind kind);
+// The NPU wants one scale and zero point on its inputs and its output.
+bool SharesQuantization(OpKind kind);
+
+using TensorId = int;
+
+struct Tensor {
+  Shape shape;
+  // Every tensor has one once the program is quantized.
+  std::optional<Quant> quant;
+  std::shared_ptr<const Constant> constant;
+};
+
+// Height, then width.
+using Pair = std::array<int64_t, 2>;
+
+struct Window {
+  Pair size = {1, 1};
+  Pair stride = {1, 1};
+  Pair dilation = {1, 1};
+  // LiteRT's SAME padding, which pools leave out of their windows. Otherwise there is none.
+  bool same = false;
+
+  int64_t extent(int axis) const { return (size[axis] - 1) * dilation[axis] + 1; }
+  int64_t OutputSize(int axis, int64_t input) const;
+  // Whether SAME padding gives `output` windows, of which the first starts at -`before`.
+  bool SameGives(int axis, int64_t input, int64_t before, int64_t output) const;
+};
+
+struct Filter {
+  // Symmetric int8, per tensor or along axis 0: [out, in, height, width], or for kFullyConnected
+  // [out, ...] with the input's trailing axes.
+  Constant weights;
+  // Real values, one for each output channel.
+  std::vector<double> bias;
+};
+
+// The value of a max pool's padding, which is below every element and outside no range.
+inline constexpr double kNeverSelected = std::numeric_limits<double>::quiet_NaN();
+
+struct Op {
+  OpKind kind = OpKind::kReshape;
+  absl::InlinedVector<TensorId, 2> inputs;
+  TensorId output = -1;
+  NodeId source = kNoNode;
+
+  // The permutation of kTranspose, the axes of a reduction, or the axis of kConcat and kSoftmax.
+  Dims axes;
+  // For each axis, the start of kSlice or the leading size of a pad. The output's shape gives the
+  // rest.
+  Dims offsets;
+  Window window;
+  // The bounds of kClamp, or an activation fused into another operator.
+  Interval bounds;
+  // The value of kPad or the slope of kLeakyRelu.
+  double value = 0;
+  bool align_corners = false;
+  std::shared_ptr<const Filter> filter;
+};
+
+// An 8-bit tensor of the graph, as a program takes or returns it.
+struct Port {
+  NodeId node = kNoNode;
+  TensorId tensor = -1;
+  bool channels_last = false;
+};
+
+// Operators in an order in which they can run.
+struct Program {
+  std::vector<Tensor> tensors;
+  std::vector<Op> ops;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+  const Shape& shape(TensorId id) const { return tensors[id].shape; }
+  // Only of a tensor that has one.
+  Quant quant(TensorId id) const { return tensors[id].quant.value_or(Quant{}); }
+  const Constant* constant(TensorId id) const { return tensors[id].constant.get(); }
+
+  TensorId AddTensor(Shape shape, std::optional<Quant> quant = std::nullopt);
+  TensorId AddConstant(std::shared_ptr<const Constant> constant);
+  TensorId AddConstant(Constant constant) {
+    return AddConstant(std::make_shared<const Constant>(std::move(constant)));
+  }
+  // Gives the operator a new output tensor, and returns that.
+  TensorId AddOp(Op op, Shape shape, std::optional<Quant> quant = std::nullopt);
+
+  // For each tensor, the index of its operator, or -1.
+  std::vector<int> Producers() const;
+  // For each tensor, how many operands and outputs of the program it is.
+  std::vector<int> UseCounts() const;
+  // Drops the operators that no output depends on.
+  void RemoveUnusedOps();
+};
+
+// The multiply-accumulates of a convolution or matrix product, else 0.
+int64_t CountMacs(const Program& program, const Op& op);
+
+// The bounds that the NPU has a single operator for.
+inline constexpr Interval kRelu = {0, kInfinity};
+inline constexpr Interval kRelu6 = {0, 6};
+inline constexpr Interval kRelu0To1 = {0, 1};
+inline constexpr Interval kReluMinus1To1 = {-1, 1};
+bool IsReluLike(Interval bounds);
+
+// A pointwise operator's result for real operands.
+double Evaluate(const Op& op, double a, double b = 0);
+
+}  // namespace nforge::ir
+
+#endif  // NFORGE_CORE_IR_PROGRAM_H_

@@ -1,0 +1,180 @@
+#include "core/litert/write_model.h"
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "core/litert/encode_operator.h"
+
+namespace nforge::litert {
+namespace {
+
+using flatbuffers::Offset;
+using ir::TensorId;
+
+constexpr uint32_t kSchemaVersion = 3;
+// Kernels load constants with vector instructions.
+constexpr size_t kBufferAlignment = 16;
+
+class ModelWriter {
+ public:
+  ModelWriter(ir::Program program, const Graph& graph)
+      : model_(std::move(program)), graph_(graph) {}
+
+  absl::StatusOr<WrittenModel> Run() && {
+    for (ir::Op& op : model_.ops) AddAttributeOperands(model_, op);
+    CollectTensors();
+    if (size_bound_ >= FLATBUFFERS_MAX_BUFFER_SIZE) {
+      return absl::ResourceExhaustedError(
+          "a partition is over the 2 GiB that a LiteRT model can hold");
+    }
+    builder_ = flatbuffers::FlatBufferBuilder(size_bound_);
+    // A flatbuffer is built backwards, so this puts the weights after all that describes them.
+    const auto buffers = WriteBuffers();
+    const Offset<SubGraph> subgraph = WriteSubgraph();
+    std::vector<Offset<OperatorCode>> codes;
+    for (const Builtin code : builtins_) {
+      // Version 1 throughout, as in the models that NXP's tests convert.
+      codes.push_back(CreateOperatorCode(
+          builder_, static_cast<int8_t>(std::min(static_cast<int>(code), 127)), 0, 1, code));
+    }
+    const auto code_list = builder_.CreateVector(codes);
+    const auto subgraphs = builder_.CreateVector(&subgraph, 1);
+    const auto description = builder_.CreateString("Neutron Forge");
+    FinishModelBuffer(builder_, CreateModel(builder_, kSchemaVersion, code_list, subgraphs,
+                                            description, buffers));
+
+    auto owner = std::make_shared<flatbuffers::DetachedBuffer>(builder_.Release());
+    const std::string_view view(reinterpret_cast<const char*>(owner->data()), owner->size());
+    result_.bytes = SharedBytes(std::move(owner), view);
+    return std::move(result_);
+  }
+
+ private:
+  struct Entry {
+    TensorId id;
+    std::string name;
+    uint32_t buffer = 0;
+  };
+
+  // Numbers the tensors that are in use, and lays out their constants.
+  void CollectTensors() {
+    index_.assign(model_.tensors.size(), -1);
+    for (const std::vector<ir::Port>* ports : {&model_.inputs, &model_.outputs}) {
+      for (const ir::Port& port : *ports) Collect(port.tensor, std::string(graph_[port.node].name));
+    }
+    for (const ir::Op& op : model_.ops) {
+      const int64_t before = constant_bytes_;
+      for (const TensorId input : op.inputs) {
+        if (index_[input] < 0) Collect(input, absl::StrCat("#", entries_.size()));
+      }
+      if (index_[op.output] < 0)
+        Collect(op.output, absl::StrCat(graph_[op.source].name, "#", entries_.size()));
+      result_.layers.push_back({EnumNameBuiltin(BuiltinOf(model_, op)), constant_bytes_ - before});
+      size_bound_ += 160 + 4 * op.inputs.size();
+    }
+  }
+
+  void Collect(TensorId id, std::string name) {
+    index_[id] = static_cast<int32_t>(entries_.size());
+    size_bound_ += 200 + name.size();
+    Entry& entry = entries_.emplace_back(Entry{id, std::move(name)});
+    const ir::Constant* constant = model_.constant(id);
+    if (constant == nullptr || size_bound_ >= FLATBUFFERS_MAX_BUFFER_SIZE) return;
+    if (constant->quantization() != nullptr)
+      size_bound_ += 12 * constant->quantization()->scales.size();
+    SharedBytes bytes = constant->RowMajor();
+    // Buffer 0 is the empty one.
+    const auto [found, is_new] = buffer_of_.try_emplace(bytes.view(), buffers_.size() + 1);
+    entry.buffer = found->second;
+    if (!is_new) return;
+    constant_bytes_ += std::ssize(bytes);
+    size_bound_ += bytes.size();
+    buffers_.push_back(std::move(bytes));
+  }
+
+  Offset<flatbuffers::Vector<Offset<Buffer>>> WriteBuffers() {
+    std::vector<Offset<Buffer>> buffers = {CreateBuffer(builder_)};
+    for (const SharedBytes& bytes : buffers_) {
+      builder_.ForceVectorAlignment(bytes.size(), 1, kBufferAlignment);
+      buffers.push_back(CreateBuffer(
+          builder_,
+          builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size())));
+    }
+    return builder_.CreateVector(buffers);
+  }
+
+  Offset<SubGraph> WriteSubgraph() {
+    std::vector<Offset<Tensor>> tensors;
+    for (const Entry& entry : entries_) tensors.push_back(WriteTensor(entry));
+    std::vector<Offset<Operator>> operators;
+    for (const ir::Op& op : model_.ops) operators.push_back(WriteOperator(op));
+    std::vector<int32_t> inputs, outputs;
+    for (const ir::Port& port : model_.inputs) inputs.push_back(index_[port.tensor]);
+    for (const ir::Port& port : model_.outputs) outputs.push_back(index_[port.tensor]);
+    return CreateSubGraphDirect(builder_, &tensors, &inputs, &outputs, &operators, "main");
+  }
+
+  Offset<Tensor> WriteTensor(const Entry& entry) {
+    const ir::Tensor& tensor = model_.tensors[entry.id];
+    const bool is_int32 = tensor.constant && tensor.constant->type() == DataType::kInt32;
+    const Offset<Quantization> quantization = WriteQuantization(tensor);
+    const auto name = builder_.CreateString(entry.name);
+    const auto shape =
+        builder_.CreateVectorScalarCast<int32_t>(tensor.shape.data(), tensor.shape.size());
+    return CreateTensor(builder_, shape, is_int32 ? TensorType::INT32 : TensorType::INT8,
+                        entry.buffer, name, quantization);
+  }
+
+  Offset<Quantization> WriteQuantization(const ir::Tensor& tensor) {
+    if (tensor.quant) {
+      const int64_t zero_point = tensor.quant->zero_point;
+      const auto scales = builder_.CreateVector(&tensor.quant->scale, 1);
+      return CreateQuantization(builder_, scales, builder_.CreateVector(&zero_point, 1));
+    }
+    const ir::ChannelQuant* channels = tensor.constant->quantization();
+    if (channels == nullptr) return 0;
+    // Weights and biases are symmetric, so all with the same number of channels share their zeros.
+    auto& zeros = zero_points_[channels->scales.size()];
+    if (zeros.IsNull())
+      zeros = builder_.CreateVector(std::vector<int64_t>(channels->scales.size()));
+    return CreateQuantization(builder_, builder_.CreateVector(channels->scales), zeros,
+                              std::max(tensor.constant->channel_axis(), 0));
+  }
+
+  Offset<Operator> WriteOperator(const ir::Op& op) {
+    const Builtin builtin = BuiltinOf(model_, op);
+    const auto code =
+        static_cast<uint32_t>(std::ranges::find(builtins_, builtin) - builtins_.begin());
+    if (code == builtins_.size()) builtins_.push_back(builtin);
+    absl::InlinedVector<int32_t, 4> operands;
+    for (const TensorId input : op.inputs) operands.push_back(index_[input]);
+    const auto inputs = builder_.CreateVector(operands.data(), operands.size());
+    const auto outputs = builder_.CreateVector(&index_[op.output], 1);
+    const auto [type, options] = EncodeOptions(builder_, model_, op);
+    return CreateOperator(builder_, code, inputs, outputs, type, options);
+  }
+
+  ir::Program model_;
+  const Graph& graph_;
+  WrittenModel result_;
+  std::vector<Entry> entries_;
+  std::vector<int32_t> index_;
+  std::vector<SharedBytes> buffers_;
+  absl::flat_hash_map<std::string_view, uint32_t> buffer_of_;
+  absl::flat_hash_map<size_t, Offset<flatbuffers::Vector<int64_t>>> zero_points_;
+  std::vector<Builtin> builtins_;
+  int64_t constant_bytes_ = 0;
+  size_t size_bound_ = 1024;
+  flatbuffers::FlatBufferBuilder builder_;
+};
+
+}  // namespace
+
+absl::StatusOr<WrittenModel> WriteModel(const ir::Program& program, const Graph& graph) {
+  return ModelWriter(program, graph).Run();
+}
+
+}  // namespace nforge::litert

@@ -1,0 +1,190 @@
+#include <cmath>
+
+#include "core/ops/families.h"
+#include "core/ops/inference.h"
+#include "core/ops/lowering.h"
+#include "core/target/general_rules.h"
+
+namespace nforge {
+namespace {
+
+using ir::Interval;
+using ir::OpKind;
+using ir::TensorId;
+
+constexpr Rule kComposite = {
+    .code = "composite_activation",
+    .sentence = "The NPU has no single operator for this activation.",
+    .advice = "Use hardswish, sigmoid or ReLU.",
+    .rewrite = "It is built from additions, multiplications, clamps and sigmoid."};
+
+constexpr Rule kSoftmaxAxis = {
+    .code = "softmax_axis",
+    .sentence =
+        "Softmax must run over the last axis in memory, which for an image is the channels.",
+    .advice = "Permute the tensor first.",
+    .rewrite = "The layout is chosen so that the axis is last."};
+
+constexpr Rule kSoftmaxChannels = {
+    "softmax_channels", "The softmax's axis must have at most {} elements.",
+    "Apply softmax after the model, or leave it out if only the largest class matters.",
+    &Target::max_softmax_channels};
+constexpr Rule kSoftmaxPositions = {
+    "softmax_positions", "The other axes must together have at most {} elements.",
+    "Split the tensor, and apply softmax to each piece.", &Target::max_softmax_positions};
+constexpr Rule kSoftmaxElements = {
+    "softmax_elements", "A softmax's tensor must have at most {} elements.",
+    "Split the tensor, and apply softmax to each piece.", &Target::max_softmax_elements};
+
+template <OpKind kKind>
+void LowerUnary(Lowering& call) {
+  call.Result(call.builder().Unary(kKind, call.In()));
+}
+
+// Whether the converter would find that a clamp cannot change values of this quantization.
+bool AlreadyWithin(ir::Quant quant, Interval bounds) {
+  if (!ir::IsReluLike(bounds)) return bounds.Contains(quant.range());
+  return quant.Stored(bounds.lo) == -128 && quant.Stored(bounds.hi) == 127;
+}
+
+void LowerClamp(Lowering& call, Interval bounds) {
+  if (!call.Require(!std::isnan(bounds.lo) && !std::isnan(bounds.hi), rules::kNotFinite,
+                    "a bound is NaN"))
+    return;
+  ir::Builder& b = call.builder();
+  const TensorId x = call.In();
+  const std::optional<ir::Quant> quant = b.program().tensors[x].quant;
+  bounds.lo = std::min(bounds.lo, bounds.hi);
+  const bool idle = bounds == Interval{} || (quant && AlreadyWithin(*quant, bounds));
+  call.Result(idle ? x : b.Clamp(x, bounds));
+}
+
+void LowerLeakyRelu(Lowering& call) {
+  const double slope = call.Real("negative_slope");
+  if (!call.Require(std::isfinite(slope), rules::kNotFinite, "the slope is ", slope)) return;
+  ir::Builder& b = call.builder();
+  // LiteRT's LEAKY_RELU is defined for slopes that are not negative.
+  call.Result(slope < 0 ? b.Binary(OpKind::kPrelu, call.In(), b.Scalar(slope))
+                        : b.Unary({.kind = OpKind::kLeakyRelu, .value = slope}, call.In()));
+}
+
+void LowerHardSigmoid(Lowering& call) {
+  call.RequireOrRewrite(false, kComposite, "it is hardsigmoid");
+  if (call.failed()) return;
+  ir::Builder& b = call.builder();
+  call.Result(
+      b.Scale(b.Clamp(b.Binary(OpKind::kAdd, call.In(), b.Scalar(3)), ir::kRelu6), 1.0 / 6));
+}
+
+void LowerSilu(Lowering& call) {
+  call.RequireOrRewrite(false, kComposite, "it is SiLU");
+  if (call.failed()) return;
+  ir::Builder& b = call.builder();
+  const TensorId x = call.In();
+  call.Result(b.Binary(OpKind::kMul, x, b.Unary(OpKind::kSigmoid, x)));
+}
+
+void InferSoftmax(Inference& call) {
+  call.Axis(call.Int("dim"), Rank(call.in()));
+  call.Result(call.in(), call.Bool("half_to_float") ? DataType::kFloat32 : call.Type("dtype"));
+}
+
+void LowerSoftmax(Lowering& call) {
+  const Shape in = PadToRank(call.in(), 1);
+  const int axis = WrapAxis(call.Int("dim"), Rank(in));
+  const int64_t channels = in[axis], elements = NumElements(in);
+  const Target& target = call.target();
+  call.RequireOrRewrite(axis == (call.among_images() ? 1 : Rank(in) - 1), kSoftmaxAxis,
+                        "it runs over axis ", axis, " of ", Rank(in));
+  call.Require(channels <= target.max_softmax_channels, kSoftmaxChannels, "it has ", channels);
+  call.Require(elements / channels <= target.max_softmax_positions, kSoftmaxPositions, "they have ",
+               elements / channels);
+  call.Require(elements <= target.max_softmax_elements, kSoftmaxElements, "it has ", elements);
+  if (!call.failed()) call.Result(call.builder().Softmax(call.In(), axis));
+}
+
+}  // namespace
+
+OperatorList ActivationOperators() {
+  constexpr std::string_view kSelf = "Tensor self";
+  constexpr auto kMinMax = [](Lowering& call) {
+    LowerClamp(call, {call.Real("min", -ir::kInfinity), call.Real("max", ir::kInfinity)});
+  };
+  const std::vector<const Rule*> softmax = {&kSoftmaxAxis, &kSoftmaxChannels, &kSoftmaxPositions,
+                                            &kSoftmaxElements};
+  return {
+      {{"aten.relu.default", "aten.relu_.default"},
+       kSelf,
+       InferSameTensor,
+       [](Lowering& call) { LowerClamp(call, ir::kRelu); },
+       {},
+       Role::kActivation},
+      {{"aten.relu6.default", "aten.relu6_.default"},
+       kSelf,
+       InferSameTensor,
+       [](Lowering& call) { LowerClamp(call, ir::kRelu6); },
+       {},
+       Role::kActivation},
+      {{"aten.hardtanh.default", "aten.hardtanh_.default"},
+       "Tensor self, Scalar min_val=-1, Scalar max_val=1",
+       InferSameTensor,
+       [](Lowering& call) { LowerClamp(call, {call.Real("min_val"), call.Real("max_val")}); },
+       {},
+       Role::kActivation},
+      {{"aten.clamp.default", "aten.clamp_.default"},
+       "Tensor self, Scalar? min=None, Scalar? max=None",
+       InferSameShape,
+       kMinMax},
+      {{"aten.clamp_min.default"}, "Tensor self, Scalar min", InferSameShape, kMinMax},
+      {{"aten.clamp_max.default"}, "Tensor self, Scalar max", InferSameShape, kMinMax},
+      {{"aten.leaky_relu.default", "aten.leaky_relu_.default"},
+       "Tensor self, Scalar negative_slope=0.01",
+       InferSameTensor,
+       LowerLeakyRelu},
+      {{"aten.sigmoid.default", "aten.sigmoid_.default"},
+       kSelf,
+       InferSameShape,
+       LowerUnary<OpKind::kSigmoid>,
+       {},
+       Role::kActivation},
+      {{"aten.tanh.default", "aten.tanh_.default"},
+       kSelf,
+       InferSameShape,
+       LowerUnary<OpKind::kTanh>,
+       {},
+       Role::kActivation},
+      {{"aten.hardswish.default", "aten.hardswish_.default"},
+       kSelf,
+       InferSameTensor,
+       LowerUnary<OpKind::kHardSwish>},
+      {{"aten.hardsigmoid.default", "aten.hardsigmoid_.default"},
+       kSelf,
+       InferSameTensor,
+       LowerHardSigmoid,
+       {&kComposite}},
+      {{"aten.silu.default", "aten.silu_.default"},
+       kSelf,
+       InferSameTensor,
+       LowerSilu,
+       {&kComposite}},
+      {{"aten.abs.default", "aten.abs_.default"}, kSelf, InferSameTensor, LowerUnary<OpKind::kAbs>},
+      {{"aten.exp.default", "aten.exp_.default"}, kSelf, InferSameShape, LowerUnary<OpKind::kExp>},
+      {{"aten.log.default", "aten.log_.default"}, kSelf, InferSameShape, LowerUnary<OpKind::kLog>},
+      {{"aten.rsqrt.default", "aten.rsqrt_.default"},
+       kSelf,
+       InferSameShape,
+       LowerUnary<OpKind::kRsqrt>},
+      {{"aten._softmax.default"},
+       "Tensor self, int dim, bool half_to_float",
+       InferSoftmax,
+       LowerSoftmax,
+       softmax},
+      {{"aten.softmax.int"},
+       "Tensor self, int dim, dtype? dtype=None",
+       InferSoftmax,
+       LowerSoftmax,
+       softmax},
+  };
+}
+
+}  // namespace nforge

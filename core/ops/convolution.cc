@@ -1,0 +1,249 @@
+#include <utility>
+
+#include "core/ops/families.h"
+#include "core/ops/filter.h"
+#include "core/ops/image.h"
+#include "core/ops/inference.h"
+
+namespace nforge {
+namespace {
+
+using ir::OpKind;
+using ir::TensorId;
+
+constexpr int64_t kMaxGroups = 256;
+
+constexpr Rule kSpatialRank = {"conv_3d", "A convolution must have one or two spatial axes.",
+                               "Express it as 2-D convolutions, with the depth in the channels."};
+
+constexpr Rule kFilterVolume = {
+    "filter_volume", "Kernel height x width x channels (rounded up to 8) must be at most {}.",
+    "Use a smaller kernel, or split the channels over several convolutions.",
+    &Target::max_filter_volume};
+
+constexpr Rule kGroups = {
+    .code = "conv_groups",
+    .sentence = "A convolution must have one group, or be depthwise.",
+    .advice = "Use one group, or one for each input channel.",
+    .rewrite = "Up to 256 groups become one convolution each, between slices and a concatenation."};
+
+constexpr Rule kTransposedStride = {
+    "transposed_stride",
+    "A transposed convolution's stride must be at most {}, and at most its kernel.",
+    "Upsample, then apply a plain convolution.", &Target::max_transposed_stride};
+
+constexpr Rule kTransposedDilation = {"transposed_dilation",
+                                      "A transposed convolution must have no dilation.",
+                                      "Use a larger kernel instead."};
+
+constexpr Rule kTransposedPadding = {
+    .code = "transposed_padding",
+    .sentence = "A transposed convolution's padding must be less than its kernel.",
+    .advice = "Use less padding, and slice the result.",
+    .rewrite = "The result is sliced."};
+
+bool IsTransposed(const Call& call) {
+  return call.Has("transposed") ? call.Bool("transposed") : call.Has("output_padding");
+}
+
+int SpatialRank(const Call& call) { return Rank(call.ShapeOf("weight")) - 2; }
+
+void InferConvolution(Inference& call) {
+  call.RequireSameType({"weight", "bias"});
+  const Shape& in = call.in();
+  const Shape& weight = call.ShapeOf("weight");
+  const int spatial = SpatialRank(call), channel_axis = Rank(in) - spatial - 1;
+  if (spatial < 1 || channel_axis < 0 || channel_axis > 1 || NumElements(weight) == 0) {
+    return call.Fail("weights of shape ", ToString(weight), " do not fit the input ", ToString(in));
+  }
+  const int64_t groups = call.Sizes("groups", 1, 1)[0];
+  const bool transposed = IsTransposed(call);
+  const int64_t grouped = NumElements({weight[1], groups});
+  if (in[channel_axis] != (transposed ? weight[0] : grouped) || weight[0] % groups != 0) {
+    return call.Fail("weights of shape ", ToString(weight), " in ", groups, " groups do not fit ",
+                     in[channel_axis], " input channels");
+  }
+  Shape out = in;
+  out[channel_axis] = transposed ? grouped : weight[0];
+  if (call.Has("bias") && call.ShapeOf("bias") != Shape{out[channel_axis]}) {
+    return call.Fail("the bias has shape ", ToString(call.ShapeOf("bias")), " for ",
+                     out[channel_axis], " channels");
+  }
+  const Dims stride = call.Sizes("stride", spatial, 1, 1),
+             dilation = call.Sizes("dilation", spatial, 1, 1);
+  const Dims padding = call.Sizes("padding", spatial, 0),
+             extra = call.Sizes("output_padding", spatial, 0);
+  const std::string_view mode = call.Text("padding");
+  if (!mode.empty() && mode != "valid" && (mode != "same" || NumElements(stride) != 1)) {
+    return call.Fail("the padding must be 'valid', or 'same' with stride 1");
+  }
+  for (int i = 0; i < spatial; ++i) {
+    int64_t& size = out[channel_axis + 1 + i];
+    const int64_t extent = NumElements({weight[2 + i] - 1, dilation[i]}) + 1;
+    if (size == 0 || extent > int64_t{1} << 60)
+      return call.Fail("the kernel does not fit the input ", ToString(in));
+    if (transposed) {
+      if (extra[i] >= std::max(stride[i], dilation[i]))
+        return call.Fail("the output padding must be less than the stride or the dilation");
+      size = NumElements({size - 1, stride[i]}) - 2 * padding[i] + extent + extra[i];
+    } else if (mode != "same") {
+      const int64_t room = size + 2 * padding[i] - extent;
+      size = room < 0 ? 0 : room / stride[i] + 1;
+    }
+    if (size <= 0) return call.Fail("the kernel does not fit the padded input ", ToString(in));
+  }
+  call.Result(out);
+}
+
+int64_t ConvolutionMacs(const Call& call) {
+  const Shape& weight = call.ShapeOf("weight");
+  return NumElements(
+      {NumElements(IsTransposed(call) ? call.in() : call.out()), Product(weight, 1, Rank(weight))});
+}
+
+struct Convolution {
+  OpKind kind = OpKind::kConv;
+  ir::Window window;
+  ir::Pair padding = {};
+  int64_t groups = 1;  // 1 if depthwise.
+  Shape out;
+};
+
+Convolution Describe(const Call& call) {
+  const int spatial = SpatialRank(call);
+  const Shape weight = AsImageShape(call.ShapeOf("weight"), spatial);
+  Convolution conv = {.window = {{weight[2], weight[3]},
+                                 AsPair(call.Ints("stride", spatial, 1), 1),
+                                 AsPair(call.Ints("dilation", spatial, 1), 1)},
+                      .padding = AsPair(call.Ints("padding", spatial), 0),
+                      .groups = call.Int("groups"),
+                      .out = AsImageShape(call.out(), spatial)};
+  if (call.Text("padding") == "same")
+    conv.padding = {(conv.window.extent(0) - 1) / 2, (conv.window.extent(1) - 1) / 2};
+  if (IsTransposed(call)) {
+    conv.kind = OpKind::kTransposeConv;
+  } else if (conv.groups > 1 && weight[1] == 1) {
+    conv.kind = OpKind::kDepthwiseConv;
+    conv.groups = 1;
+  }
+  return conv;
+}
+
+void CheckLimits(Lowering& call, const Convolution& conv, int64_t in_channels) {
+  const auto& [size, stride, dilation, same] = conv.window;
+  RequireWindowLimit(call, "kernel", size);
+  RequireWindowLimit(call, "stride", stride);
+  RequireWindowLimit(call, "dilation", dilation);
+  const int64_t channels =
+      conv.kind == OpKind::kDepthwiseConv ? conv.out[1] : in_channels / conv.groups;
+  const int64_t volume = call.target().FilterVolume(size[0], size[1], channels);
+  call.Require(volume <= call.target().max_filter_volume, kFilterVolume, "it is ", volume,
+               ", from ", size[0], " x ", size[1], " x ", channels);
+  if (call.Require(conv.groups <= kMaxGroups, kGroups, "it has ", conv.groups, " groups")) {
+    call.RequireOrRewrite(conv.groups == 1, kGroups, "it has ", conv.groups, " groups");
+  }
+  if (conv.kind != OpKind::kTransposeConv) return;
+  const int64_t limit = call.target().max_transposed_stride;
+  call.Require(stride[0] <= std::min(limit, size[0]) && stride[1] <= std::min(limit, size[1]),
+               kTransposedStride, "the stride is ", stride[0], " x ", stride[1], " and the kernel ",
+               size[0], " x ", size[1]);
+  call.Require(dilation == ir::Pair{1, 1}, kTransposedDilation, "the dilation is ", dilation[0],
+               " x ", dilation[1]);
+  call.RequireOrRewrite(conv.padding[0] < size[0] && conv.padding[1] < size[1], kTransposedPadding,
+                        "the padding is ", conv.padding[0], " x ", conv.padding[1]);
+}
+
+// The shape that the NPU's transposed convolution gives. Unless SAME padding matches, that is the
+// whole result, from which PyTorch's padding is then cut.
+Shape TransposedResult(Convolution& conv, const Shape& in) {
+  Shape whole = conv.out;
+  bool same = true;
+  for (const int i : {0, 1}) {
+    const int64_t touched = (in[2 + i] - 1) * conv.window.stride[i] + conv.window.size[i];
+    whole[2 + i] = std::max(touched, conv.padding[i] + conv.out[2 + i]);
+    same &= conv.window.SameGives(i, conv.out[2 + i], conv.padding[i], in[2 + i]);
+  }
+  conv.window.same = same && whole != conv.out;
+  return conv.window.same ? conv.out : whole;
+}
+
+void LowerConvolution(Lowering& call) {
+  const int spatial = SpatialRank(call);
+  if (!call.Require(spatial <= 2, kSpatialRank, "it has ", spatial)) return;
+  ir::Builder& b = call.builder();
+  Convolution conv = Describe(call);
+  const bool transposed = conv.kind == OpKind::kTransposeConv;
+  TensorId x = ImageOperand(call, spatial);
+  const Shape in = b.shape(x);
+  CheckLimits(call, conv, in[1]);
+  const ir::Constant* given = CheckWeights(call, "weight", transposed ? 1 : 0);
+  const std::vector<double> bias = CheckBias(call, "bias", x, given, conv.out[1]);
+  if (call.failed() || given == nullptr) return;
+
+  const ir::Constant weights = given->Reshaped(AsImageShape(given->shape(), spatial));
+  Shape group_out = transposed ? TransposedResult(conv, in) : conv.out;
+  if (!transposed) x = PadForWindow(b, x, conv.window, conv.padding, conv.out, 0);
+  const int64_t inputs = in[1] / conv.groups, outputs = conv.out[1] / conv.groups;
+  group_out[1] = outputs;
+  std::vector<TensorId> parts;
+  for (int64_t g = 0; g < conv.groups; ++g) {
+    const int64_t rows = transposed ? inputs : outputs;
+    ir::Filter filter = {conv.groups > 1 ? weights.Sliced(0, g * rows, rows, 1) : weights,
+                         {bias.begin() + g * outputs, bias.begin() + (g + 1) * outputs}};
+    if (transposed) filter.weights = filter.weights.Transposed({1, 0, 2, 3});
+    parts.push_back(b.Add({.kind = conv.kind,
+                           .inputs = {b.Slice(x, 1, g * inputs, inputs)},
+                           .window = conv.window,
+                           .filter = std::make_shared<const ir::Filter>(std::move(filter))},
+                          group_out));
+  }
+  x = b.Concat(parts, 1);
+  for (const int i : {0, 1}) x = b.Slice(x, 2 + i, conv.padding[i], conv.out[2 + i]);
+  call.Result(x);
+}
+
+}  // namespace
+
+OperatorList ConvolutionOperators() {
+  const std::vector<const Rule*> plain = {&kSpatialRank,        &kImageRank, &kWindowSize,
+                                          &kFilterVolume,       &kGroups,    &kConstantWeights,
+                                          &kWeightQuantization, &kBiasScale};
+  std::vector<const Rule*> all = plain;
+  all.insert(all.end(), {&kTransposedStride, &kTransposedDilation, &kTransposedPadding});
+  return {
+      {{"aten.convolution.default"},
+       "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
+       "bool transposed, int[] output_padding, int groups",
+       InferConvolution,
+       LowerConvolution,
+       all,
+       Role::kImage,
+       ConvolutionMacs},
+      {{"aten.conv1d.default", "aten.conv2d.default"},
+       "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, int[] padding=0, int[] "
+       "dilation=1, int groups=1",
+       InferConvolution,
+       LowerConvolution,
+       plain,
+       Role::kImage,
+       ConvolutionMacs},
+      {{"aten.conv1d.padding", "aten.conv2d.padding"},
+       "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, str padding=valid, int[] "
+       "dilation=1, int groups=1",
+       InferConvolution,
+       LowerConvolution,
+       plain,
+       Role::kImage,
+       ConvolutionMacs},
+      {{"aten.conv_transpose1d.default", "aten.conv_transpose2d.input"},
+       "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, int[] padding=0, int[] "
+       "output_padding=0, int groups=1, int[] dilation=1",
+       InferConvolution,
+       LowerConvolution,
+       all,
+       Role::kImage,
+       ConvolutionMacs},
+  };
+}
+
+}  // namespace nforge

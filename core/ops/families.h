@@ -1,0 +1,26 @@
+#ifndef NFORGE_CORE_OPS_FAMILIES_H_
+#define NFORGE_CORE_OPS_FAMILIES_H_
+
+#include "core/ops/operator.h"
+
+namespace nforge {
+
+// Each is defined in the file of its name, and listed in registry.cc.
+OperatorList ActivationOperators();
+OperatorList ArithmeticOperators();
+OperatorList ConvolutionOperators();
+OperatorList CreationOperators();
+OperatorList JoiningOperators();
+OperatorList MatmulOperators();
+OperatorList PaddingOperators();
+OperatorList PoolingOperators();
+OperatorList QuantizationOperators();
+OperatorList ReductionOperators();
+OperatorList ResizeOperators();
+OperatorList SlicingOperators();
+OperatorList TransposeOperators();
+OperatorList ViewOperators();
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_OPS_FAMILIES_H_

@@ -1,0 +1,72 @@
+#include "core/ops/filter.h"
+
+#include <cmath>
+
+#include "core/base/text.h"
+#include "core/target/general_rules.h"
+
+namespace nforge {
+namespace {
+
+const ir::Constant* RequireConstant(Lowering& call, std::string_view name) {
+  const ir::Constant* constant = call.ConstantOf(name);
+  if (constant == nullptr) {
+    call.Require(false, kConstantWeights, "'", name, "' is ",
+                 Quoted(call.graph()[call.Get(name).node()].name),
+                 ", which is not known at compile time");
+  }
+  return constant;
+}
+
+bool HasProductScale(const ir::Constant& bias, ir::Quant input, const ir::Constant& weights) {
+  if (bias.type() != DataType::kInt32 || bias.quantization() == nullptr) return false;
+  const std::vector<float>& bias_scales = bias.quantization()->scales;
+  const std::vector<float>& weight_scales = weights.quantization()->scales;
+  for (size_t i = 0; i < std::max(bias_scales.size(), weight_scales.size()); ++i) {
+    const double product =
+        static_cast<double>(input.scale) * weight_scales[i % weight_scales.size()];
+    if (std::abs(bias_scales[i % bias_scales.size()] / product - 1) > 1e-3) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+const ir::Constant* CheckWeights(Lowering& call, std::string_view name, int output_axis) {
+  const ir::Constant* weights = RequireConstant(call, name);
+  if (weights == nullptr) return nullptr;
+  const ir::ChannelQuant* quant = weights->quantization();
+  if (!call.Require(weights->type() == DataType::kInt8 && quant != nullptr, kWeightQuantization,
+                    "the weights are ", Name(weights->type()))) {
+    return nullptr;
+  }
+  const auto offset = std::ranges::find_if(quant->zero_points, [](int32_t z) { return z != 0; });
+  bool ok = true;
+  if (offset != quant->zero_points.end())
+    ok = call.Require(false, kWeightQuantization, "a zero point is ", *offset);
+  const int axis = weights->channel_axis();
+  ok &= call.Require(axis < 0 || axis == output_axis, kWeightQuantization,
+                     "the scales run along axis ", axis, ", and the output channels along axis ",
+                     output_axis);
+  return ok ? weights : nullptr;
+}
+
+std::vector<double> CheckBias(Lowering& call, std::string_view name, ir::TensorId input,
+                              const ir::Constant* weights, int64_t channels) {
+  const ir::Constant* bias = call.Has(name) ? RequireConstant(call, name) : nullptr;
+  // Without constant weights, nothing bounds the number of channels.
+  if (weights == nullptr) return {};
+  if (bias == nullptr) return std::vector<double>(channels);
+  const std::optional<ir::Quant> input_quant = call.builder().program().tensors[input].quant;
+  if (!call.may_rewrite() && input_quant && !HasProductScale(*bias, *input_quant, *weights)) {
+    call.RequireOrRewrite(false, kBiasScale, "the bias is ", Name(bias->type()),
+                          bias->quantization() != nullptr ? " with another scale" : "");
+  }
+  std::vector<double> values = bias->Reals();
+  values.resize(channels, values[0]);
+  call.Require(std::ranges::all_of(values, [](double v) { return std::isfinite(v); }),
+               rules::kNotFinite, "the bias has an infinity or a NaN");
+  return values;
+}
+
+}  // namespace nforge

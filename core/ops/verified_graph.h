@@ -1,0 +1,36 @@
+#ifndef NFORGE_CORE_OPS_VERIFIED_GRAPH_H_
+#define NFORGE_CORE_OPS_VERIFIED_GRAPH_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/graph/graph.h"
+#include "core/ops/call.h"
+
+namespace nforge {
+
+// A graph whose calls of known operators have valid arguments, and the results that those operators
+// would give. Later stages rely on that and check none of it again.
+class VerifiedGraph : public Graph {
+ public:
+  static absl::StatusOr<VerifiedGraph> Verify(Graph graph);
+
+  // Null for an input, a constant, or a call of an unknown operator.
+  const Operator* op(NodeId id) const { return operators_[id]; }
+  // Only of a known operator.
+  Call call(NodeId id) const { return {*this, id, *operators_[id]}; }
+
+  bool Is(NodeId id, Role role) const { return op(id) != nullptr && op(id)->role == role; }
+  // A call that does work at run time: not quantization, tuple access or arithmetic on constants.
+  bool IsComputing(NodeId id) const;
+  int64_t Macs(NodeId id) const;
+
+ private:
+  explicit VerifiedGraph(Graph graph) : Graph(std::move(graph)) {}
+
+  std::vector<const Operator*> operators_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_OPS_VERIFIED_GRAPH_H_

@@ -1,0 +1,50 @@
+#include <utility>
+
+#include "core/optimize/passes.h"
+
+namespace nforge {
+namespace {
+
+using enum ir::OpKind;
+
+void ExpandClamp(ir::Program& program, const ir::Op& clamp) {
+  const ir::Quant quant = program.quant(clamp.output);
+  const Shape shape = program.shape(clamp.output);
+  const auto limit = [&](ir::OpKind kind, ir::TensorId x, double bound) {
+    const ir::Constant constant =
+        ir::Constant::Scalar(bound).Quantized(quant).Reshaped(Shape(shape.size(), 1));
+    return program.AddOp(
+        {.kind = kind, .inputs = {x, program.AddConstant(constant)}, .source = clamp.source}, shape,
+        quant);
+  };
+  const bool has_upper = quant.Stored(clamp.bounds.hi) < 127;
+  ir::TensorId x = clamp.inputs[0];
+  if (quant.Stored(clamp.bounds.lo) > -128 || !has_upper) x = limit(kMaximum, x, clamp.bounds.lo);
+  if (has_upper) limit(kMinimum, x, clamp.bounds.hi);
+  program.ops.back().output = clamp.output;
+}
+
+}  // namespace
+
+void ExpandPseudoOperators(ir::Program& program) {
+  const auto is_unusual_clamp = [](const ir::Op& op) {
+    return op.kind == kClamp && !ir::IsReluLike(op.bounds);
+  };
+  for (ir::Op& op : program.ops) {
+    if (op.kind != kRequantize) continue;
+    // QUANTIZE is not known to be accepted, and the converter removes additions of 0 and
+    // multiplications by 1. It keeps this.
+    op.kind = kLeakyRelu;
+    op.value = 1;
+  }
+  if (std::ranges::none_of(program.ops, is_unusual_clamp)) return;
+  for (ir::Op& op : std::exchange(program.ops, {})) {
+    if (is_unusual_clamp(op)) {
+      ExpandClamp(program, op);
+    } else {
+      program.ops.push_back(std::move(op));
+    }
+  }
+}
+
+}  // namespace nforge

@@ -1,0 +1,35 @@
+#ifndef NFORGE_CORE_QUANTIZE_AVERAGING_H_
+#define NFORGE_CORE_QUANTIZE_AVERAGING_H_
+
+#include <optional>
+
+#include "core/ir/builder.h"
+#include "core/target/target.h"
+
+namespace nforge {
+
+// The NPU's MEAN, SUM and AVERAGE_POOL_2D keep their input's scale, which is far too coarse for a
+// mean and too narrow for a sum. A depthwise convolution with equal weights has no such rule.
+class AveragingConvolution {
+ public:
+  // Nothing if the convolution would exceed the target's limits.
+  static std::optional<AveragingConvolution> Plan(const ir::Op& op, const Shape& in,
+                                                  const Shape& out, const Target& target);
+
+  // Every tensor that this adds is quantized.
+  ir::TensorId Build(ir::Builder& builder, ir::TensorId x, ir::Quant quant) const;
+
+ private:
+  // The input is transposed by `order_` and then viewed as the image `image_`.
+  Permutation order_;
+  Shape image_;
+  ir::Window window_;
+  // A MEAN takes the rows first, since the whole window is too large. Its rounding averages out.
+  bool rows_first_ = false;
+  double weight_ = 1;
+  Shape out_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_QUANTIZE_AVERAGING_H_

@@ -1,0 +1,16 @@
+#ifndef NFORGE_CORE_REPORT_BUDGETS_H_
+#define NFORGE_CORE_REPORT_BUDGETS_H_
+
+#include "absl/status/status.h"
+#include "neutron/v1/options.pb.h"
+#include "neutron/v1/report.pb.h"
+
+namespace nforge {
+
+// FAILED_PRECONDITION, with the layers to blame, if the result misses a budget of the request.
+absl::Status CheckBudgets(const neutron::v1::Report& report,
+                          const neutron::v1::CompileOptions& options);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_REPORT_BUDGETS_H_

@@ -1,0 +1,53 @@
+#ifndef NFORGE_CORE_REPORT_DESCRIBE_H_
+#define NFORGE_CORE_REPORT_DESCRIBE_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/codegen/codegen.h"
+#include "neutron/v1/report.pb.h"
+
+namespace nforge {
+
+// Each of these fills in its part of a report. None sets an origin, so that a cached report serves
+// every graph that differs only in those.
+
+// Partitions are added in order. It also adds their warnings, and their figures to the totals.
+class PartitionDescriber {
+ public:
+  PartitionDescriber(const VerifiedGraph& graph, const FoldedConstants& constants,
+                     const std::vector<Cluster>& clusters, neutron::v1::Report& report)
+      : graph_(graph),
+        constants_(constants),
+        clusters_(clusters),
+        report_(report),
+        listed_in_(graph.size(), -1) {}
+
+  void Add(const Partition& partition, const CompiledPartition& compiled,
+           std::string_view file_name);
+
+ private:
+  void ListNodes(const Partition& partition, neutron::v1::Partition& out);
+  void DescribeLayers(const CompiledPartition& compiled, neutron::v1::Partition& out);
+
+  const VerifiedGraph& graph_;
+  const FoldedConstants& constants_;
+  const std::vector<Cluster>& clusters_;
+  neutron::v1::Report& report_;
+  std::vector<int> listed_in_;
+};
+
+void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, RewriteLevel level,
+                       std::vector<Violation> violations, neutron::v1::Report& report);
+
+// The model's inputs and outputs, what the CPU is left with, and the totals of nodes and MACs.
+void DescribeModel(const VerifiedGraph& graph, const Partitioning& partitioning, bool quantized_io,
+                   neutron::v1::Report& report);
+
+void AddWarning(neutron::v1::Report& report, std::string_view code, std::string message,
+                std::string_view node = "");
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_REPORT_DESCRIBE_H_

@@ -1,0 +1,92 @@
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/base/text.h"
+#include "core/partition/cpu_program.h"
+#include "core/report/describe.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+void DescribeEdge(const VerifiedGraph& graph, const ModelEdge& edge, bool quantized_io,
+                  v1::ModelTensor& out, v1::Report& report) {
+  const TensorType& type = graph[edge.passed].type();
+  out.set_name(graph[edge.declared].name);
+  out.set_node(graph[edge.passed].name);
+  out.set_data_type(Name(type.type));
+  out.mutable_shape()->Add(type.shape.begin(), type.shape.end());
+  if (edge.conversion != kNoNode) {
+    out.mutable_quantization()->set_scale(graph.call(edge.conversion).Real("scale"));
+    out.mutable_quantization()->set_zero_point(
+        static_cast<int32_t>(graph.call(edge.conversion).Int("zero_point")));
+  } else if (quantized_io && IsFloat(type.type)) {
+    AddWarning(
+        report, "io_not_quantized",
+        absl::StrCat(
+            Quoted(out.name()),
+            " stays in float: it has no single per-tensor quantization at the model's edge."),
+        out.name());
+  }
+}
+
+void WarnIfNotQuantized(const VerifiedGraph& graph, v1::Report& report) {
+  const auto quantizes = [](const Node& node) {
+    return node.op.starts_with("quantized_decomposed.");
+  };
+  if (std::ranges::any_of(graph.nodes, quantizes)) return;
+  AddWarning(report, "not_quantized",
+             "The graph is not quantized, and the NPU computes in 8 bits only. Quantize the "
+             "exported program with "
+             "torchao's prepare_pt2e and convert_pt2e, using NXP's NeutronQuantizer or another "
+             "int8 quantizer, and "
+             "calibrate it in between. Then export it again.");
+}
+
+}  // namespace
+
+void DescribeModel(const VerifiedGraph& graph, const Partitioning& partitioning, bool quantized_io,
+                   v1::Report& report) {
+  WarnIfNotQuantized(graph, report);
+  const CpuProgram cpu = FindCpuProgram(graph, partitioning, quantized_io);
+  for (const ModelEdge& edge : cpu.inputs)
+    DescribeEdge(graph, edge, quantized_io, *report.add_inputs(), report);
+  for (const ModelEdge& edge : cpu.outputs)
+    DescribeEdge(graph, edge, quantized_io, *report.add_outputs(), report);
+
+  v1::Totals& totals = *report.mutable_totals();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (graph.IsComputing(id)) {
+      const int64_t macs = graph.Macs(id);
+      totals.set_computing_nodes(totals.computing_nodes() + 1);
+      totals.set_macs(totals.macs() + macs);
+      if (cpu.runs[id]) continue;
+      totals.set_delegated_nodes(totals.delegated_nodes() + 1);
+      totals.set_delegated_macs(totals.delegated_macs() + macs);
+    } else if (cpu.runs[id] && node.kind == Node::kConstant) {
+      report.add_cpu_constants(node.name);
+      totals.set_cpu_constant_bytes(totals.cpu_constant_bytes() + node.data.size());
+    } else if (cpu.runs[id] && (graph.Is(id, Role::kQuantize) || graph.Is(id, Role::kDequantize))) {
+      report.add_cpu_conversions(node.name);
+    }
+  }
+  v1::Figures& figures = *report.mutable_figures();
+  figures.set_macs("exact");
+  figures.set_weight_bytes("exact");
+  figures.set_boundary_bytes("exact");
+  figures.set_transposed_elements("exact");
+  figures.set_scratch_bytes("estimated");
+}
+
+void AddWarning(v1::Report& report, std::string_view code, std::string message,
+                std::string_view node) {
+  v1::Warning& warning = *report.add_warnings();
+  warning.set_code(code);
+  warning.set_message(std::move(message));
+  warning.set_node(node);
+}
+
+}  // namespace nforge

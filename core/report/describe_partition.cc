@@ -1,0 +1,113 @@
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "core/report/converter_defects.h"
+#include "core/report/describe.h"
+#include "core/report/scratch.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+void DescribePort(const Node& node, const ir::Program& model, const ir::Port& port, v1::Port& out,
+                  v1::Partition& partition) {
+  const TensorType& type = node.type();
+  out.set_node(node.name);
+  out.set_channels_last(port.channels_last);
+  out.set_data_type(Name(type.type));
+  out.mutable_shape()->Add(type.shape.begin(), type.shape.end());
+  out.mutable_quantization()->set_scale(model.quant(port.tensor).scale);
+  out.mutable_quantization()->set_zero_point(model.quant(port.tensor).zero_point +
+                                             (type.type == DataType::kUint8 ? 128 : 0));
+  out.set_bytes(type.bytes());
+  partition.set_boundary_bytes(partition.boundary_bytes() + type.bytes());
+  if (port.channels_last && type.dim_order.empty())
+    partition.set_transposed_elements(partition.transposed_elements() + type.bytes());
+}
+
+void DescribeRounding(const Graph& graph, const Rounding& rounding, v1::DerivedRange& out) {
+  out.set_node(graph[rounding.node].name);
+  out.set_min(rounding.quant.range().lo);
+  out.set_max(rounding.quant.range().hi);
+  out.mutable_quantization()->set_scale(rounding.quant.scale);
+  out.mutable_quantization()->set_zero_point(rounding.quant.zero_point);
+  out.set_constant(rounding.constant);
+}
+
+}  // namespace
+
+void PartitionDescriber::Add(const Partition& partition, const CompiledPartition& compiled,
+                             std::string_view file_name) {
+  v1::Partition& out = *report_.add_partitions();
+  out.set_litert(file_name);
+  ListNodes(partition, out);
+  const ir::Program& model = compiled.program;
+  for (const ir::Port& port : model.inputs)
+    DescribePort(graph_[port.node], model, port, *out.add_inputs(), out);
+  for (const ir::Port& port : model.outputs)
+    DescribePort(graph_[port.node], model, port, *out.add_outputs(), out);
+  DescribeLayers(compiled, out);
+  for (const int cluster : partition.clusters) {
+    for (const Rounding& rounding : clusters_[cluster].roundings)
+      DescribeRounding(graph_, rounding, *report_.add_derived_ranges());
+  }
+  v1::Totals& totals = *report_.mutable_totals();
+  totals.set_weight_bytes(totals.weight_bytes() + out.weight_bytes());
+  totals.set_boundary_bytes(totals.boundary_bytes() + out.boundary_bytes());
+  totals.set_transposed_elements(totals.transposed_elements() + out.transposed_elements());
+  totals.set_scratch_bytes(std::max(totals.scratch_bytes(), out.scratch_bytes()));
+}
+
+// The clusters' nodes, with the dequantize calls and the folded constants that they read.
+void PartitionDescriber::ListNodes(const Partition& partition, v1::Partition& out) {
+  const int index = report_.partitions_size();
+  std::vector<NodeId> nodes;
+  for (const int cluster : partition.clusters)
+    nodes.insert(nodes.end(), clusters_[cluster].nodes.begin(), clusters_[cluster].nodes.end());
+  for (size_t next = 0; next < nodes.size(); ++next) {
+    for (const NodeId operand : graph_.operands[nodes[next]]) {
+      if (listed_in_[operand] == index ||
+          !(constants_.Has(operand) || graph_.Is(operand, Role::kDequantize)))
+        continue;
+      listed_in_[operand] = index;
+      nodes.push_back(operand);
+    }
+  }
+  std::ranges::sort(nodes);
+  for (const NodeId id : nodes) {
+    if (graph_[id].kind == Node::kConstant) {
+      out.add_constants(graph_[id].name);
+    } else {
+      out.add_nodes(graph_[id].name);
+    }
+  }
+}
+
+void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled, v1::Partition& out) {
+  const ir::Program& model = compiled.program;
+  const std::vector<int64_t> live_bytes = LiveBytes(model);
+  for (size_t i = 0; i < model.ops.size(); ++i) {
+    const ir::Op& op = model.ops[i];
+    v1::Layer& layer = *out.add_layers();
+    layer.set_op(compiled.model.layers[i].builtin);
+    layer.set_node(graph_[op.source].name);
+    layer.set_macs(CountMacs(model, op));
+    layer.set_weight_bytes(compiled.model.layers[i].constant_bytes);
+    layer.set_scratch_bytes(live_bytes[i]);
+    out.set_macs(out.macs() + layer.macs());
+    out.set_weight_bytes(out.weight_bytes() + layer.weight_bytes());
+    out.set_scratch_bytes(std::max(out.scratch_bytes(), layer.scratch_bytes()));
+    const Shape& in = model.shape(op.inputs[0]);
+    if (op.kind == ir::OpKind::kTranspose && !IsContiguous(in, op.axes))
+      out.set_transposed_elements(out.transposed_elements() + NumElements(in));
+    if (const std::optional<ConverterDefect> defect = FindConverterDefect(model, op)) {
+      AddWarning(report_, defect->code,
+                 absl::StrCat("NXP's converter ", defect->description,
+                              ". Check this layer on the board, or use --keep-node."),
+                 graph_[op.source].name);
+    }
+  }
+}
+
+}  // namespace nforge

@@ -1,0 +1,17 @@
+#ifndef NFORGE_CORE_REPORT_SCRATCH_H_
+#define NFORGE_CORE_REPORT_SCRATCH_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "core/ir/program.h"
+
+namespace nforge {
+
+// For each operator, the bytes of the activations that are alive while it runs. A reshape shares
+// its input's bytes. The largest figure estimates the converter's scratch memory.
+std::vector<int64_t> LiveBytes(const ir::Program& model);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_REPORT_SCRATCH_H_

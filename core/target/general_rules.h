@@ -1,0 +1,128 @@
+#ifndef NFORGE_CORE_TARGET_GENERAL_RULES_H_
+#define NFORGE_CORE_TARGET_GENERAL_RULES_H_
+
+#include "core/target/rule.h"
+
+namespace nforge::rules {
+
+// The rules that are not about one operator.
+
+inline constexpr Rule kKeptByRequest = {"kept_by_request",
+                                        "The options must not keep the node on the CPU.",
+                                        "Remove the pattern from --keep-node or --keep-op."};
+
+inline constexpr Rule kUnsupportedOperator = {
+    "unsupported_operator", "The NPU must have an equivalent of the operator.",
+    "Replace it with operators from docs/operators.md, or move it to the start or the end of the "
+    "model, where it splits no partition."};
+
+inline constexpr Rule kFloatInput = {
+    "float_input", "Every input must come from a quantized tensor.",
+    "Have the quantizer annotate this operator, so that its inputs are quantized."};
+
+inline constexpr Rule kFloatOutput = {
+    "float_output", "The result must be quantized before it leaves the model.",
+    "Have the quantizer annotate this operator, so that its result is quantized."};
+
+inline constexpr Rule kFloatNeighbour = {
+    "float_neighbour",
+    "Operators that pass float tensors to each other run in one place, because only 8-bit tensors "
+    "enter and leave the NPU.",
+    "Fix that node, or quantize the tensors between the two."};
+
+inline constexpr Rule kActivationType = {
+    "activation_type", "Activations must be quantized to int8 or uint8, per tensor.",
+    "Configure the quantizer for 8-bit per-tensor activations."};
+
+inline constexpr Rule kNotRealValued = {
+    "not_real_valued", "The operator must work on dequantized values, not on integers or booleans.",
+    "Compute in float and let the quantizer place quantize and dequantize around it."};
+
+inline constexpr Rule kConstantsOnly = {
+    "constants_only",
+    "An operator that the compiler cannot fold must depend on the model's inputs.",
+    "Compute the value once and store it in the model as a buffer."};
+
+inline constexpr Rule kEmptyTensor = {"empty_tensor", "Tensors must not be empty.",
+                                      "Remove the operator, or fix its bounds."};
+
+inline constexpr Rule kRank = {"rank", "Tensors must have at most 7 axes.",
+                               "Merge axes with a reshape."};
+
+inline constexpr Rule kTensorSize = {"tensor_size", "Tensors must have at most {} elements.",
+                                     "Work on smaller pieces.", &Target::max_elements};
+
+inline constexpr Rule kNotFinite = {
+    "not_finite", "Constants must be finite, and bounds and fill values must be numbers.",
+    "Replace infinities by values within the tensor's range, and look for the source of any NaN."};
+
+inline constexpr Rule kBiasRange = {
+    "bias_range", "The bias must fit in int32 at the scale input x weight.",
+    "Give the weights of near-zero channels a larger minimum scale, or prune those channels."};
+
+inline constexpr Rule kScaleRatio = {
+    "scale_ratio",
+    "The output's scale must not be so far below the inputs' that the integer kernel overflows.",
+    "Calibrate on inputs for which this operator's result is not constant."};
+
+inline constexpr Rule kMatmulZeroPoint = {
+    "matmul_zero_point", "Both operands of a product of two activations must have zero point 0.",
+    "Quantize both operands symmetrically."};
+
+inline constexpr Rule kRequantization = {
+    .code = "requantization",
+    .sentence =
+        "The graph must have the quantization that the NPU's operator needs: the input's for "
+        "what moves, selects or averages values, and a fixed one for sigmoid, tanh and softmax.",
+    .advice = "Share or fix the parameters in the quantizer.",
+    .rewrite = "A leaky ReLU of slope 1 requantizes, or a depthwise convolution averages."};
+
+inline constexpr Rule kFloatChain = {
+    .code = "float_chain",
+    .sentence =
+        "Between a dequantize and a quantize there must be one operator, besides views, "
+        "permutations and activations.",
+    .advice = "Have the quantizer annotate each of these operators.",
+    .rewrite = "The whole stretch is compiled, as long as no tensor inside needs new rounding."};
+
+inline constexpr Rule kFloatStretch = {
+    .code = "float_stretch",
+    .sentence = "Every tensor that arithmetic reads must be quantized in the graph.",
+    .advice = "Have the quantizer annotate each of these operators.",
+    .rewrite =
+        "The tensor gets a range derived from its neighbours, and is listed in the manifest.",
+    .level = RewriteLevel::kAll};
+
+inline constexpr Rule kDerivedNoise = {
+    "derived_noise",
+    "Rounding that the compiler adds must be small beside the rounding that the graph already has.",
+    "Have the quantizer annotate this operator, so that its range comes from calibration."};
+
+inline constexpr Rule kDimOrder = {
+    "dim_order",
+    "A tensor that enters or leaves the NPU must be contiguous, or channels-last with rank 4.",
+    "Call .contiguous() on the tensor."};
+
+inline constexpr Rule kSpansCpuNode = {
+    "spans_cpu_node",
+    "Operators that must share a partition cannot have a CPU operator on a path between them.",
+    "Quantize the tensor that bypasses the CPU operator."};
+
+inline constexpr Rule kNoOpPartition = {
+    "no_op_partition",
+    "A partition must have an operator that does work, because NXP's converter removes the others "
+    "and fails if none is left.",
+    "Nothing is lost: on its own this costs little on the CPU. --allow-no-op-partitions delegates "
+    "it anyway."};
+
+inline constexpr const Rule* kGeneralRules[] = {
+    &kKeptByRequest,  &kUnsupportedOperator, &kFloatInput,    &kFloatOutput,  &kFloatNeighbour,
+    &kActivationType, &kNotRealValued,       &kConstantsOnly, &kEmptyTensor,  &kRank,
+    &kTensorSize,     &kNotFinite,           &kBiasRange,     &kScaleRatio,   &kMatmulZeroPoint,
+    &kRequantization, &kFloatChain,          &kFloatStretch,  &kDerivedNoise, &kDimOrder,
+    &kSpansCpuNode,   &kNoOpPartition,
+};
+
+}  // namespace nforge::rules
+
+#endif  // NFORGE_CORE_TARGET_GENERAL_RULES_H_

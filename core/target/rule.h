@@ -1,0 +1,43 @@
+#ifndef NFORGE_CORE_TARGET_RULE_H_
+#define NFORGE_CORE_TARGET_RULE_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/graph/graph.h"
+#include "core/target/target.h"
+
+namespace nforge {
+
+// How far the compiler may go beyond what NXP's backend takes. Each level includes the former.
+enum class RewriteLevel : uint8_t { kNone, kExact, kAll };
+
+// A condition for running on the NPU. Diagnostics and docs/operators.md both quote it.
+struct Rule {
+  // Part of the public interface: never renamed, never reused.
+  std::string_view code;
+  // "{}" stands for the limit.
+  std::string_view sentence;
+  std::string_view advice;
+  // The target's figure that the rule is about, if any.
+  int64_t Target::* limit = nullptr;
+  // How the compiler gets round the rule, and from which level on. Empty for a hard limit.
+  std::string_view rewrite;
+  RewriteLevel level = RewriteLevel::kExact;
+
+  std::string Sentence(const Target& target) const;
+};
+
+// A rule that a node breaks.
+struct Violation {
+  NodeId node = kNoNode;
+  const Rule* rule = nullptr;
+  std::string actual;
+  // For a knock-on effect, the node with the root cause.
+  NodeId cause = kNoNode;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_TARGET_RULE_H_

@@ -1,0 +1,15 @@
+#ifndef NFORGE_CORE_VERSION_H_
+#define NFORGE_CORE_VERSION_H_
+
+#include <string_view>
+
+namespace nforge {
+
+inline constexpr std::string_view kVersion = "0.1.0";
+
+// A digest of the compiler's sources.
+std::string_view BuildId();
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_VERSION_H_

@@ -1,0 +1,27 @@
+# Everything that building, testing and linting need. tools/env.sh creates it on first use.
+name: neutron-forge
+channels: [conda-forge, nodefaults]
+dependencies:
+  - bazel=7.7.1
+  - gxx=14.4.0
+  - sysroot_linux-64=2.28
+  - lld=21
+  - pkg-config=0.29.2
+  - libgrpc=1.78.1
+  - libprotobuf=6.33.5
+  - libboost-headers=1.91.0
+  - spdlog=1.17.0
+  - prometheus-cpp=1.3.0
+  - gtest=1.17.0
+  - gmock=1.17.0
+  - flatbuffers=25.12.19
+  - benchmark=1.9.5
+  - openssl=3.6
+  - zlib=1.3.2
+  - cli11=2.7.2
+  - simdjson=4.6.11
+  - python=3.12
+  - buf=1.66.0
+  - buildifier=8.5.1
+  - clang-tools=21.1.8
+  - clang-21=21.1.8  # clang-tidy's built-in headers (stddef.h)

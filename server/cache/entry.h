@@ -1,0 +1,44 @@
+#ifndef NFORGE_SERVER_CACHE_ENTRY_H_
+#define NFORGE_SERVER_CACHE_ENTRY_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/result.h"
+
+namespace nforge {
+
+// A cached result. Integers are little-endian.
+//
+//   8 bytes   "NFCACHE\0"
+//   8 bytes   format version
+//   32 bytes  SHA-256 of the key and of all that follows, so an entry is valid under one key only
+//   8 bytes   number of parts, then 8 bytes for the size of each
+//   the parts: the serialized Report, then each artifact's name and data
+inline constexpr uint64_t kCacheEntryVersion = 1;
+
+// The pieces of an entry, in order. They point into the result and into this object.
+class EncodedEntry {
+ public:
+  EncodedEntry(std::string_view key, const CompileResult& result);
+  EncodedEntry(const EncodedEntry&) = delete;
+  EncodedEntry& operator=(const EncodedEntry&) = delete;
+
+  const std::vector<std::string_view>& pieces() const { return pieces_; }
+
+ private:
+  std::string header_;
+  std::string sizes_;
+  std::string report_;
+  std::vector<std::string_view> pieces_;
+};
+
+// The artifacts share `bytes`. DATA_LOSS if the entry is damaged.
+absl::StatusOr<CompileResult> DecodeEntry(std::string_view key, const SharedBytes& bytes);
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_CACHE_ENTRY_H_

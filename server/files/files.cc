@@ -1,0 +1,99 @@
+#include "server/files/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/text.h"
+
+namespace nforge {
+namespace {
+
+absl::Status FileError(std::string_view action, const std::filesystem::path& path,
+                       int error = errno) {
+  return absl::ErrnoToStatus(
+      error, absl::StrCat("cannot ", action, " '", Printable(path.native(), 1000), "'"));
+}
+
+bool WriteAll(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<SharedBytes> ReadFile(const std::filesystem::path& path, size_t max_bytes) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return FileError("read", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  struct stat facts = {};
+  if (fstat(file, &facts) != 0) return FileError("read", path);
+
+  // A byte to spare shows the end of a regular file without growing. A pipe's size is not known.
+  size_t size = 0, capacity = 0;
+  std::shared_ptr<char[]> buffer;
+  while (std::max<size_t>(size, facts.st_size) <= max_bytes) {
+    if (size == capacity) {
+      capacity = std::max<size_t>(facts.st_size + 1, 2 * size + 4096);
+      auto larger = std::make_shared_for_overwrite<char[]>(capacity);
+      std::copy_n(buffer.get(), size, larger.get());
+      buffer = std::move(larger);
+    }
+    const ssize_t count = read(file, buffer.get() + size, capacity - size);
+    if (count == 0) return SharedBytes(buffer, {buffer.get(), size});
+    if (count < 0 && errno != EINTR) return FileError("read", path);
+    if (count > 0) size += count;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat(Quoted(path.native()), " is over the limit of ", FormatBytes(max_bytes)));
+}
+
+absl::StatusOr<PendingFile> PendingFile::Write(std::filesystem::path path,
+                                               std::span<const std::string_view> parts,
+                                               const std::filesystem::path& temporary_folder) {
+  // Not mkstemp, whose files ignore the umask and are private.
+  thread_local std::mt19937_64 random(std::random_device{}() ^
+                                      (static_cast<uint64_t>(getpid()) << 32));
+  const std::filesystem::path temporary =
+      temporary_folder / absl::StrCat(".nforge-", absl::Hex(random()), ".tmp");
+  const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (file < 0) return FileError("write", path);
+  PendingFile pending;
+  pending.path_ = std::move(path);
+  pending.temporary_ = temporary;
+  const bool written =
+      std::ranges::all_of(parts, [file](std::string_view part) { return WriteAll(file, part); });
+  const int error = errno;
+  if (close(file) != 0 || !written)
+    return FileError("write", pending.path_, written ? errno : error);
+  return pending;
+}
+
+PendingFile::~PendingFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+absl::Status PendingFile::Commit() {
+  if (rename(temporary_.c_str(), path_.c_str()) != 0) return FileError("write", path_);
+  temporary_.clear();
+  return absl::OkStatus();
+}
+
+absl::Status CreateFolders(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  return error ? FileError("create the folder", path, error.value()) : absl::OkStatus();
+}
+
+}  // namespace nforge

@@ -1,0 +1,32 @@
+#ifndef NFORGE_SERVER_RPC_REPLY_CHUNKS_H_
+#define NFORGE_SERVER_RPC_REPLY_CHUNKS_H_
+
+#include <string>
+
+#include "core/result.h"
+#include "neutron/v1/compile_service.pb.h"
+
+namespace nforge {
+
+// Cuts a result into the messages of CompileStream.
+class ReplyChunks {
+ public:
+  // Well under the 4 MB that gRPC clients accept by default.
+  static constexpr size_t kChunkBytes = size_t{1} << 20;
+
+  explicit ReplyChunks(CompileResult result);
+
+  // False after the last one.
+  bool Next(neutron::v1::CompileStreamResponse& message);
+
+ private:
+  CompileResult result_;
+  std::string report_;
+  // -2 is the cache's answer, -1 the report, and the rest are artifacts.
+  int part_ = -2;
+  size_t offset_ = 0;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_RPC_REPLY_CHUNKS_H_

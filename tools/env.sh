@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Sourced by the project's scripts. Creates the pinned conda-forge environment on first use and
+# puts it on PATH. NFORGE_ENV_HOME moves it.
+
+NFORGE_ROOT=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+NFORGE_ENV_HOME=${NFORGE_ENV_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/neutron-forge}
+
+# Environments are named by their specification, so a changed pin gets a fresh one.
+digest() { cat "$@" | sha256sum | cut -c1-12; }
+
+# create_once DIR FUNCTION: an interrupted or concurrent run never leaves half an environment in use.
+create_once() {
+  [ -e "$1/.complete" ] && return
+  mkdir -p "$NFORGE_ENV_HOME"
+  (
+    flock 9
+    [ -e "$1/.complete" ] && exit
+    echo "Setting up $1 (once)..."
+    rm -rf "$1"
+    "$2" "$1" && touch "$1/.complete"
+  ) 9>"$1.lock" >&2
+}
+
+create_toolchain() {
+  local spec=$NFORGE_ROOT/environment.yml tool
+  for tool in micromamba "${MAMBA_EXE:-}" mamba conda "${CONDA_EXE:-}"; do
+    command -v "$tool" >/dev/null || continue
+    "$tool" env create --yes --quiet --prefix "$1" --file "$spec"
+    return
+  done
+  echo "error: the build needs micromamba, mamba or conda on PATH (https://mamba.readthedocs.io)."
+  return 1
+}
+
+create_python() {
+  "$CONDA_PREFIX/bin/python" -m venv "$1" &&
+    "$1/bin/pip" install --quiet --disable-pip-version-check -r "$NFORGE_ROOT/tests/requirements.txt"
+}
+
+# Puts the Python packages that the tests and linters use on PATH.
+use_python() {
+  local venv
+  venv=$NFORGE_ENV_HOME/python-$(digest "$NFORGE_ROOT/environment.yml" "$NFORGE_ROOT/tests/requirements.txt")
+  create_once "$venv" create_python
+  export PATH=$venv/bin:$PATH PYTHONDONTWRITEBYTECODE=1
+}
+
+toolchain=$NFORGE_ENV_HOME/toolchain-$(digest "$NFORGE_ROOT/environment.yml")
+create_once "$toolchain" create_toolchain
+export CONDA_PREFIX=$toolchain PATH=$toolchain/bin:$PATH
