@@ -6,6 +6,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/codegen/codegen.h"
+#include "core/graph/aten_views.h"
 #include "core/import/import_graph.h"
 #include "core/legalize/keep_on_cpu.h"
 #include "core/options.h"
@@ -53,6 +54,7 @@ absl::StatusOr<CompileResult> Compile(const v1::Graph& message,
   report.set_compiler_version(absl::StrCat(kVersion, "+", BuildId()));
 
   NFORGE_ASSIGN_OR_RETURN(Graph imported, ImportGraph(message));
+  DropViewStrides(imported);
   NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph, VerifiedGraph::Verify(std::move(imported)));
   const FoldedConstants constants(graph, target);
   std::vector<Violation> violations = KeepByRequest(graph, options, report);

@@ -16,10 +16,12 @@ absl::StatusOr<CompiledPartition> GenerateCode(const Graph& graph, const Partiti
                                                bool runtime_converts_layouts) {
   ir::Program program = LinkClusters(graph, partition, clusters);
   for (const auto pass :
-       {MergeReshapes, FuseActivations, FusePadding, AbsorbFlattening, ExpandPseudoOperators})
+       {MergeReshapes, FuseActivations, FusePadding, AbsorbFlattening, ExpandClamps})
     pass(program);
   const std::vector<Permutation> frames = ChooseLayouts(program, runtime_converts_layouts);
   program = ApplyLayouts(program, frames, target.max_transpose_rank);
+  ExpandRequantization(program);
+  GuardSharedBuffers(program);
   NFORGE_RETURN_IF_ERROR(litert::VerifyModel(program, target));
   NFORGE_ASSIGN_OR_RETURN(litert::WrittenModel model, litert::WriteModel(program, graph));
   return CompiledPartition{std::move(program), std::move(model)};

@@ -117,6 +117,17 @@ void Program::RemoveUnusedOps() {
   std::erase_if(ops, [&used](const Op& op) { return !used[op.output]; });
 }
 
+void Program::ReplaceOps(bool (*matches)(const Op&), void (*expand)(Program&, const Op&)) {
+  if (std::ranges::none_of(ops, matches)) return;
+  for (Op& op : std::exchange(ops, {})) {
+    if (matches(op)) {
+      expand(*this, op);
+    } else {
+      ops.push_back(std::move(op));
+    }
+  }
+}
+
 int64_t CountMacs(const Program& program, const Op& op) {
   const Shape& input = program.shape(op.inputs[0]);
   const int64_t outputs = NumElements(program.shape(op.output));

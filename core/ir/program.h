@@ -163,6 +163,8 @@ struct Program {
   std::vector<int> UseCounts() const;
   // Drops the operators that no output depends on.
   void RemoveUnusedOps();
+  // Calls `expand` in place of each matching operator. It adds others that write the same output.
+  void ReplaceOps(bool (*matches)(const Op&), void (*expand)(Program&, const Op&));
 };
 
 // The multiply-accumulates of a convolution or matrix product, else 0.

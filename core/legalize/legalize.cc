@@ -28,8 +28,7 @@ class Legalizer {
         is_root_cause_(graph.size()),
         tensors_(graph.size(), -1),
         stored_quants_(graph.size()),
-        is_image_(level == RewriteLevel::kNone ? FindImageTensors(graph)
-                                               : std::vector<bool>(graph.size())),
+        is_image_(FindImageTensors(graph)),
         builder_(sketch_) {}
 
   std::vector<Cluster> Run() {
@@ -40,7 +39,7 @@ class Legalizer {
       const std::span<const NodeId> nodes = clusters[i];
       if (QuantizesModelInput(nodes)) continue;
       Sketch(nodes);
-      const bool is_stretch = CheckChain(nodes);
+      CheckChain(nodes);
       if (sketch_.outputs.empty() && !AnyRootCause(nodes)) {
         violations_.push_back(
             {nodes.front(), &rules::kFloatOutput, "nothing uses or quantizes it"});
@@ -56,7 +55,7 @@ class Legalizer {
                            std::move(quantized.program),
                            std::move(quantized.roundings),
                            does_work,
-                           is_stretch});
+                           rewritten_ || quantized.requantizes});
     }
     return supported;
   }
@@ -76,6 +75,7 @@ class Legalizer {
     sketch_.inputs.clear();
     sketch_.outputs.clear();
     tuples_.clear();
+    rewritten_ = false;
     for (const NodeId id : nodes) {
       builder_.set_source(id);
       if (graph_.Is(id, Role::kGetItem)) {
@@ -95,6 +95,7 @@ class Legalizer {
     Lowering call(graph_.call(id), context);
     graph_.op(id)->lower(call);
     if (call.failed()) return;
+    rewritten_ |= call.rewritten();
     Map(id, call.results()[0]);
     if (call.results().size() > 1) tuples_[id] = call.results();
     if (graph_.Is(id, Role::kQuantize)) {
@@ -160,18 +161,17 @@ class Legalizer {
     return *quant;
   }
 
-  // Returns whether the cluster has more than one main operator.
-  bool CheckChain(std::span<const NodeId> nodes) {
+  void CheckChain(std::span<const NodeId> nodes) {
     const auto is_main = [this](NodeId id) {
       return graph_.Is(id, Role::kCompute) || graph_.Is(id, Role::kImage);
     };
     const auto count = std::ranges::count_if(nodes, is_main);
-    if (count <= 1 || level_ >= rules::kFloatChain.level) return count > 1;
+    rewritten_ |= count > 1;
+    if (count <= 1 || level_ >= rules::kFloatChain.level) return;
     for (const NodeId id : nodes) {
       if (is_main(id))
         violations_.push_back({id, &rules::kFloatChain, absl::StrCat("there are ", count)});
     }
-    return true;
   }
 
   bool AnyRootCause(std::span<const NodeId> nodes) {
@@ -225,6 +225,7 @@ class Legalizer {
   std::vector<std::optional<ir::Quant>> stored_quants_;
   const std::vector<bool> is_image_;
   ir::Program sketch_;
+  bool rewritten_ = false;
   ir::Builder builder_;
 };
 

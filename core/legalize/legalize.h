@@ -19,8 +19,8 @@ struct Cluster {
   std::vector<Rounding> roundings;
   // It has an operator that the converter would not remove.
   bool does_work = false;
-  // It has several main operators, between which the quantizer left float tensors.
-  bool is_stretch = false;
+  // NXP's backend would not take it as it stands.
+  bool is_rewritten = false;
 };
 
 // Lowers each cluster to quantized NPU operators. For one that the NPU cannot run, it adds all

@@ -61,7 +61,7 @@ void LowerClamp(Lowering& call, Interval bounds) {
 
 void LowerLeakyRelu(Lowering& call) {
   const double slope = call.Real("negative_slope");
-  if (!call.Require(std::isfinite(slope), rules::kNotFinite, "the slope is ", slope)) return;
+  if (!call.Require(!std::isnan(slope), rules::kNotFinite, "the slope is ", slope)) return;
   ir::Builder& b = call.builder();
   // LiteRT's LEAKY_RELU is defined for slopes that are not negative.
   call.Result(slope < 0 ? b.Binary(OpKind::kPrelu, call.In(), b.Scalar(slope))

@@ -58,7 +58,7 @@ std::vector<double> CheckBias(Lowering& call, std::string_view name, ir::TensorI
   if (weights == nullptr) return {};
   if (bias == nullptr) return std::vector<double>(channels);
   const std::optional<ir::Quant> input_quant = call.builder().program().tensors[input].quant;
-  if (!call.may_rewrite() && input_quant && !HasProductScale(*bias, *input_quant, *weights)) {
+  if (input_quant && !HasProductScale(*bias, *input_quant, *weights)) {
     call.RequireOrRewrite(false, kBiasScale, "the bias is ", Name(bias->type()),
                           bias->quantization() != nullptr ? " with another scale" : "");
   }

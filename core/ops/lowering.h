@@ -53,10 +53,12 @@ class Lowering : public Call {
   // For a rule with a rewrite: breaking it counts only where the options forbid that rewrite.
   template <typename... Parts>
   void RequireOrRewrite(bool holds, const Rule& rule, const Parts&... actual) {
+    rewritten_ |= !holds;
     Require(holds || context_.level >= rule.level, rule, actual...);
   }
 
   bool failed() const { return failed_; }
+  bool rewritten() const { return rewritten_; }
   const absl::InlinedVector<ir::TensorId, 2>& results() const { return results_; }
 
  private:
@@ -64,6 +66,7 @@ class Lowering : public Call {
 
   const Context& context_;
   bool failed_ = false;
+  bool rewritten_ = false;
   absl::InlinedVector<ir::TensorId, 2> results_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace nforge {
 
-// Passes over a partition's quantized program, before layouts are assigned. None changes a result.
+// Passes over a partition's quantized program. None changes a result.
 
 // Each reshape reads the start of its chain, so that only the two ends constrain the layout.
 void MergeReshapes(ir::Program& program);
@@ -20,9 +20,20 @@ void FusePadding(ir::Program& program);
 // in whatever order that tensor has.
 void AbsorbFlattening(ir::Program& program);
 
-// Spells out the operators that LiteRT has no single one for: a clamp with unusual bounds, and
-// requantization.
-void ExpandPseudoOperators(ir::Program& program);
+// Spells out a clamp whose bounds have no operator of their own, as MAXIMUM and MINIMUM.
+void ExpandClamps(ir::Program& program);
+
+// The rest run after layouts are applied.
+
+// Replaces kRequantize, because QUANTIZE
+// is not known to be accepted, and the converter removes additions of 0 and multiplications by 1.
+void ExpandRequantization(ir::Program& model);
+
+// LiteRT's memory planner lets reshapes and some arithmetic share buffers along a chain, and counts
+// the readers of its two ends only. So it can overwrite a tensor in the middle that is still
+// needed. An identity slice breaks the chain, and costs nothing on the NPU, since the converter
+// removes it.
+void GuardSharedBuffers(ir::Program& model);
 
 }  // namespace nforge
 

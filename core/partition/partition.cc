@@ -151,32 +151,51 @@ class Partitioner {
     return true;
   }
 
+  // The latest stages are what ExecuTorch's partitioner finds, so the earliest ones are taken only
+  // where they are in no way worse.
   std::vector<int> BestStages() {
     std::vector<int> late = AssignStages(kinds_, edges_, true),
                      early = AssignStages(kinds_, edges_, false);
-    return Cost(early) < Cost(late) ? early : late;
+    for (size_t unit = 0; unit < late.size(); ++unit) {
+      if (early[unit] == kOnCpu && late[unit] != kOnCpu) return late;
+    }
+    const Cost early_cost = CostOf(early), late_cost = CostOf(late);
+    return early_cost < late_cost && early_cost.native_partitions <= late_cost.native_partitions
+               ? early
+               : late;
   }
 
-  // In order of weight: operators left on the CPU, partitions, partitions that hold annotated
-  // operators, and tensors that cross between stages.
-  std::array<int64_t, 4> Cost(const std::vector<int>& stages) {
-    std::vector<bool> used(stages.size()), annotated(stages.size());
-    int64_t dropped = 0, crossing = 0;
+  // In order of weight.
+  struct Cost {
+    int64_t partitions = 0;
+    // Those with operators that need no rewrite, which rewrites should not scatter.
+    int64_t native_partitions = 0;
+    int64_t dropped_clusters = 0;
+    int64_t input_bytes = 0;
+
+    auto operator<=>(const Cost&) const = default;
+  };
+
+  Cost CostOf(const std::vector<int>& stages) {
+    std::vector<bool> used(stages.size()), native(stages.size());
+    Cost cost;
     for (const Cluster& cluster : clusters_) {
       if (!OnNpu(cluster.nodes[0])) continue;
       const int stage = stages[UnitOf(cluster.nodes[0])];
-      const bool computes = graph_.IsComputing(cluster.nodes[0]);
       if (stage == kOnCpu) {
-        dropped += computes ? 1 : 0;
+        ++cost.dropped_clusters;
         continue;
       }
       used[stage] = true;
-      if (computes && !cluster.is_stretch) annotated[stage] = true;
+      if (graph_.IsComputing(cluster.nodes[0]) && !cluster.is_rewritten) native[stage] = true;
       for (const ir::Port& port : cluster.program.inputs) {
-        if (stages[UnitOf(port.node)] != stage) crossing += graph_[port.node].type().bytes();
+        if (stages[UnitOf(port.node)] != stage)
+          cost.input_bytes += graph_[port.node].type().bytes();
       }
     }
-    return {dropped, std::ranges::count(used, true), std::ranges::count(annotated, true), crossing};
+    cost.partitions = std::ranges::count(used, true);
+    cost.native_partitions = std::ranges::count(native, true);
+    return cost;
   }
 
   bool BarIdleUnits(const std::vector<int>& stages) {

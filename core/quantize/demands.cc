@@ -91,7 +91,7 @@ class DemandAnalysis {
     if (op.kind == kSigmoid) return kSigmoidInputs;
     if (op.kind == kTanh) return kTanhInputs;
     if (op.kind == kLeakyRelu && op.value > 0) {
-      return {std::min(needed.lo, 0.0) / op.value, std::max(needed.hi, 0.0)};
+      return {std::min(needed.lo, 0.0) / std::min(op.value, 1.0), std::max(needed.hi, 0.0)};
     }
     if (op.kind != kAdd && op.kind != kSub) return {};
     const Interval other = RangeOf(op.inputs[1 - operand]);

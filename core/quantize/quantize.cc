@@ -61,6 +61,7 @@ class Quantizer {
   // The quantized tensors that stand for one tensor of the sketch. The primary one holds all values
   // that matter, so any other can be made from it.
   struct Versions {
+    NodeId source = kNoNode;
     TensorId primary = -1;
     absl::InlinedVector<TensorId, 2> all;
   };
@@ -69,8 +70,13 @@ class Quantizer {
     source_ = op.source;
     builder_.set_source(op.source);
     const Demand& demand = demands_[op.output];
-    if (op.kind == kRequantize)
+    versions_[op.output].source = op.source;
+    if (op.kind == kRequantize) {
+      // If that is refused, the user wants to hear of the operator, not of its quantize.
+      if (const NodeId producer = versions_[op.inputs[0]].source; producer != kNoNode)
+        source_ = producer;
       return SetPrimary(op.output, Version(op.inputs[0], sketch_.quant(op.output)));
+    }
     if (!demand.any()) return;
     if (op.kind == kSigmoid || op.kind == kSoftmax) return EmitWithForcedQuant(op, kProbability);
     if (op.kind == kTanh) return EmitWithForcedQuant(op, kTanhResult);
@@ -134,6 +140,7 @@ class Quantizer {
     bool needs_shared = demand.needs_range() && op.kind != kSum;
     for (const Quant quant : demand.exact) {
       if (quant != shared && convolution) {
+        result_.requantizes = true;
         AddVersion(op.output, convolution->Build(builder_, input, quant));
       } else if (quant != shared && op.kind == kSum) {
         Violate(rules::kRequantization, "a sum must keep its input's ", ToString(shared));
@@ -177,6 +184,9 @@ class Quantizer {
   TensorId Emit(Op op, Inputs inputs, Quant quant) {
     Shape shape = sketch_.shape(op.output);
     op.inputs = std::move(inputs);
+    // At this slope one step below zero already saturates. A steeper one could overflow the kernel.
+    if (op.kind == kLeakyRelu)
+      op.value = std::min(op.value, 256.0 * quant.scale / QuantOf(op.inputs[0]).scale);
     return builder_.Add(std::move(op), std::move(shape), quant);
   }
 
@@ -227,6 +237,7 @@ class Quantizer {
     if (const ir::Constant* constant = sketch_.constant(id)) {
       return AddVersion(id, result_.program.AddConstant(constant->Quantized(quant)));
     }
+    result_.requantizes = true;
     if (level_ < rules::kRequantization.level) {
       Violate(rules::kRequantization, "a tensor has ", ToString(QuantOf(Primary(id))),
               ", and is needed with ", ToString(quant));

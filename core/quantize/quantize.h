@@ -18,6 +18,8 @@ struct Rounding {
 struct QuantizedProgram {
   ir::Program program;
   std::vector<Rounding> roundings;
+  // An operator needed other parameters than the graph has.
+  bool requantizes = false;
 };
 
 // Gives every tensor of a cluster its parameters. In `sketch` only the inputs and the results of

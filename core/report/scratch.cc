@@ -11,7 +11,9 @@ std::vector<int64_t> LiveBytes(const ir::Program& model) {
   std::vector<int> first(storage.size(), 0), last(storage.size(), -1);
   for (int i = 0; i < count; ++i) {
     const ir::Op& op = model.ops[i];
-    if (op.kind == ir::OpKind::kReshape) storage[op.output] = storage[op.inputs[0]];
+    const bool is_copy =
+        op.kind == ir::OpKind::kSlice && model.shape(op.inputs[0]) == model.shape(op.output);
+    if (op.kind == ir::OpKind::kReshape || is_copy) storage[op.output] = storage[op.inputs[0]];
     for (const ir::TensorId input : op.inputs) last[storage[input]] = i;
     first[op.output] = i;
   }

@@ -8,8 +8,9 @@
 
 namespace nforge {
 
-// For each operator, the bytes of the activations that are alive while it runs. A reshape shares
-// its input's bytes. The largest figure estimates the converter's scratch memory.
+// For each operator, the bytes of the activations that are alive while it runs. A reshape or an
+// identity slice shares its input's bytes. The largest figure estimates the converter's scratch
+// memory.
 std::vector<int64_t> LiveBytes(const ir::Program& model);
 
 }  // namespace nforge

@@ -1,5 +1,3 @@
-#include <utility>
-
 #include "core/optimize/passes.h"
 
 namespace nforge {
@@ -26,25 +24,10 @@ void ExpandClamp(ir::Program& program, const ir::Op& clamp) {
 
 }  // namespace
 
-void ExpandPseudoOperators(ir::Program& program) {
-  const auto is_unusual_clamp = [](const ir::Op& op) {
-    return op.kind == kClamp && !ir::IsReluLike(op.bounds);
-  };
-  for (ir::Op& op : program.ops) {
-    if (op.kind != kRequantize) continue;
-    // QUANTIZE is not known to be accepted, and the converter removes additions of 0 and
-    // multiplications by 1. It keeps this.
-    op.kind = kLeakyRelu;
-    op.value = 1;
-  }
-  if (std::ranges::none_of(program.ops, is_unusual_clamp)) return;
-  for (ir::Op& op : std::exchange(program.ops, {})) {
-    if (is_unusual_clamp(op)) {
-      ExpandClamp(program, op);
-    } else {
-      program.ops.push_back(std::move(op));
-    }
-  }
+void ExpandClamps(ir::Program& program) {
+  program.ReplaceOps(
+      [](const ir::Op& op) { return op.kind == kClamp && !ir::IsReluLike(op.bounds); },
+      ExpandClamp);
 }
 
 }  // namespace nforge

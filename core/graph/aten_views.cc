@@ -1,0 +1,61 @@
+#include "core/graph/aten_views.h"
+
+#include <algorithm>
+#include <array>
+
+namespace nforge {
+namespace {
+
+// "aten.permute.default" gives "permute".
+std::string_view BaseName(std::string_view op) {
+  if (!op.starts_with("aten.")) return {};
+  op.remove_prefix(5);
+  return op.substr(0, op.find('.'));
+}
+
+bool ReordersAxes(std::string_view op) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"as_strided", "mT", "moveaxis", "movedim", "numpy_T",
+                                       "permute", "swapaxes", "swapdims", "t", "transpose"});
+  return std::ranges::binary_search(kNames, BaseName(op));
+}
+
+}  // namespace
+
+bool IsAtenView(std::string_view op) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"_unsafe_view",    "alias",        "chunk",
+                                       "contiguous",      "detach",       "diagonal",
+                                       "dropout",         "expand",       "expand_as",
+                                       "feature_dropout", "flatten",      "narrow",
+                                       "reshape",         "reshape_as",   "select",
+                                       "slice",           "split",        "split_with_sizes",
+                                       "squeeze",         "tensor_split", "to",
+                                       "type_as",         "unbind",       "unflatten",
+                                       "unfold",          "unsqueeze",    "view",
+                                       "view_as"});
+  static_assert(std::ranges::is_sorted(kNames));
+  return std::ranges::binary_search(kNames, BaseName(op)) || ReordersAxes(op);
+}
+
+void DropViewStrides(Graph& graph) {
+  if (std::ranges::all_of(graph.type_storage, &Permutation::empty, &TensorType::dim_order) ||
+      std::ranges::none_of(graph.nodes, IsAtenView, &Node::op)) {
+    return;
+  }
+  const auto is_channels_last = [&graph](NodeId id) {
+    return !graph[id].is_static && graph[id].type().dim_order == ChannelsLast();
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool is_real =
+        node.kind == Node::kInput ||
+        (!ReordersAxes(node.op) && std::ranges::any_of(graph.operands[id], is_channels_last));
+    for (const TensorType& result : node.results) {
+      if (!is_real || result.dim_order != ChannelsLast())
+        graph.type_storage[&result - graph.type_storage.data()].dim_order.clear();
+    }
+  }
+}
+
+}  // namespace nforge

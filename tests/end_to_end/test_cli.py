@@ -1,0 +1,126 @@
+"""nforge as a person or a script uses it."""
+
+import codecs
+import json
+import re
+import resource
+import socket
+
+import pytest
+from google.protobuf import json_format
+
+from tests.support.compiled import nforge, run_on
+from tests.support.protos import ROOT
+from tests.support.samples import bad_files, find, small_network
+
+
+@pytest.fixture
+def graph():
+    message = small_network().proto()
+    message.name = "größe 🙂"
+    return message
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+SAVED_AS = {
+    "plain": lambda text: text.encode(),
+    "BOM and CRLF": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+    "UTF-16": lambda text: codecs.BOM_UTF16_LE + text.encode("utf-16-le"),
+    "UTF-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "blank lines": lambda text: f"\n\n  {text}\n\n".encode(),
+}
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+@pytest.mark.parametrize("form", [str, lambda g: json_format.MessageToJson(g, ensure_ascii=False)], ids=["text", "json"])
+def test_every_form_gives_the_same_result(graph, tmp_path, form, saved_as):
+    run_on(graph, tmp_path).check_returncode()
+    path, out = tmp_path / "mon modèle.dat", tmp_path / "a b/é"
+    path.write_bytes(SAVED_AS[saved_as](form(graph)))
+    nforge("compile", path, "--out", out).check_returncode()
+    assert files_in(out) == files_in(tmp_path / "out")
+
+
+def test_a_binary_graph_that_starts_like_json(graph, tmp_path):
+    graph.name = "n" * ord("{")
+    assert graph.SerializeToString().startswith(b"\n{")
+    assert run_on(graph, tmp_path).returncode == 0
+
+
+def test_standard_input(graph, tmp_path):
+    assert "2 partitions" in nforge("compile", "-", "--out", tmp_path, input=str(graph)).stdout
+
+
+@pytest.mark.parametrize(("data", "pattern"), [pytest.param(data, pattern, id=name) for name, data, pattern in bad_files()])
+def test_a_bad_graph(tmp_path, data, pattern):
+    run = run_on(data, tmp_path, "--json")
+    error = json.loads(run.stdout)["error"]
+    assert (run.returncode, error["exit_code"], error["code"]) == (3, 3, "INVALID_ARGUMENT")
+    assert re.search(pattern, error["message"])
+    assert error["message"] in run.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_exit_codes(graph, tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        run = run_on(graph, tmp_path, "--server", address)
+        assert (run.returncode, "--local" in run.stderr) == (4, True)
+        assert nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "out", "--local", env={"NFORGE_SERVER": address}).returncode == 0
+        unused.listen()
+        assert run_on(graph, tmp_path, "--server", address, "--timeout=0.2").returncode == 4
+    for flags in (["--local", "--server", address], ["--rewrites=some"], ["--target=imx95"], ["--max-flash=lots"], ["--max-sram=-1"]):
+        assert run_on(graph, tmp_path, *flags).returncode == 2, flags
+    assert nforge("compile", tmp_path / "missing.pb", "--out", tmp_path).returncode == 6
+    assert nforge("compile", tmp_path, "--out", tmp_path).returncode == 6
+    assert nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "graph.pb").returncode == 6
+
+
+def test_json_for_scripts(graph, tmp_path):
+    output = json.loads(run_on(graph, tmp_path, "--json").stdout)
+    assert output["manifest"] == json.loads((tmp_path / "out/manifest.json").read_text())
+    assert (output["manifest"]["format_version"], output["cache"]["hit"]) == (1, False)
+    assert run_on(graph, tmp_path, "--quiet").stdout == ""
+
+
+def test_the_summary(graph, tmp_path):
+    summary = run_on(graph, tmp_path).stdout
+    assert summary.startswith("größe 🙂 for imxrt700: 2 partitions, 4 of 5 operators and 100% of 2048 MACs on the NPU\n")
+    assert re.search(r"sin_\d+ \(layers.sin_\d+, model.py:\d+\)\n.*aten.sin.default. \[unsupported_operator\]\n +-> Replace", summary)
+
+
+def test_names_stay_text_on_the_terminal(graph, tmp_path):
+    graph.name = find(graph, "sin").call.op = find(graph, "sin").origin.module = '\x1b[2J"\\\n'
+    assert "\x1b" not in run_on(graph, tmp_path).stdout
+    graph.outputs[0] = graph.name
+    run = run_on(graph, tmp_path, "--json")
+    assert "\x1b" not in run.stderr
+    assert r"""'\x1b[2J"\\x0a'""" in json.loads(run.stdout)["error"]["message"]
+
+
+def test_a_new_result_replaces_only_the_old_one(graph, tmp_path):
+    run_on(graph, tmp_path).check_returncode()
+    for name in ("notes.txt", "partition_7.tflite"):
+        (tmp_path / "out" / name).write_text("mine")
+    run_on(graph, tmp_path, "--keep-op=addmm").check_returncode()
+    assert files_in(tmp_path / "out").keys() == {"manifest.json", "partition_0.tflite", "partition_7.tflite", "notes.txt"}
+
+
+def test_a_failed_write_leaves_the_old_result_whole(graph, tmp_path):
+    run_on(graph, tmp_path, "--layout-conversion=runtime").check_returncode()
+    before = files_in(tmp_path / "out")
+    limit = len(before["manifest.json"]) - 100  # The models fit, and the manifest does not.
+    run = nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
+    assert (run.returncode, "manifest.json" in run.stderr) == (6, True)
+    assert files_in(tmp_path / "out") == before
+
+
+def test_every_flag_is_in_the_manual():
+    manual = (ROOT / "docs/cli.md").read_text()
+    flags = set(re.findall(r"--[a-z-]+", nforge("compile", "--help").stdout)) - {"--help"}
+    assert len(flags) > 10
+    assert [flag for flag in flags if flag not in manual] == []

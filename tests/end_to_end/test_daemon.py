@@ -1,0 +1,192 @@
+"""nforged, through a stock gRPC client and through nforge."""
+
+import re
+import resource
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from tests.support.builder import Builder
+from tests.support.compiled import nforge, run_on
+from tests.support.daemon import NFORGED, SERVICE, Daemon
+from tests.support.protos import CompileRequest, CompileStreamRequest
+from tests.support.samples import bad_files, find, small_network
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    with Daemon(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def graph():
+    return small_network().proto()
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_health_and_reflection(daemon):
+    for service in ("", SERVICE):
+        reply = health_pb2_grpc.HealthStub(daemon.channel).Check(health_pb2.HealthCheckRequest(service=service))
+        assert reply.status == health_pb2.HealthCheckResponse.SERVING
+    database = ProtoReflectionDescriptorDatabase(daemon.channel)
+    assert SERVICE in database.get_services()
+    assert [m.name for m in database.FindFileContainingSymbol(SERVICE).service[0].method][:2] == ["Compile", "CompileStream"]
+
+
+def test_remote_and_local_give_the_same_bytes(daemon, graph, tmp_path):
+    run_on(graph, tmp_path, "--local").check_returncode()
+    local = files_in(tmp_path / "out")
+    assert len(local) == 3
+    for name in ("miss", "hit"):
+        run = nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / name, env={"NFORGE_SERVER": daemon.address})
+        assert ("from the cache" in run.stdout) == (name == "hit")
+        assert files_in(tmp_path / name) == local
+    assert {a.name: a.data for a in daemon.compile(graph).artifacts}.items() < local.items()
+
+
+def test_a_repeat_is_a_hit_even_after_a_restart(graph, tmp_path):
+    with Daemon(tmp_path) as daemon:
+        first, second = daemon.compile(graph), daemon.compile(graph)
+        assert (first.cache.hit, second.cache.hit) == (False, True)
+        assert (daemon.metric("nforge_compilations_total"), daemon.metric("nforge_cache_hits_total")) == (1, 1)
+    with Daemon(tmp_path) as daemon:
+        third = daemon.compile(graph)
+        assert (daemon.metric("nforge_compilations_total"), daemon.metric("nforge_cache_hits_total")) == (0, 1)
+    assert (third.cache.key, third.report, third.artifacts) == (first.cache.key, first.report, first.artifacts)
+    assert "from the cache" in run_on(graph, tmp_path, "--cache-dir", tmp_path / "cache").stdout
+
+
+def test_any_weight_byte_is_part_of_the_key(daemon, graph):
+    keys = {daemon.compile(graph).cache.key}
+    weights = [node.constant for node in graph.nodes if node.results[0].data_type == 3 and node.HasField("constant")]
+    for constant in weights:
+        for at in (0, -1):
+            data = bytearray(constant.data)
+            data[at] ^= 1
+            constant.data = bytes(data)
+            keys.add(daemon.compile(graph).cache.key)
+    assert len(keys) == 5
+    assert daemon.metric("nforge_cache_hits_total") == 0
+
+
+def test_every_option_is_part_of_the_key(daemon):
+    b = Builder()
+    graph = b.returns(b.op("abs", self=b.input([3]))).proto()
+    changes = {"rewrites": "REWRITES_NONE", "layout_conversion": "LAYOUT_CONVERSION_RUNTIME", "keep_nodes_on_cpu": ["a"], "keep_operators_on_cpu": ["a"],
+               "allow_no_op_partitions": True, "quantized_io": True, "require_full_delegation": True, "max_flash_bytes": 10**6, "max_sram_bytes": 10**6}
+    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - changes.keys() == {"target"}  # There is one.
+    assert not daemon.compile(graph).cache.hit
+    for name, value in changes.items():
+        assert not daemon.compile(graph, **{name: value}).cache.hit, name
+    assert daemon.compile(graph, target="imxrt700", rewrites="REWRITES_ALL").cache.hit
+    assert daemon.compile(graph, keep_nodes_on_cpu=["a", "", "a"]).cache.hit
+
+
+def test_new_origins_are_a_hit_that_shows_them(daemon, graph):
+    assert daemon.compile(graph).report.fallbacks[0].origin.file == "model.py"
+    graph.name = "renamed"
+    find(graph, "sin").origin.file, find(graph, "sin").origin.line = "moved.py", 77
+    reply = daemon.compile(graph)
+    origin = reply.report.fallbacks[0].origin
+    assert (reply.cache.hit, reply.report.graph_name, origin.file, origin.line) == (True, "renamed", "moved.py", 77)
+    find(graph, "sin").ClearField("origin")
+    assert not daemon.compile(graph).report.fallbacks[0].HasField("origin")
+
+
+def test_the_encoding_is_not_part_of_the_key(daemon, graph):
+    key = daemon.compile(graph).cache.key
+    graph.nodes[0].results[0].dim_order[:] = [0, 1, 2, 3]
+    cache = daemon.compile_file(str(graph).encode(), chunk=1000)[0].cache
+    assert (cache.key, cache.hit) == (key, True)
+
+
+def test_a_damaged_entry_is_replaced(daemon, graph):
+    first = daemon.compile(graph)
+    (entry,) = daemon.cache.glob(f"v1/*/{first.cache.key}")
+    entry.write_bytes(entry.read_bytes()[:-1] + b"?")
+    second = daemon.compile(graph)
+    assert (second.cache.hit, second.artifacts) == (False, first.artifacts)
+    assert daemon.metric("nforge_cache_errors_total") == 1
+    assert daemon.compile(graph).cache.hit
+
+
+def test_a_cache_that_cannot_be_written_fails_no_request(graph, tmp_path):
+    with Daemon(tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))) as daemon:
+        assert len(daemon.compile(graph).artifacts) == 2
+        assert daemon.metric("nforge_cache_errors_total") == 1
+        assert not [path for path in daemon.cache.rglob("*") if path.is_file()]
+
+
+def test_graphs_and_results_past_the_default_message_size(daemon, tmp_path):
+    b = Builder()
+    y = b.quantized(b.linear(b.input([1, 4096]), 6000))
+    for _ in range(12_000):  # The report alone is over 4 MB.
+        y = b.call("sin", self=y)
+    run_on(b.returns(y).proto(), tmp_path, "--local").check_returncode()
+    replies = daemon.compile_file((tmp_path / "graph.pb").read_bytes())
+    assert sum(len(r.report_chunk) for r in replies) > 4 << 20
+    assert b"".join(r.artifact_chunk.data for r in replies) == (tmp_path / "out/partition_0.tflite").read_bytes()
+    nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "remote", "--server", daemon.address).check_returncode()
+    assert files_in(tmp_path / "remote") == files_in(tmp_path / "out")
+
+
+def test_bad_input_is_refused_and_the_daemon_goes_on(daemon, graph):
+    cases = list(bad_files())
+    for name, data, pattern in cases:
+        with pytest.raises(grpc.RpcError) as error:
+            daemon.compile_file(data)
+        assert error.value.code() == grpc.StatusCode.INVALID_ARGUMENT, name
+        assert re.search(pattern, error.value.details()), name
+    assert daemon.metric("nforge_requests_total", code="INVALID_ARGUMENT") == len(cases)
+    assert len(daemon.compile(graph).artifacts) == 2
+    assert len([path for path in daemon.cache.rglob("*") if path.is_file()]) == 1
+
+
+@pytest.mark.parametrize(("options", "code"), [({"target": "imx95"}, "INVALID_ARGUMENT"), ({"rewrites": 9}, "INVALID_ARGUMENT"), ({"max_sram_bytes": 1}, "FAILED_PRECONDITION")])
+def test_bad_options_and_missed_budgets(daemon, graph, options, code):
+    with pytest.raises(grpc.RpcError) as error:
+        daemon.compile(graph, **options)
+    assert error.value.code().name == code
+
+
+def test_concurrent_and_abandoned_requests(daemon, graph):
+    def compile_variant(i):
+        released = threading.Event()
+
+        def half_an_upload():
+            yield CompileStreamRequest(graph_chunk=graph.SerializeToString()[:100])
+            released.wait(60)
+
+        daemon.stream(half_an_upload()).cancel()
+        released.set()
+        return daemon.compile(graph, max_flash_bytes=10**6 + i % 10).artifacts
+
+    with ThreadPoolExecutor(16) as pool:
+        results = list(pool.map(compile_variant, range(100)))
+    assert all(result == results[0] for result in results)
+    assert daemon.metric("nforge_requests_total", code="OK") == 100
+
+
+def test_names_stay_text_in_the_log(daemon, graph):
+    graph.name = "x\nforged line\x1b[2J"
+    daemon.compile(graph)
+    assert r"graph='x\x0aforged line\x1b[2J'" in daemon.log.read_text()
+
+
+def test_it_does_not_start_half_working(daemon, tmp_path):
+    (tmp_path / "file").touch()
+    for flag, message in [(f"--listen={daemon.address}", "cannot listen"), (f"--metrics={daemon.metrics_address}", "cannot serve metrics"),
+                          (f"--cache-dir={tmp_path}/file/cache", "cannot create")]:
+        flags = {"--listen": "127.0.0.1:0", "--metrics": "127.0.0.1:0", "--cache-dir": daemon.cache} | dict([flag.split("=")])
+        run = subprocess.run([NFORGED, *(f"{k}={v}" for k, v in flags.items())], capture_output=True, text=True, timeout=60, check=False)
+        assert run.returncode == 1
+        assert message in run.stderr

@@ -1,0 +1,1 @@
+"""Compiles random graphs, and compares LiteRT with a plain evaluation."""
