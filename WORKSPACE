@@ -42,7 +42,7 @@ system_libs(
         "protobuf": ["protobuf"],
         "simdjson": ["simdjson"],
         "spdlog": ["spdlog"],
-        "zlib": ["zlib"],
+        "zip": ["libzip"],
     },
     tools = [
         "flatc",

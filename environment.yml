@@ -19,6 +19,7 @@ dependencies:
   - openssl=3.6
   - zlib=1.3.2
   - cli11=2.7.2
+  - libzip=1.12.1
   - simdjson=4.6.11
   - python=3.12
   - buf=1.66.0

@@ -68,6 +68,11 @@ class CanonicalEncoder {
     AddAll(order);
   }
 
+  void Add(const v1::StateUpdate& update) {
+    Add(update.state());
+    Add(update.value());
+  }
+
   void Add(const v1::Argument& argument) {
     Add(argument.name());
     Add(argument.value());
@@ -112,6 +117,7 @@ absl::StatusOr<std::string> ComputeCacheKey(const v1::Graph& graph,
   encoder.Add(normalized.SerializeAsString());
   encoder.AddAll(graph.nodes());
   encoder.AddAll(graph.outputs());
+  encoder.AddAll(graph.state_updates());
   return absl::BytesToHexString(Sha256(encoder.bytes()));
 }
 

@@ -6,12 +6,15 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/codegen/codegen.h"
-#include "core/graph/aten_views.h"
+#include "core/emit_program.h"
+#include "core/graph/aten_names.h"
+#include "core/import/functionalize.h"
 #include "core/import/import_graph.h"
 #include "core/legalize/keep_on_cpu.h"
 #include "core/options.h"
 #include "core/report/budgets.h"
 #include "core/report/describe.h"
+#include "core/target/general_rules.h"
 #include "core/version.h"
 
 namespace nforge {
@@ -40,6 +43,26 @@ std::vector<Violation> KeepByRequest(const VerifiedGraph& graph, const v1::Compi
   return std::move(kept.violations);
 }
 
+// `rewritten` keeps a graph alive that had to be made.
+absl::StatusOr<VerifiedGraph> Load(const v1::Graph& message, v1::Graph& rewritten) {
+  NFORGE_ASSIGN_OR_RETURN(Graph graph, ImportGraph(message));
+  if (HasVisibleMutation(graph)) {
+    NFORGE_ASSIGN_OR_RETURN(rewritten, Functionalize(message, graph));
+    NFORGE_ASSIGN_OR_RETURN(graph, ImportGraph(rewritten));
+  }
+  DropViewStrides(graph);
+  return VerifiedGraph::Verify(std::move(graph));
+}
+
+std::vector<Violation> KeepAllOnCpu(const VerifiedGraph& graph) {
+  std::vector<Violation> violations;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph.IsComputing(id))
+      violations.push_back({id, &rules::kCpuTarget, "the target is the CPU"});
+  }
+  return violations;
+}
+
 }  // namespace
 
 absl::StatusOr<CompileResult> Compile(const v1::Graph& message,
@@ -53,17 +76,20 @@ absl::StatusOr<CompileResult> Compile(const v1::Graph& message,
   report.set_target(target.name);
   report.set_compiler_version(absl::StrCat(kVersion, "+", BuildId()));
 
-  NFORGE_ASSIGN_OR_RETURN(Graph imported, ImportGraph(message));
-  DropViewStrides(imported);
-  NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph, VerifiedGraph::Verify(std::move(imported)));
+  v1::Graph rewritten;
+  NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph, Load(message, rewritten));
   const FoldedConstants constants(graph, target);
-  std::vector<Violation> violations = KeepByRequest(graph, options, report);
-  std::vector<Cluster> clusters = Legalize(graph, constants, target, level, violations);
+  std::vector<Violation> violations =
+      target.has_npu ? KeepByRequest(graph, options, report) : KeepAllOnCpu(graph);
+  std::vector<Cluster> clusters;
+  if (target.has_npu) clusters = Legalize(graph, constants, target, level, violations);
   const Partitioning partitioning =
       PartitionClusters(graph, clusters, options.allow_no_op_partitions(), violations);
   NFORGE_RETURN_IF_ERROR(Verify(graph, partitioning));
 
-  DescribeModel(graph, partitioning, options.quantized_io(), report);
+  const CpuProgram cpu = FindCpuProgram(graph, partitioning, options.quantized_io());
+  if (target.has_npu) WarnIfNotQuantized(graph, report);
+  DescribeModel(graph, cpu, options.quantized_io(), report);
   DescribeFallbacks(graph, target, level, std::move(violations), report);
   PartitionDescriber describer(graph, constants, clusters, report);
   const bool runtime_converts = options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME;
@@ -75,6 +101,7 @@ absl::StatusOr<CompileResult> Compile(const v1::Graph& message,
     describer.Add(partition, compiled, result.artifacts.back().name);
   }
   NFORGE_RETURN_IF_ERROR(CheckBudgets(report, options));
+  NFORGE_RETURN_IF_ERROR(EmitProgram(graph, partitioning, cpu, options, result));
   return result;
 }
 

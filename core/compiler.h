@@ -11,8 +11,8 @@ namespace nforge {
 // The whole compiler. The result depends on nothing but what ComputeCacheKey covers, so its report
 // has no origins; AttachOrigins adds them.
 //
-// INVALID_ARGUMENT is a bad graph or option, FAILED_PRECONDITION a missed budget, and INTERNAL a
-// bug that a verifier caught.
+// INVALID_ARGUMENT is a bad graph or option, FAILED_PRECONDITION a missed budget or a program that
+// cannot be written, and INTERNAL a bug that a verifier caught.
 absl::StatusOr<CompileResult> Compile(const neutron::v1::Graph& graph,
                                       const neutron::v1::CompileOptions& options);
 

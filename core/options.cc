@@ -34,6 +34,7 @@ absl::Status NormalizePatterns(google::protobuf::RepeatedPtrField<std::string>& 
 absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options) {
   // Ignoring an option would give a result that the client did not ask for.
   if (!options.unknown_fields().empty() || !v1::Rewrites_IsValid(options.rewrites()) ||
+      !v1::ProgramKind_IsValid(options.program()) ||
       !v1::LayoutConversion_IsValid(options.layout_conversion())) {
     return absl::InvalidArgumentError("the request has an option that this version does not know");
   }
@@ -41,8 +42,12 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options) 
   if (FindTarget(options.target()) == nullptr) {
     std::string known;
     for (const Target& target : Targets()) absl::StrAppend(&known, " ", target.name);
-    return absl::InvalidArgumentError(absl::StrCat("unknown target ", Quoted(options.target()),
-                                                   "; operator rules are known for:", known));
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown target ", Quoted(options.target()), "; the targets are:", known));
+  }
+  if (options.program() == v1::PROGRAM_KIND_UNSPECIFIED &&
+      (options.c_header() || !FindTarget(options.target())->has_npu)) {
+    options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
   }
   if (options.rewrites() == v1::REWRITES_UNSPECIFIED) options.set_rewrites(v1::REWRITES_ALL);
   if (options.layout_conversion() == v1::LAYOUT_CONVERSION_UNSPECIFIED)

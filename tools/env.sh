@@ -34,7 +34,7 @@ create_toolchain() {
 
 create_python() {
   "$CONDA_PREFIX/bin/python" -m venv "$1" &&
-    "$1/bin/pip" install --quiet --disable-pip-version-check -r "$NFORGE_ROOT/tests/requirements.txt"
+    "$1/bin/pip" install --quiet --no-compile --disable-pip-version-check -r "$NFORGE_ROOT/tests/requirements.txt"
 }
 
 # Puts the Python packages that the tests and linters use on PATH.
@@ -42,7 +42,7 @@ use_python() {
   local venv
   venv=$NFORGE_ENV_HOME/python-$(digest "$NFORGE_ROOT/environment.yml" "$NFORGE_ROOT/tests/requirements.txt")
   create_once "$venv" create_python
-  export PATH=$venv/bin:$PATH PYTHONDONTWRITEBYTECODE=1
+  export PATH=$venv/bin:$PATH PYTHONPYCACHEPREFIX=$venv/bytecode
 }
 
 toolchain=$NFORGE_ENV_HOME/toolchain-$(digest "$NFORGE_ROOT/environment.yml")

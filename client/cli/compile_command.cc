@@ -9,7 +9,6 @@
 #include "client/cli/summary.h"
 #include "client/library/local_compiler.h"
 #include "client/library/output.h"
-#include "client/library/remote_compiler.h"
 #include "core/base/text.h"
 #include "core/import/limits.h"
 #include "server/files/files.h"
@@ -55,7 +54,7 @@ ExitCode ExitCodeFor(const absl::Status& status, bool remote) {
     case absl::StatusCode::kInvalidArgument:
       return ExitCode::kBadGraph;
     case absl::StatusCode::kFailedPrecondition:
-      return ExitCode::kOverBudget;
+      return ExitCode::kRequirementNotMet;
     case absl::StatusCode::kResourceExhausted:
       return remote ? ExitCode::kServerUnavailable : ExitCode::kBadGraph;
     case absl::StatusCode::kUnavailable:
@@ -67,10 +66,11 @@ ExitCode ExitCodeFor(const absl::Status& status, bool remote) {
   }
 }
 
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const CompileCommand& command) {
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const CompileCommand& command,
+                                                       const Connect& connect) {
   if (!command.server.empty()) {
-    return MakeRemoteCompiler({command.server, std::chrono::milliseconds(static_cast<int64_t>(
-                                                   command.timeout_seconds * 1000))});
+    return connect({command.server, std::chrono::milliseconds(
+                                        static_cast<int64_t>(command.timeout_seconds * 1000))});
   }
   return MakeLocalCompiler(
       {command.cache_dir, [](const absl::Status& error) {
@@ -80,16 +80,17 @@ absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const CompileCommand& com
 
 }  // namespace
 
-ExitCode Run(const CompileCommand& command) {
+ExitCode Run(const CompileCommand& command, const Connect& connect) {
+  // First, because connecting may hand standard input over to another program.
+  const absl::StatusOr<std::unique_ptr<Compiler>> compiler = MakeCompiler(command, connect);
+  if (!compiler.ok()) return Fail(command, ExitCode::kFileError, compiler.status());
   const absl::StatusOr<SharedBytes> file =
-      ReadFile(command.file == "-" ? "/dev/stdin" : command.file, kMaxGraphFileBytes);
+      MapFile(command.file == "-" ? "/dev/stdin" : command.file, kMaxGraphFileBytes);
   if (!file.ok())
     return Fail(
         command,
         absl::IsResourceExhausted(file.status()) ? ExitCode::kBadGraph : ExitCode::kFileError,
         file.status());
-  const absl::StatusOr<std::unique_ptr<Compiler>> compiler = MakeCompiler(command);
-  if (!compiler.ok()) return Fail(command, ExitCode::kFileError, compiler.status());
   const absl::StatusOr<CompileResult> result = (*compiler)->Compile(file->view(), command.options);
   if (!result.ok())
     return Fail(command, ExitCodeFor(result.status(), !command.server.empty()), result.status());
@@ -103,7 +104,8 @@ ExitCode Run(const CompileCommand& command) {
                                R"(, "hit": )", result->cache_hit ? "true" : "false",
                                "},\n\"manifest\": ", ManifestJson(result->report), "}\n"));
   } else if (!command.quiet) {
-    Print(stdout, Summarize(*result, command.out, command.verbose));
+    Print(stdout, Summarize(*result, std::filesystem::path(command.file).filename().native(),
+                            command.out, command.verbose));
   }
   return ExitCode::kSuccess;
 }

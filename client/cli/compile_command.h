@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "client/cli/cli.h"
 #include "client/cli/exit_code.h"
 #include "neutron/v1/options.pb.h"
 
@@ -21,7 +22,7 @@ struct CompileCommand {
   neutron::v1::CompileOptions options;
 };
 
-ExitCode Run(const CompileCommand& command);
+ExitCode Run(const CompileCommand& command, const Connect& connect);
 
 }  // namespace nforge
 

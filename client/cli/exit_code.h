@@ -12,7 +12,7 @@ enum class ExitCode : uint8_t {
   kUsage = 2,
   kBadGraph = 3,
   kServerUnavailable = 4,
-  kOverBudget = 5,
+  kRequirementNotMet = 5,
   kFileError = 6,
 };
 

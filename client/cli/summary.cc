@@ -41,22 +41,17 @@ class Summary {
         verbose_(verbose),
         limit_(verbose ? std::numeric_limits<int>::max() : 8) {}
 
-  std::string Write(std::string_view out_folder) && {
-    WriteHeadline();
+  std::string Write(std::string_view file_name, std::string_view out_folder) && {
+    WriteHeadline(report_.graph_name().empty() ? file_name : report_.graph_name());
     WritePartitions();
-    // Every operator of a float graph has the same trouble, and the warning says what to do.
+    // Then every operator has the same reason, which the headline or a warning gives.
     const bool is_float =
         std::ranges::count(report_.warnings(), "not_quantized", &v1::Warning::code) > 0;
-    if (!is_float || verbose_) WriteFallbacks();
+    if (verbose_ || !(is_float || report_.target() == "cpu")) WriteFallbacks();
     WriteDerivedRanges();
     WriteQuantizedEdges();
     WriteWarnings();
-    Line("\nWrote ", Printable(out_folder, 1000), out_folder.ends_with('/') ? "" : "/",
-         "manifest.json",
-         result_.artifacts.empty()
-             ? "."
-             : absl::StrCat(" and ", Counted(report_.partitions_size(), "LiteRT model"),
-                            " for NXP's converter (no microcode)."));
+    WriteFiles(out_folder);
     return std::move(text_);
   }
 
@@ -70,12 +65,11 @@ class Summary {
     if (total > limit_) Line(indent, "... and ", total - limit_, " more (--verbose lists them)");
   }
 
-  void WriteHeadline() {
+  void WriteHeadline(std::string_view name) {
     const v1::Totals& totals = report_.totals();
-    absl::StrAppend(
-        &text_, report_.graph_name().empty() ? "The graph" : Printable(report_.graph_name()),
-        " for ", Printable(report_.target()), ": ", Counted(report_.partitions_size(), "partition"),
-        ", ", totals.delegated_nodes(), " of ", Counted(totals.computing_nodes(), "operator"));
+    absl::StrAppend(&text_, Printable(name), " for ", Printable(report_.target()), ": ",
+                    Counted(report_.partitions_size(), "partition"), ", ", totals.delegated_nodes(),
+                    " of ", Counted(totals.computing_nodes(), "operator"));
     if (totals.macs() > 0) {
       // Rounded down, so that 100% means all.
       const double share = std::floor(1000 * static_cast<double>(totals.delegated_macs()) /
@@ -174,6 +168,26 @@ class Summary {
     WriteRest(report_.warnings_size());
   }
 
+  void WriteFiles(std::string_view folder) {
+    Line("\nWrote to ", Printable(folder, 1000), ":\n  manifest.json");
+    if (!report_.partitions().empty()) {
+      Line("  partition_*.tflite  ", Counted(report_.partitions_size(), "LiteRT model"),
+           " for NXP's converter; no microcode");
+    }
+    if (!report_.has_program()) return;
+    const v1::Program& program = report_.program();
+    const auto file = [](const std::string& name) {
+      return absl::StrFormat("  %-20s", Printable(name));
+    };
+    Line(file(program.pte()), FormatBytes(program.bytes()), ", with ",
+         FormatBytes(program.planned_bytes()), " of planned memory",
+         program.backend().empty() ? "" : "; a preview that no board can run");
+    Line(file(program.kernel_list()), Counted(program.kernels_size(), "kernel"),
+         " for the firmware to link");
+    if (!program.c_header().empty())
+      Line(file(program.c_header()), "the program as the C array model_pte");
+  }
+
   const CompileResult& result_;
   const v1::Report& report_;
   const bool verbose_;
@@ -183,8 +197,9 @@ class Summary {
 
 }  // namespace
 
-std::string Summarize(const CompileResult& result, std::string_view out_folder, bool verbose) {
-  return Summary(result, verbose).Write(out_folder);
+std::string Summarize(const CompileResult& result, std::string_view file_name,
+                      std::string_view out_folder, bool verbose) {
+  return Summary(result, verbose).Write(file_name, out_folder);
 }
 
 }  // namespace nforge

@@ -9,7 +9,8 @@
 namespace nforge {
 
 // What a person wants to know of a result. Unless `verbose`, long lists are cut.
-std::string Summarize(const CompileResult& result, std::string_view out_folder, bool verbose);
+std::string Summarize(const CompileResult& result, std::string_view file_name,
+                      std::string_view out_folder, bool verbose);
 
 }  // namespace nforge
 

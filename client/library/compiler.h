@@ -15,8 +15,8 @@ class Compiler {
  public:
   virtual ~Compiler() = default;
 
-  // `file` holds a neutron.v1.Graph in binary, text or JSON form. The status codes are those of
-  // neutron.v1.CompileService, and UNAVAILABLE if the daemon cannot be reached.
+  // `file` holds a .pt2 archive, or a neutron.v1.Graph in binary, text or JSON form. The status
+  // codes are those of neutron.v1.CompileService, and UNAVAILABLE if the daemon cannot be reached.
   virtual absl::StatusOr<CompileResult> Compile(std::string_view file,
                                                 const neutron::v1::CompileOptions& options) = 0;
 };

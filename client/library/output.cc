@@ -38,12 +38,14 @@ std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
   std::vector<std::string> names;
   if (!text.ok()) return names;
   // Parsing it all would take longer than the compile. Quotes inside a JSON string are escaped.
-  constexpr std::string_view kKey = R"("litert": ")";
   const std::string_view view = text->view();
-  for (size_t at = view.find(kKey); at != std::string_view::npos; at = view.find(kKey, at)) {
-    at += kKey.size();
-    const std::string_view name = view.substr(at, view.find('"', at) - at);
-    if (IsPlainFileName(name)) names.emplace_back(name);
+  for (const std::string_view key :
+       {R"("litert": ")", R"("pte": ")", R"("c_header": ")", R"("kernel_list": ")"}) {
+    for (size_t at = view.find(key); at != std::string_view::npos; at = view.find(key, at)) {
+      at += key.size();
+      const std::string_view name = view.substr(at, view.find('"', at) - at);
+      if (IsPlainFileName(name)) names.emplace_back(name);
+    }
   }
   return names;
 }

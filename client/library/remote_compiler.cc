@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/import/graph_file.h"
 #include "neutron/v1/compile_service.grpc.pb.h"
 
 namespace nforge {
@@ -61,6 +63,12 @@ class RemoteCompiler final : public Compiler {
 
   absl::StatusOr<CompileResult> Compile(std::string_view file,
                                         const v1::CompileOptions& options) override {
+    std::string graph;
+    if (IsArchive(file)) {
+      // Most of an export is float weights that its graph no longer uses.
+      NFORGE_ASSIGN_OR_RETURN(const auto message, ParseGraphFile(file));
+      file = graph = message->SerializeAsString();
+    }
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + settings_.timeout);
     const std::unique_ptr<Stream> stream = stub_->CompileStream(&context);

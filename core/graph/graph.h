@@ -10,6 +10,7 @@
 #include "core/base/data_type.h"
 #include "core/base/permutation.h"
 #include "core/base/shape.h"
+#include "core/base/span_pool.h"
 
 namespace nforge {
 
@@ -46,18 +47,28 @@ struct Argument {
 };
 
 struct Node {
-  enum Kind : uint8_t { kInput, kConstant, kCall };
+  // A state is a constant that the graph updates. Its data is its first value.
+  enum Kind : uint8_t { kInput, kConstant, kState, kCall };
 
   Kind kind = kInput;
   // Its value does not depend on the graph's inputs.
   bool is_static = false;
+  // A state, or an input that the graph writes to.
+  bool is_updated = false;
   std::string_view name;
   std::span<const TensorType> results;
-  std::string_view data;  // Of a constant.
+  std::string_view data;  // Of a constant or a state.
   std::string_view op;    // Of a call.
   std::span<const Argument> arguments;
 
   const TensorType& type() const { return results.front(); }
+  // Its value comes from outside this run.
+  bool is_given() const { return kind == kInput || kind == kState; }
+};
+
+struct StateUpdate {
+  NodeId state = kNoNode;
+  NodeId value = kNoNode;
 };
 
 // The model as PyTorch exported it. Names and weights point into the message that it was imported
@@ -72,6 +83,8 @@ struct Graph {
 
   std::vector<Node> nodes;
   std::vector<NodeId> outputs;
+  std::vector<StateUpdate> state_updates;
+  // Also true of a state's new value.
   std::vector<bool> is_output;
   // Both have a node once for each use.
   Adjacency operands;
@@ -79,8 +92,8 @@ struct Graph {
 
   // What the nodes' spans point into.
   std::vector<TensorType> type_storage;
-  std::vector<Argument> argument_storage;
-  std::vector<Value> item_storage;
+  SpanPool<Argument> argument_storage;
+  SpanPool<Value> item_storage;
 };
 
 }  // namespace nforge

@@ -8,7 +8,9 @@
 #include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/import/foreign_files.h"
 #include "core/import/limits.h"
+#include "core/pt2/read_pt2.h"
 #include "google/protobuf/arena.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/json/json.h"
@@ -78,7 +80,7 @@ absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
       absl::StrCat("not a neutron.v1.Graph in text form: ", Printable(error.text, 400)));
 }
 
-absl::Status Parse(std::string_view bytes, neutron::v1::Graph& graph) {
+absl::Status ParseMessage(std::string_view bytes, neutron::v1::Graph& graph) {
   if (bytes.starts_with("\xFF\xFE"sv) || bytes.starts_with("\xFE\xFF"sv)) {
     return ParseText(Utf16ToUtf8(bytes.substr(2), bytes[0] == '\xFF'), graph);
   }
@@ -86,7 +88,7 @@ absl::Status Parse(std::string_view bytes, neutron::v1::Graph& graph) {
   if (graph.ParseFromString(bytes)) return absl::OkStatus();
   if (graph.nodes_size() < 2) {
     return absl::InvalidArgumentError(
-        "not a neutron.v1.Graph in binary, text or JSON form, or a truncated one");
+        "not a neutron.v1.Graph or a .pt2 archive, or a truncated one");
   }
   // The last node is the one that the parser stopped in.
   return absl::InvalidArgumentError(
@@ -94,7 +96,17 @@ absl::Status Parse(std::string_view bytes, neutron::v1::Graph& graph) {
                    Quoted(graph.nodes(graph.nodes_size() - 2).name())));
 }
 
+absl::Status Parse(std::string_view bytes, neutron::v1::Graph& graph) {
+  if (pt2::IsZip(bytes)) return pt2::ReadPt2(bytes, graph);
+  const absl::Status status = ParseMessage(bytes, graph);
+  // A foreign file may well parse, as a message with unknown fields only.
+  if (!status.ok() || graph.outputs().empty()) NFORGE_RETURN_IF_ERROR(RefuseForeignFile(bytes));
+  return status;
+}
+
 }  // namespace
+
+bool IsArchive(std::string_view bytes) { return pt2::IsZip(bytes); }
 
 absl::StatusOr<std::shared_ptr<const neutron::v1::Graph>> ParseGraphFile(std::string_view bytes) {
   if (bytes.empty()) return absl::InvalidArgumentError("the graph file is empty");

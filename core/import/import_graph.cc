@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
@@ -16,13 +17,6 @@ namespace v1 = neutron::v1;
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
-size_t CountItems(const v1::Value& value, int depth) {
-  if (!value.has_list() || depth > kMaxListDepth) return 0;
-  size_t count = value.list().items_size();
-  for (const v1::Value& item : value.list().items()) count += CountItems(item, depth + 1);
-  return count;
 }
 
 absl::StatusOr<DataType> ImportDataType(int number) {
@@ -69,7 +63,7 @@ class Importer {
       return Invalid("the graph has ", message_.nodes_size(), " nodes; the limit is ", kMaxNodes);
     }
     NFORGE_RETURN_IF_ERROR(IndexNames());
-    ReserveStorage();
+    for (const v1::StateUpdate& update : message_.state_updates()) updated_.insert(update.state());
     for (const v1::Node& node : message_.nodes()) {
       if (const absl::Status status = ImportNode(node); !status.ok()) {
         return Invalid("node ", Quoted(node.name()), ": ", status.message());
@@ -85,43 +79,27 @@ class Importer {
  private:
   absl::Status IndexNames() {
     ids_.reserve(message_.nodes_size());
+    size_t types = 0;
     for (NodeId id = 0; id < message_.nodes_size(); ++id) {
       const std::string& name = message_.nodes(id).name();
+      types += message_.nodes(id).results_size();
       if (name.empty()) return Invalid("node number ", id, " has no name");
       if (name.size() > kMaxNameBytes) {
         return Invalid("node ", Quoted(name), ": its name is over ", kMaxNameBytes, " bytes long");
       }
       if (!ids_.emplace(name, id).second) return Invalid("two nodes are named ", Quoted(name));
     }
-    return absl::OkStatus();
-  }
-
-  // Spans point into the storage, so it must never grow.
-  void ReserveStorage() {
-    size_t types = 0, arguments = 0, items = 0;
-    for (const v1::Node& node : message_.nodes()) {
-      types += node.results_size();
-      arguments += node.call().arguments_size();
-      for (const v1::Argument& argument : node.call().arguments()) {
-        items += CountItems(argument.value(), 0);
-      }
-    }
     graph_.nodes.reserve(message_.nodes_size());
-    graph_.type_storage.reserve(types);
-    graph_.argument_storage.reserve(arguments);
-    graph_.item_storage.reserve(items);
-  }
-
-  template <typename T>
-  static std::span<T> Allocate(std::vector<T>& storage, size_t count) {
-    storage.resize(storage.size() + count);
-    return std::span(storage).last(count);
+    graph_.type_storage.reserve(types);  // Spans point into it, so it must never move.
+    return absl::OkStatus();
   }
 
   absl::Status ImportNode(const v1::Node& message) {
     Node& node = graph_.nodes.emplace_back();
     node.name = message.name();
-    const std::span<TensorType> results = Allocate(graph_.type_storage, message.results_size());
+    graph_.type_storage.resize(graph_.type_storage.size() + message.results_size());
+    const std::span<TensorType> results =
+        std::span(graph_.type_storage).last(message.results_size());
     for (int i = 0; i < message.results_size(); ++i) {
       NFORGE_RETURN_IF_ERROR(ImportType(message.results(i), results[i]));
     }
@@ -132,8 +110,8 @@ class Importer {
     }
     if (results.size() != 1) return Invalid("it must have one result, and has ", results.size());
     if (message.has_input()) return absl::OkStatus();
-    node.kind = Node::kConstant;
-    node.is_static = true;
+    node.is_static = !updated_.contains(node.name);
+    node.kind = node.is_static ? Node::kConstant : Node::kState;
     node.data = message.constant().data();
     if (node.data.size() != node.type().bytes()) {
       return Invalid("the constant has ", node.data.size(), " bytes, but ", Name(node.type().type),
@@ -150,7 +128,7 @@ class Importer {
     node.kind = Node::kCall;
     node.op = call.op();
     node.is_static = true;
-    const std::span<Argument> arguments = Allocate(graph_.argument_storage, call.arguments_size());
+    const std::span<Argument> arguments = graph_.argument_storage.Allocate(call.arguments_size());
     node.arguments = arguments;
     for (int i = 0; i < call.arguments_size(); ++i) {
       arguments[i].name = call.arguments(i).name();
@@ -181,7 +159,7 @@ class Importer {
         break;
       case v1::Value::kList: {
         if (depth >= kMaxListDepth) return Invalid("lists nest more than ", kMaxListDepth, " deep");
-        const std::span<Value> items = Allocate(graph_.item_storage, message.list().items_size());
+        const std::span<Value> items = graph_.item_storage.Allocate(message.list().items_size());
         value = {.kind = Value::kList, .items = items};
         for (int i = 0; i < message.list().items_size(); ++i) {
           NFORGE_RETURN_IF_ERROR(ImportValue(message.list().items(i), depth + 1, items[i]));
@@ -195,9 +173,8 @@ class Importer {
   }
 
   absl::Status ImportOperand(std::string_view name, Value& value) {
-    const auto found = ids_.find(name);
-    if (found == ids_.end()) return Invalid("unknown operand ", Quoted(name));
-    const NodeId user = graph_.size() - 1, operand = found->second;
+    const NodeId user = graph_.size() - 1, operand = Find(name);
+    if (operand == kNoNode) return Invalid("unknown operand ", Quoted(name));
     if (operand >= user) {
       return Invalid("it reads ", Quoted(name),
                      ", which does not come before it: the graph has a cycle or is out of order");
@@ -210,18 +187,45 @@ class Importer {
     return absl::OkStatus();
   }
 
+  NodeId Find(std::string_view name) const {
+    // Most operands were just defined, and the table of a large graph is not in the cache.
+    for (NodeId id = graph_.size() - 1; id >= std::max(graph_.size() - 5, 0); --id) {
+      if (graph_[id].name == name) return id;
+    }
+    const auto found = ids_.find(name);
+    return found == ids_.end() ? kNoNode : found->second;
+  }
+
+  absl::StatusOr<NodeId> ImportOutput(std::string_view name) {
+    const NodeId id = Find(name);
+    if (id == kNoNode) return Invalid("the output ", Quoted(name), " is not a node");
+    if (graph_[id].results.size() != 1)
+      return Invalid("the output ", Quoted(name), " is not a single tensor");
+    graph_.is_output[id] = true;
+    return id;
+  }
+
   absl::Status ImportOutputs() {
     if (message_.outputs().empty())
       return Invalid("the graph has no outputs; is the file truncated?");
     graph_.is_output.resize(graph_.size());
     for (const std::string& name : message_.outputs()) {
-      const auto found = ids_.find(name);
-      if (found == ids_.end()) return Invalid("the output ", Quoted(name), " is not a node");
-      if (graph_[found->second].results.size() != 1) {
-        return Invalid("the output ", Quoted(name), " is not a single tensor");
+      NFORGE_ASSIGN_OR_RETURN(graph_.outputs.emplace_back(), ImportOutput(name));
+    }
+    for (const v1::StateUpdate& update : message_.state_updates()) {
+      NFORGE_ASSIGN_OR_RETURN(const NodeId value, ImportOutput(update.value()));
+      const NodeId state = Find(update.state());
+      if (state == kNoNode || !graph_[state].is_given() ||
+          std::exchange(graph_.nodes[state].is_updated, true)) {
+        return Invalid("the state ", Quoted(update.state()),
+                       " is not a constant or an input, or is updated twice");
       }
-      graph_.outputs.push_back(found->second);
-      graph_.is_output[found->second] = true;
+      if (graph_[state].type().shape != graph_[value].type().shape ||
+          graph_[state].type().type != graph_[value].type().type) {
+        return Invalid("the state ", Quoted(update.state()), " and its new value ",
+                       Quoted(update.value()), " differ in type or shape");
+      }
+      graph_.state_updates.push_back({state, value});
     }
     return absl::OkStatus();
   }
@@ -229,6 +233,7 @@ class Importer {
   const v1::Graph& message_;
   Graph graph_;
   absl::flat_hash_map<std::string_view, NodeId> ids_;
+  absl::flat_hash_set<std::string_view> updated_;
   Adjacency::Edges uses_;
 };
 

@@ -64,7 +64,7 @@ class Legalizer {
   // That is the CPU's job, and needs no explanation.
   bool QuantizesModelInput(std::span<const NodeId> nodes) const {
     return nodes.size() == 1 && graph_.Is(nodes[0], Role::kQuantize) &&
-           graph_[graph_.operands[nodes[0]][0]].kind == Node::kInput;
+           graph_[graph_.operands[nodes[0]][0]].is_given();
   }
 
   // Lowers every node that can be, also in a cluster that is already lost, to find all reasons.

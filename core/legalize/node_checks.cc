@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
+#include "core/graph/aten_names.h"
 #include "core/target/general_rules.h"
 
 namespace nforge {
@@ -15,7 +16,9 @@ class NodeChecker {
 
   bool Run() {
     const Node& node = graph_[id_];
-    if (graph_.op(id_) == nullptr) {
+    if (IsRecurrentLayer(node.op)) {
+      Refuse(rules::kRecurrentLayer, "it is ", Printable(node.op));
+    } else if (graph_.op(id_) == nullptr) {
       Refuse(rules::kUnsupportedOperator, "there is none for ", Printable(node.op));
     } else if (node.is_static) {
       Refuse(rules::kConstantsOnly, "all its operands are constants");
@@ -59,9 +62,10 @@ class NodeChecker {
 
   void CheckModelEdges() {
     for (const NodeId operand : graph_.operands[id_]) {
-      if (graph_[operand].kind == Node::kInput && IsFloat(graph_[operand].type().type)) {
-        Violate(rules::kFloatInput, "it reads the model's input ", Quoted(graph_[operand].name),
-                " in float");
+      if (graph_[operand].is_given() && IsFloat(graph_[operand].type().type)) {
+        Violate(rules::kFloatInput, "it reads the model's ",
+                graph_[operand].kind == Node::kState ? "state " : "input ",
+                Quoted(graph_[operand].name), " in float");
       }
     }
     const auto leaves_in_float = [this](NodeId id) {
@@ -70,7 +74,7 @@ class NodeChecker {
     bool leaves = leaves_in_float(id_);
     for (const NodeId user : graph_.users[id_])
       leaves |= graph_.Is(user, Role::kGetItem) && leaves_in_float(user);
-    if (leaves) Violate(rules::kFloatOutput, "the model returns it in float");
+    if (leaves) Violate(rules::kFloatOutput, "the model returns or stores it in float");
   }
 
   const VerifiedGraph& graph_;

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/cpu/kernel_table.h"
 #include "core/ops/registry.h"
 #include "core/target/general_rules.h"
 
@@ -40,6 +41,18 @@ std::string RuleTable(std::string_view title, std::span<const Rule* const> rules
   return text;
 }
 
+std::string CpuOperators() {
+  std::string text =
+      "\n## Operators that a .pte can run on the CPU\n\nPer-tensor quantize and dequantize, and "
+      "these:\n\n";
+  std::string line;
+  for (const std::string& name : cpu::OperatorsWithKernels()) {
+    if (line.size() + name.size() > 96) absl::StrAppend(&text, std::exchange(line, ""), "\n");
+    absl::StrAppend(&line, line.empty() ? "`" : " `", name, "`");
+  }
+  return absl::StrCat(text, line, "\n");
+}
+
 std::string Page() {
   std::string text(kIntroduction);
   std::vector<const Rule*> cited;
@@ -54,7 +67,7 @@ std::string Page() {
                     absl::StrJoin(codes, ", "), " |\n");
   }
   return text + RuleTable("Rules for single operators", cited) +
-         RuleTable("Rules for all operators", rules::kGeneralRules);
+         RuleTable("Rules for all operators", rules::kGeneralRules) + CpuOperators();
 }
 
 }  // namespace

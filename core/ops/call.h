@@ -33,6 +33,7 @@ class Call {
   // One value for each of `count` axes, where a single one stands for all.
   Dims Ints(std::string_view name, int count, int64_t if_empty = 0) const;
 
+  const std::vector<Parameter>& parameters() const { return operator_.parameters; }
   // The name of the first parameter, which is "self" in some schemas and "input" in others.
   std::string_view first() const { return operator_.parameters.front().name; }
 

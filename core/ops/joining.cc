@@ -69,8 +69,16 @@ void InferExpand(Inference& call) {
 }
 
 void LowerExpand(Lowering& call) {
-  call.RequireOrRewrite(false, kOnlyConcatenation, "it is an expand");
-  if (!call.failed()) call.Result(call.builder().Expand(call.In(), PadToRank(call.out(), 1)));
+  call.RequireOrRewrite(false, kOnlyConcatenation, "it is ", call.node().op);
+  if (!call.failed())
+    call.Result(
+        call.builder().Expand(call.In(call.Has("src") ? "src" : "self"), PadToRank(call.out(), 1)));
+}
+
+void InferCopy(Inference& call) {
+  if (Broadcast(call.ShapeOf("src"), call.in()) != call.in())
+    return call.Fail("cannot copy ", ToString(call.ShapeOf("src")), " into ", ToString(call.in()));
+  InferSameTensor(call);
 }
 
 void InferRepeat(Inference& call) {
@@ -110,6 +118,11 @@ OperatorList JoiningOperators() {
       {{"aten.expand_as.default"},
        "Tensor self, Tensor other",
        InferExpand,
+       LowerExpand,
+       {&kOnlyConcatenation}},
+      {{"aten.copy.default", "aten.copy_.default"},
+       "Tensor self, Tensor src, bool non_blocking=False",
+       InferCopy,
        LowerExpand,
        {&kOnlyConcatenation}},
       {{"aten.repeat.default"},

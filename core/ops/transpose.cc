@@ -1,3 +1,5 @@
+#include "core/ops/transpose.h"
+
 #include "core/ops/families.h"
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
@@ -9,19 +11,6 @@ constexpr Rule kShuffle = {.code = "shuffle",
                            .sentence = "The NPU has no shuffle operators.",
                            .advice = "Write it with reshape and permute.",
                            .rewrite = "It becomes a transpose between reshapes."};
-
-Permutation PermutationOf(const Call& call) {
-  const int rank = Rank(call.in());
-  Permutation order = call.Has("dims") ? call.Ints("dims") : IdentityPermutation(rank);
-  for (int64_t& axis : order) axis = WrapAxis(axis, rank);
-  if (call.Has("dims") || rank < 2) return order;
-  if (call.Has("dim0")) {
-    std::swap(order[WrapAxis(call.Int("dim0"), rank)], order[WrapAxis(call.Int("dim1"), rank)]);
-  } else {
-    std::ranges::reverse(order);
-  }
-  return order;
-}
 
 void InferTranspose(Inference& call) {
   const int rank = Rank(call.in());
@@ -80,6 +69,19 @@ void LowerShuffle(Lowering& call) {
 }
 
 }  // namespace
+
+Permutation PermutationOf(const Call& call) {
+  const int rank = Rank(call.in());
+  Permutation order = call.Has("dims") ? call.Ints("dims") : IdentityPermutation(rank);
+  for (int64_t& axis : order) axis = WrapAxis(axis, rank);
+  if (call.Has("dims") || rank < 2) return order;
+  if (call.Has("dim0")) {
+    std::swap(order[WrapAxis(call.Int("dim0"), rank)], order[WrapAxis(call.Int("dim1"), rank)]);
+  } else {
+    std::ranges::reverse(order);
+  }
+  return order;
+}
 
 OperatorList TransposeOperators() {
   return {

@@ -82,6 +82,12 @@ void CheckResults(Inference& call) {
 
 }  // namespace
 
+std::string FindArgumentFault(const Graph& graph, NodeId id, const Operator& op) {
+  Inference call(graph, id, op);
+  CheckArguments(call, op);
+  return call.error();
+}
+
 absl::StatusOr<VerifiedGraph> VerifiedGraph::Verify(Graph graph) {
   VerifiedGraph result(std::move(graph));
   result.operators_.resize(result.size());

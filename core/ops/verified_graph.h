@@ -9,6 +9,9 @@
 
 namespace nforge {
 
+// What is wrong with the names and kinds of a call's arguments. Empty if they fit the signature.
+std::string FindArgumentFault(const Graph& graph, NodeId id, const Operator& op);
+
 // A graph whose calls of known operators have valid arguments, and the results that those operators
 // would give. Later stages rely on that and check none of it again.
 class VerifiedGraph : public Graph {

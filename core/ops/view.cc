@@ -98,6 +98,8 @@ OperatorList ViewOperators() {
       view({"aten.view_copy.default", "aten.view.default", "aten._unsafe_view.default"},
            "Tensor self, int[] size", InferView),
       view({"aten.reshape.default"}, "Tensor self, int[] shape", InferView),
+      view({"aten.view_as.default", "aten.reshape_as.default"}, "Tensor self, Tensor other",
+           InferView),
       view({"aten.flatten.using_ints"}, "Tensor self, int start_dim=0, int end_dim=-1",
            InferFlatten),
       view({"aten.unflatten.int"}, "Tensor self, int dim, int[] sizes", InferUnflatten),

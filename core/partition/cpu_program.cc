@@ -20,7 +20,7 @@ NodeId SoleQuantization(const VerifiedGraph& graph, NodeId input) {
         graph[user].type().type != graph[first].type().type)
       return kNoNode;
   }
-  return graph.is_output[input] ? kNoNode : first;
+  return graph.is_output[input] || graph[input].is_updated ? kNoNode : first;
 }
 
 }  // namespace
@@ -47,13 +47,13 @@ CpuProgram FindCpuProgram(const VerifiedGraph& graph, const Partitioning& partit
     cpu.outputs.push_back({id, stripped ? graph.operands[id][0] : id, stripped ? id : kNoNode});
     needed[cpu.outputs.back().passed] = true;
   }
+  for (const StateUpdate& update : graph.state_updates) needed[update.value] = true;
   for (const Partition& partition : partitioning.partitions) {
     for (const NodeId id : partition.inputs) needed[id] = true;
   }
   cpu.runs.resize(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
-    if (partitioning.partition_of[id] != kOnCpu || replaced[id] || graph[id].kind == Node::kInput)
-      continue;
+    if (partitioning.partition_of[id] != kOnCpu || replaced[id] || graph[id].is_given()) continue;
     if (!needed[id] && !graph.IsComputing(id)) continue;
     cpu.runs[id] = true;
     for (const NodeId operand : graph.operands[id]) needed[operand] = true;

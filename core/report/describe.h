@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/codegen/codegen.h"
+#include "core/partition/cpu_program.h"
 #include "neutron/v1/report.pb.h"
 
 namespace nforge {
@@ -42,8 +43,10 @@ void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, Rewrite
                        std::vector<Violation> violations, neutron::v1::Report& report);
 
 // The model's inputs and outputs, what the CPU is left with, and the totals of nodes and MACs.
-void DescribeModel(const VerifiedGraph& graph, const Partitioning& partitioning, bool quantized_io,
+void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quantized_io,
                    neutron::v1::Report& report);
+
+void WarnIfNotQuantized(const VerifiedGraph& graph, neutron::v1::Report& report);
 
 void AddWarning(neutron::v1::Report& report, std::string_view code, std::string message,
                 std::string_view node = "");

@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
-#include "core/partition/cpu_program.h"
 #include "core/report/describe.h"
 
 namespace nforge {
@@ -32,25 +31,10 @@ void DescribeEdge(const VerifiedGraph& graph, const ModelEdge& edge, bool quanti
   }
 }
 
-void WarnIfNotQuantized(const VerifiedGraph& graph, v1::Report& report) {
-  const auto quantizes = [](const Node& node) {
-    return node.op.starts_with("quantized_decomposed.");
-  };
-  if (std::ranges::any_of(graph.nodes, quantizes)) return;
-  AddWarning(report, "not_quantized",
-             "The graph is not quantized, and the NPU computes in 8 bits only. Quantize the "
-             "exported program with "
-             "torchao's prepare_pt2e and convert_pt2e, using NXP's NeutronQuantizer or another "
-             "int8 quantizer, and "
-             "calibrate it in between. Then export it again.");
-}
-
 }  // namespace
 
-void DescribeModel(const VerifiedGraph& graph, const Partitioning& partitioning, bool quantized_io,
+void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quantized_io,
                    v1::Report& report) {
-  WarnIfNotQuantized(graph, report);
-  const CpuProgram cpu = FindCpuProgram(graph, partitioning, quantized_io);
   for (const ModelEdge& edge : cpu.inputs)
     DescribeEdge(graph, edge, quantized_io, *report.add_inputs(), report);
   for (const ModelEdge& edge : cpu.outputs)
@@ -66,6 +50,8 @@ void DescribeModel(const VerifiedGraph& graph, const Partitioning& partitioning,
       if (cpu.runs[id]) continue;
       totals.set_delegated_nodes(totals.delegated_nodes() + 1);
       totals.set_delegated_macs(totals.delegated_macs() + macs);
+    } else if (node.kind == Node::kState) {
+      DescribeEdge(graph, {id, id}, false, *report.add_states(), report);
     } else if (cpu.runs[id] && node.kind == Node::kConstant) {
       report.add_cpu_constants(node.name);
       totals.set_cpu_constant_bytes(totals.cpu_constant_bytes() + node.data.size());
@@ -79,6 +65,19 @@ void DescribeModel(const VerifiedGraph& graph, const Partitioning& partitioning,
   figures.set_boundary_bytes("exact");
   figures.set_transposed_elements("exact");
   figures.set_scratch_bytes("estimated");
+}
+
+void WarnIfNotQuantized(const VerifiedGraph& graph, v1::Report& report) {
+  const auto quantizes = [](const Node& node) {
+    return node.op.starts_with("quantized_decomposed.");
+  };
+  if (std::ranges::any_of(graph.nodes, quantizes)) return;
+  AddWarning(report, "not_quantized",
+             "The graph is not quantized, and the NPU computes in 8 bits only. Quantize the "
+             "exported program with "
+             "torchao's prepare_pt2e and convert_pt2e, using NXP's NeutronQuantizer or another "
+             "int8 quantizer, and "
+             "calibrate it in between. Then export it again.");
 }
 
 void AddWarning(v1::Report& report, std::string_view code, std::string message,

@@ -1,11 +1,15 @@
 #ifndef NFORGE_CORE_TARGET_GENERAL_RULES_H_
 #define NFORGE_CORE_TARGET_GENERAL_RULES_H_
 
+#include "core/graph/aten_names.h"
 #include "core/target/rule.h"
 
 namespace nforge::rules {
 
 // The rules that are not about one operator.
+
+inline constexpr Rule kCpuTarget = {"cpu_target", "The target must have an NPU.",
+                                    "Choose another --target."};
 
 inline constexpr Rule kKeptByRequest = {"kept_by_request",
                                         "The options must not keep the node on the CPU.",
@@ -15,6 +19,10 @@ inline constexpr Rule kUnsupportedOperator = {
     "unsupported_operator", "The NPU must have an equivalent of the operator.",
     "Replace it with operators from docs/operators.md, or move it to the start or the end of the "
     "model, where it splits no partition."};
+
+inline constexpr Rule kRecurrentLayer = {
+    "recurrent_layer", "An RNN, GRU or LSTM must be decomposed into its linear layers and gates.",
+    kRecurrentAdvice};
 
 inline constexpr Rule kFloatInput = {
     "float_input", "Every input must come from a quantized tensor.",
@@ -116,11 +124,12 @@ inline constexpr Rule kNoOpPartition = {
     "it anyway."};
 
 inline constexpr const Rule* kGeneralRules[] = {
-    &kKeptByRequest,  &kUnsupportedOperator, &kFloatInput,    &kFloatOutput,  &kFloatNeighbour,
-    &kActivationType, &kNotRealValued,       &kConstantsOnly, &kEmptyTensor,  &kRank,
-    &kTensorSize,     &kNotFinite,           &kBiasRange,     &kScaleRatio,   &kMatmulZeroPoint,
-    &kRequantization, &kFloatChain,          &kFloatStretch,  &kDerivedNoise, &kDimOrder,
-    &kSpansCpuNode,   &kNoOpPartition,
+    &kCpuTarget,       &kKeptByRequest,  &kUnsupportedOperator, &kRecurrentLayer,
+    &kFloatInput,      &kFloatOutput,    &kFloatNeighbour,      &kActivationType,
+    &kNotRealValued,   &kConstantsOnly,  &kEmptyTensor,         &kRank,
+    &kTensorSize,      &kNotFinite,      &kBiasRange,           &kScaleRatio,
+    &kMatmulZeroPoint, &kRequantization, &kFloatChain,          &kFloatStretch,
+    &kDerivedNoise,    &kDimOrder,       &kSpansCpuNode,        &kNoOpPartition,
 };
 
 }  // namespace nforge::rules

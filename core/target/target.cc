@@ -6,20 +6,22 @@ namespace nforge {
 namespace {
 
 constexpr Target kTargets[] = {{
-    .name = "imxrt700",
-    .max_window = 4096,
-    .max_filter_volume = 65535,
-    .macs_per_pipe = 8,
-    .max_transposed_stride = 2,
-    .max_padded_pool_stride = 32,
-    .max_resize_scale = 8,
-    .max_softmax_channels = 2040,
-    .max_softmax_positions = 4096,
-    .max_softmax_elements = 524288,
-    .max_rank = 7,
-    .max_transpose_rank = 6,
-    .max_elements = (int64_t{1} << 31) - 1,
-}};
+                                   .name = "imxrt700",
+                                   .has_npu = true,
+                                   .max_window = 4096,
+                                   .max_filter_volume = 65535,
+                                   .macs_per_pipe = 8,
+                                   .max_transposed_stride = 2,
+                                   .max_padded_pool_stride = 32,
+                                   .max_resize_scale = 8,
+                                   .max_softmax_channels = 2040,
+                                   .max_softmax_positions = 4096,
+                                   .max_softmax_elements = 524288,
+                                   .max_rank = 7,
+                                   .max_transpose_rank = 6,
+                                   .max_elements = (int64_t{1} << 31) - 1,
+                               },
+                               {.name = "cpu", .has_npu = false}};
 
 }  // namespace
 

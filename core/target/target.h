@@ -12,6 +12,8 @@ namespace nforge {
 // What NXP's converter is known to take for one chip.
 struct Target {
   std::string_view name;
+  // If false, the rest is not used.
+  bool has_npu;
   // Kernel, stride and dilation of a convolution or pool.
   int64_t max_window;
   // Height x width x channels of a filter, with the channels rounded up to `macs_per_pipe`.

@@ -13,6 +13,9 @@ namespace nforge {
 // Reads a file or a pipe. NOT_FOUND if there is none, RESOURCE_EXHAUSTED if it is over `max_bytes`.
 absl::StatusOr<SharedBytes> ReadFile(const std::filesystem::path& path, size_t max_bytes);
 
+// The same, but only the pages that are looked at are read. The file must not shrink meanwhile.
+absl::StatusOr<SharedBytes> MapFile(const std::filesystem::path& path, size_t max_bytes);
+
 // A file that is written under a temporary name, and takes its own only when it is complete. It is
 // removed if it is never committed.
 class PendingFile {

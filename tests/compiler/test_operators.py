@@ -97,6 +97,8 @@ case("chunk", chunks=3, dim=1)
 case("unbind_copy.int unbind.int")
 case("cat concat concatenate stack", tensors=lambda b, x: [x, b.input(IMAGE, -1, 1), x], dim=1)
 case("expand_copy expand", [4, 1, 3], size=[2, -1, 19, 3])
+case("copy copy_", src=tensor(4, 1, 7))
+case("view_as reshape_as", other=tensor(8, 42))
 case("expand_as", [4, 1], other=tensor(4, 3))
 case("repeat", [2, 3], repeats=[2, 1, 3])
 case("permute_copy permute", dims=[2, 0, 3, 1])
@@ -128,12 +130,12 @@ def build(name, shape, low, arguments, dim_order=()):
     values = {key: value(b, x) if callable(value) and not isinstance(value, type) else value for key, value in arguments.items()}
     if not values.keys() & {"self", "input", "tensors"}:
         values["self"] = x
+    work = b.op("abs", self=x)  # Views do no work. It comes first, since the operator may overwrite x.
     y = b.call(name, **values)
     results = [y] if isinstance(y.value, np.ndarray) else [r for r in b.items(y) if r.value.dtype == np.float32]
     for result in [y, *results] * (name not in ("permute", "transpose.int")):  # Theirs would be only strides.
         result.dim_order = dim_order if results[0].value.ndim == 4 else ()
-    # Views do no work, so each graph also has an operator that does.
-    return b.returns(*map(b.quantized, results), b.op("abs", self=x)).prune()
+    return b.returns(*map(b.quantized, results), work).prune()
 
 
 @pytest.mark.parametrize(("name", "shape", "low", "arguments"), CASES)

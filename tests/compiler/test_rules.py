@@ -200,7 +200,7 @@ def test_rewrite(code, make):
 
 
 def test_the_cases_cover_the_manual():
-    assert REWRITE_LEVELS.keys() - HARD.keys() - dict(REWRITES).keys() == {"kept_by_request"}  # In test_partitions.py.
+    assert REWRITE_LEVELS.keys() - HARD.keys() - dict(REWRITES).keys() == {"kept_by_request", "cpu_target", "recurrent_layer"}  # Those have tests of their own.
     assert {code for code, level in REWRITE_LEVELS.items() if level} == dict(REWRITES).keys()
 
 

@@ -27,6 +27,11 @@ def test_edge():
     assert judge("--local", "edge/*") <= 0.55
 
 
+@pytest.mark.parametrize("file", ["graph.pb", "model.pt2"])
+def test_aten(file):
+    judge("--local", "aten/*", "--file", file)
+
+
 @pytest.mark.parametrize("pattern", ["edge/nxp-*", "edge/model-*"])
 def test_without_rewrites(pattern):
     assert judge("--local --rewrites=none", pattern) <= 1

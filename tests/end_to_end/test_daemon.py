@@ -82,11 +82,12 @@ def test_every_option_is_part_of_the_key(daemon):
     b = Builder()
     graph = b.returns(b.op("abs", self=b.input([3]))).proto()
     changes = {"rewrites": "REWRITES_NONE", "layout_conversion": "LAYOUT_CONVERSION_RUNTIME", "keep_nodes_on_cpu": ["a"], "keep_operators_on_cpu": ["a"],
-               "allow_no_op_partitions": True, "quantized_io": True, "require_full_delegation": True, "max_flash_bytes": 10**6, "max_sram_bytes": 10**6}
-    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - changes.keys() == {"target"}  # There is one.
+               "allow_no_op_partitions": True, "quantized_io": True, "require_full_delegation": True, "max_flash_bytes": 10**6, "max_sram_bytes": 10**6, "target": "cpu", "program": "PROGRAM_KIND_PREVIEW", "c_header": True}
+    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} == changes.keys()
     assert not daemon.compile(graph).cache.hit
     for name, value in changes.items():
-        assert not daemon.compile(graph, **{name: value}).cache.hit, name
+        needed = {"program": "PROGRAM_KIND_PREVIEW"} if name == "c_header" else {}
+        assert not daemon.compile(graph, **{name: value}, **needed).cache.hit, name
     assert daemon.compile(graph, target="imxrt700", rewrites="REWRITES_ALL").cache.hit
     assert daemon.compile(graph, keep_nodes_on_cpu=["a", "", "a"]).cache.hit
 

@@ -298,6 +298,8 @@ for _names, _function in {
     "cat.default concat.default concatenate.default": lambda tensors, dim=0: np.concatenate(tensors, dim),
     "stack.default": lambda tensors, dim=0: np.stack(tensors, dim),
     "expand_as.default": lambda self, other: expand(self, other.shape),
+    "copy.default copy_.default": lambda self, src: expand(src, self.shape),
+    "view_as.default reshape_as.default": lambda self, other: self.reshape(other.shape),
     "repeat.default": lambda self, repeats: np.tile(self, repeats),
     "permute_copy.default permute.default": lambda self, dims: self.transpose(dims),
     "transpose_copy.int transpose.int": lambda self, dim0, dim1: self.swapaxes(dim0, dim1),

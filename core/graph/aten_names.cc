@@ -1,13 +1,11 @@
-#include "core/graph/aten_views.h"
+#include "core/graph/aten_names.h"
 
 #include <algorithm>
 #include <array>
 
 namespace nforge {
-namespace {
 
-// "aten.permute.default" gives "permute".
-std::string_view BaseName(std::string_view op) {
+std::string_view AtenName(std::string_view op) {
   if (!op.starts_with("aten.")) return {};
   op.remove_prefix(5);
   return op.substr(0, op.find('.'));
@@ -17,25 +15,28 @@ bool ReordersAxes(std::string_view op) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"as_strided", "mT", "moveaxis", "movedim", "numpy_T",
                                        "permute", "swapaxes", "swapdims", "t", "transpose"});
-  return std::ranges::binary_search(kNames, BaseName(op));
+  return std::ranges::binary_search(kNames, AtenName(op));
 }
 
-}  // namespace
+bool IsAtenInPlace(std::string_view op) {
+  const std::string_view name = AtenName(op);
+  return name.ends_with('_') && !name.ends_with("__") && name != "detach_";
+}
+
+bool IsRecurrentLayer(std::string_view op) {
+  const std::string_view name = AtenName(op);
+  return name.starts_with("gru") || name.starts_with("lstm") || name.starts_with("rnn_");
+}
 
 bool IsAtenView(std::string_view op) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"_unsafe_view",    "alias",        "chunk",
-                                       "contiguous",      "detach",       "diagonal",
-                                       "dropout",         "expand",       "expand_as",
-                                       "feature_dropout", "flatten",      "narrow",
-                                       "reshape",         "reshape_as",   "select",
-                                       "slice",           "split",        "split_with_sizes",
-                                       "squeeze",         "tensor_split", "to",
-                                       "type_as",         "unbind",       "unflatten",
-                                       "unfold",          "unsqueeze",    "view",
-                                       "view_as"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"_unsafe_view",     "alias",   "chunk",        "contiguous", "detach",          "detach_",
+       "diagonal",         "dropout", "expand",       "expand_as",  "feature_dropout", "flatten",
+       "narrow",           "reshape", "reshape_as",   "select",     "slice",           "split",
+       "split_with_sizes", "squeeze", "tensor_split", "to",         "type_as",         "unbind",
+       "unflatten",        "unfold",  "unsqueeze",    "view",       "view_as"});
   static_assert(std::ranges::is_sorted(kNames));
-  return std::ranges::binary_search(kNames, BaseName(op)) || ReordersAxes(op);
+  return std::ranges::binary_search(kNames, AtenName(op)) || ReordersAxes(op);
 }
 
 void DropViewStrides(Graph& graph) {

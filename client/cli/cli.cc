@@ -1,3 +1,5 @@
+#include "client/cli/cli.h"
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
@@ -26,7 +28,8 @@ CLI::Option* AddChoice(CLI::App& app, const std::string& flag,
 
 void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
   app.option_defaults()->group("Compiler");
-  app.add_option("--target", *options.mutable_target(), "The chip (default: imxrt700)")
+  app.add_option("--target", *options.mutable_target(),
+                 "imxrt700 (the default), or cpu to delegate nothing")
       ->type_name("NAME");
   AddChoice<v1::Rewrites>(
       app, "--rewrites",
@@ -58,6 +61,23 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
       "--quantized-io", [&options] { options.set_quantized_io(true); },
       "Take and return 8-bit tensors instead of floats");
 
+  const auto emit = [&options](const std::vector<std::string>& forms) {
+    const auto wanted = [&forms](std::string_view form) {
+      return std::ranges::count(forms, form) > 0;
+    };
+    if (wanted("pte") && wanted("preview-pte"))
+      throw CLI::ValidationError("--emit", "choose pte or preview-pte, not both");
+    if (wanted("pte")) options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
+    if (wanted("preview-pte")) options.set_program(v1::PROGRAM_KIND_PREVIEW);
+    options.set_c_header(wanted("c-header"));
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--emit", emit, "Also write the ExecuTorch program, and that as a C array")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"pte", "preview-pte", "c-header"}))
+      ->type_name("");
+
   app.option_defaults()->group("Budgets");
   app.add_flag_callback(
       "--require-full-delegation", [&options] { options.set_require_full_delegation(true); },
@@ -76,18 +96,16 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
            "Fail if the NPU's estimated scratch is more");
 }
 
-ExitCode Main(int argc, char** argv) {
+ExitCode Main(int argc, char** argv, const Connect& connect) {
   CLI::App app("Compiles quantized PyTorch graphs for NXP's Neutron NPU.", "nforge");
   app.set_version_flag("--version", std::string(kVersion) + "+" + std::string(BuildId()));
   app.require_subcommand(1);
 
   CompileCommand command;
   bool local = false;
-  CLI::App& compile =
-      *app.add_subcommand("compile", "Compile a graph into LiteRT partitions and a manifest");
-  compile
-      .add_option("FILE", command.file,
-                  "A graph in binary, text or JSON form; - for standard input")
+  CLI::App& compile = *app.add_subcommand(
+      "compile", "Compile a model into LiteRT partitions, a manifest and, on request, a .pte");
+  compile.add_option("FILE", command.file, "A .pt2 export or a graph proto; - for standard input")
       ->required()
       ->type_name("");
   compile.add_option("-o,--out", command.out, "Folder for the results")
@@ -128,15 +146,16 @@ ExitCode Main(int argc, char** argv) {
   }
   // A file-size limit then fails the write, as a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
-  return Run(command);
+  return Run(command, connect);
 }
 
 }  // namespace
-}  // namespace nforge
 
-int main(int argc, char** argv) try {
-  return static_cast<int>(nforge::Main(argc, argv));
+int RunCli(int argc, char** argv, const Connect& connect) try {
+  return static_cast<int>(Main(argc, argv, connect));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "nforge: internal error: %s\n", error.what());
-  return static_cast<int>(nforge::ExitCode::kInternalError);
+  return static_cast<int>(ExitCode::kInternalError);
 }
+
+}  // namespace nforge

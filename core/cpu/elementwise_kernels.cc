@@ -1,0 +1,145 @@
+#include "absl/strings/str_cat.h"
+#include "core/cpu/kernel.h"
+#include "core/graph/aten_names.h"
+
+namespace nforge::cpu {
+namespace {
+
+// Calls a kernel whose result is laid out as its first argument.
+ValueId Map(KernelCall& call, std::string_view kernel, std::vector<ValueId> arguments) {
+  TensorType type = call.assembler().TypeOf(arguments[0]);
+  type.type = call.node().type().type;
+  return call.assembler().Call(kernel, std::move(arguments), type);
+}
+
+// The kernel has the operator's name, and its arguments are numbers or text.
+void SameName(KernelCall& call) {
+  std::string_view name = AtenName(call.node().op);
+  if (name.ends_with('_')) name.remove_suffix(1);
+  std::vector<ValueId> arguments;
+  for (const Parameter& parameter : call.parameters())
+    arguments.push_back(call.Arg(parameter.name));
+  call.Result(Map(call, absl::StrCat(name, ".out"), std::move(arguments)));
+}
+
+ValueId Clamp(KernelCall& call, ValueId x, double min, double max) {
+  return Map(call, "clamp.out", {x, call.assembler().Real(min), call.assembler().Real(max)});
+}
+
+ValueId HardSigmoid(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const ValueId shifted = Map(call, "add.Scalar_out", {call.In(), a.Real(3), a.Int(1)});
+  return Map(call, "div.Scalar_out", {Clamp(call, shifted, 0, 6), a.Real(6)});
+}
+
+void Prelu(KernelCall& call) {
+  Assembler& a = call.assembler();
+  Shape per_channel(call.in().size(), 1);
+  if (Rank(per_channel) > 1) per_channel[1] = NumElements(call.ShapeOf("weight"));
+  const ValueId scaled =
+      call.Apply("mul.out", {call.In(), a.View(call.Arg("weight"), per_channel)});
+  const ValueId positive =
+      a.Call("gt.Scalar_out", {call.In(), a.Int(0)}, {DataType::kBool, call.in()});
+  call.Result(call.Apply("where.self_out", {positive, call.In(), scaled}));
+}
+
+void PerChannel(KernelCall& call) {
+  const bool quantizes = !IsFloat(call.node().type().type);
+  std::vector<ValueId> arguments;
+  for (const Parameter& parameter : call.parameters())
+    arguments.push_back(call.Arg(parameter.name));
+  // These kernels take zero points as int64 only, and the first takes scales as float64 only.
+  const auto cast = [&](ValueId& x, DataType type) {
+    Assembler& a = call.assembler();
+    if (a.TypeOf(x).type != type)
+      x = a.Call("_to_copy.out", {x, a.Bool(false), a.None()}, {type, a.TypeOf(x).shape});
+  };
+  if (quantizes) cast(arguments[1], DataType::kFloat64);
+  if (call.Has("zero_points")) cast(arguments[2], DataType::kInt64);
+  call.Result(call.Apply(
+      absl::StrCat("quantized_decomposed::", quantizes ? "" : "de", "quantize_per_channel.out"),
+      std::move(arguments)));
+}
+
+template <int kDefault>
+void Fill(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const std::string_view name = call.Has("s") ? "s" : "fill_value";
+  call.Result(call.Apply("full.out",
+                         {a.Ints(call.out()), call.Has(name) ? call.Arg(name) : a.Int(kDefault)}));
+}
+
+}  // namespace
+
+std::vector<Kernel> ElementwiseKernels() {
+  constexpr bool kAnyOrder = true;
+  constexpr std::string_view kLike =
+      "Tensor self, any dtype=None, any layout=None, any device=None, any pin_memory=None, any "
+      "memory_format=None";
+  return {
+      {"abs.default abs_.default neg.default neg_.default exp.default exp_.default log.default "
+       "log_.default rsqrt.default rsqrt_.default "
+       "relu.default relu_.default sigmoid.default sigmoid_.default tanh.default tanh_.default "
+       "hardtanh.default hardtanh_.default "
+       "leaky_relu.default leaky_relu_.default clamp.default clamp_.default",
+       "", "", SameName, kAnyOrder},
+      {"sin.default cos.default tan.default atan.default sinh.default cosh.default sqrt.default "
+       "reciprocal.default erf.default expm1.default "
+       "log1p.default log2.default log10.default floor.default ceil.default round.default "
+       "sign.default",
+       "Tensor self", "", SameName, kAnyOrder},
+      {"gelu.default", "Tensor self, str approximate=none", "", SameName, kAnyOrder},
+      {"elu.default elu_.default",
+       "Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1", "", SameName,
+       kAnyOrder},
+      {"clamp_min.default clamp_max.default", "", "",
+       [](KernelCall& call) {
+         call.Result(Map(call, "clamp.out", {call.In(), call.Arg("min"), call.Arg("max")}));
+       },
+       kAnyOrder},
+      {"relu6.default relu6_.default", "", "",
+       [](KernelCall& call) { call.Result(Clamp(call, call.In(), 0, 6)); }, kAnyOrder},
+      {"hardsigmoid.default hardsigmoid_.default", "", "",
+       [](KernelCall& call) { call.Result(HardSigmoid(call)); }, kAnyOrder},
+      {"hardswish.default hardswish_.default", "", "",
+       [](KernelCall& call) { call.Result(Map(call, "mul.out", {call.In(), HardSigmoid(call)})); },
+       kAnyOrder},
+      {"silu.default silu_.default", "", "",
+       [](KernelCall& call) {
+         call.Result(Map(call, "mul.out", {call.In(), Map(call, "sigmoid.out", {call.In()})}));
+       },
+       kAnyOrder},
+      {"square.default", "Tensor self", "",
+       [](KernelCall& call) { call.Result(Map(call, "mul.out", {call.In(), call.In()})); },
+       kAnyOrder},
+      {"prelu.default", "", "", Prelu},
+      {"rsub.Scalar rsub.Tensor", "", "",
+       [](KernelCall& call) {
+         call.Result(
+             call.Apply("sub.out", {call.TensorArg("other"), call.In(), call.Arg("alpha")}));
+       }},
+      {"sum.default", "", "",
+       [](KernelCall& call) {
+         call.Result(
+             call.Apply("sum.IntList_out", {call.In(), call.assembler().None(),
+                                            call.assembler().Bool(false), call.Arg("dtype")}));
+       }},
+      {"quantized_decomposed.quantize_per_channel.default "
+       "quantized_decomposed.dequantize_per_channel.default",
+       "", "", PerChannel},
+      {"full.default scalar_tensor.default zeros.default", "", "", Fill<0>},
+      {"ones.default", "", "", Fill<1>},
+      {"zeros_like.default zero_.default", kLike, "", Fill<0>},
+      {"ones_like.default", kLike, "", Fill<1>},
+      {"full_like.default",
+       "Tensor self, Scalar fill_value, any dtype=None, any layout=None, any device=None, any "
+       "pin_memory=None, any memory_format=None",
+       "", Fill<0>},
+      {"arange.default arange.start arange.start_step",
+       "Scalar start=0, Scalar end, Scalar step=1, any dtype=None, any layout=None, any "
+       "device=None, any pin_memory=None",
+       "arange.start_out"},
+  };
+}
+
+}  // namespace nforge::cpu

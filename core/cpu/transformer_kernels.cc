@@ -1,0 +1,174 @@
+#include <cmath>
+#include <limits>
+
+#include "core/cpu/kernel.h"
+
+namespace nforge::cpu {
+namespace {
+
+Shape BatchOf(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
+
+ValueId SwapLastAxes(Assembler& a, ValueId x) {
+  Permutation order = IdentityPermutation(Rank(a.TypeOf(x).shape));
+  std::swap(order[Rank(order) - 2], order.back());
+  return a.Transposed(x, order);
+}
+
+// Both have at least rank 2, and batches that broadcast.
+ValueId Multiply(Assembler& a, ValueId x, ValueId y) {
+  const TensorType left = a.TypeOf(x), right = a.TypeOf(y);
+  Shape out = Broadcast(BatchOf(left.shape), BatchOf(right.shape)).value_or(Shape{});
+  const Shape batch = out;
+  const int64_t rows = left.shape[Rank(left.shape) - 2], depth = left.shape.back(),
+                columns = right.shape.back();
+  out.insert(out.end(), {rows, columns});
+  if (NumElements(BatchOf(right.shape)) == 1) {
+    const int64_t all_rows = Product(out, 0, Rank(out) - 1);
+    return a.View(a.Call("mm.out", {a.View(x, {all_rows, depth}), a.View(y, {depth, columns})},
+                         {left.type, {all_rows, columns}}),
+                  out);
+  }
+  const auto batched = [&](ValueId operand, int64_t height, int64_t width) {
+    Shape full = batch;
+    full.insert(full.end(), {height, width});
+    if (NumElements(a.TypeOf(operand).shape) != NumElements(full))
+      operand =
+          a.Call("expand_copy.out", {operand, a.Ints(full), a.Bool(false)}, {left.type, full});
+    return a.View(operand, {NumElements(batch), height, width});
+  };
+  return a.View(a.Call("bmm.out", {batched(x, rows, depth), batched(y, depth, columns)},
+                       {left.type, {NumElements(batch), rows, columns}}),
+                out);
+}
+
+void Matmul(KernelCall& call) {
+  Assembler& a = call.assembler();
+  Shape right = call.ShapeOf("other");
+  if (Rank(right) == 1) right.push_back(1);
+  call.Result(
+      Multiply(a, a.View(call.In(), PadToRank(call.in(), 2)), a.View(call.Arg("other"), right)));
+}
+
+void Linear(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const Shape weight = PadToRank(call.ShapeOf("weight"), 2);
+  const int64_t rows = Product(call.in(), 0, Rank(call.in()) - 1);
+  // As weight x input transposed, since a copy of the input is nearly always the smaller one.
+  const ValueId x = a.View(call.In(), {rows, weight[1]}), w = a.View(call.Arg("weight"), weight);
+  const ValueId product = rows < weight[0] ? SwapLastAxes(a, Multiply(a, w, SwapLastAxes(a, x)))
+                                           : Multiply(a, x, SwapLastAxes(a, w));
+  const ValueId y = a.View(product, call.out());
+  call.Result(call.Has("bias") ? call.Apply("add.out", {y, call.Arg("bias"), a.Int(1)}) : y);
+}
+
+void Softmax(KernelCall& call, std::string_view kernel) {
+  if (call.assembler().TypeOf(call.In()).type != call.node().type().type)
+    return call.Refuse("it changes the type");
+  call.Result(call.Apply(kernel, {call.In(), call.Arg("dim"), call.assembler().Bool(false)}));
+}
+
+void LayerNorm(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const Dims normalized = call.Ints("normalized_shape");
+  if (Rank(normalized) > Rank(call.in()))
+    return call.Refuse("it normalizes more axes than the input has");
+  Shape statistics = call.in();
+  std::fill(statistics.end() - Rank(normalized), statistics.end(), 1);
+  const std::array<TensorType, 3> types = {call.Like(call.in()), call.Like(statistics),
+                                           call.Like(statistics)};
+  call.Result(a.Call("native_layer_norm.out",
+                     {call.In(), a.Ints(normalized), call.Arg("weight"), call.Arg("bias"),
+                      a.Real(call.Real("eps"))},
+                     types)[0]);
+}
+
+void GroupNorm(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const Shape& in = call.in();
+  const int64_t groups = call.Int("num_groups") + call.Int("group");
+  if (Rank(in) < 2 || groups < 1 || in[1] % groups != 0)
+    return call.Refuse("its groups do not fit its input");
+  const std::array<TensorType, 3> types = {call.Like(in), call.Like({in[0], groups}),
+                                           call.Like({in[0], groups})};
+  const std::vector<ValueId> results =
+      a.Call("native_group_norm.out",
+             {call.In(), call.Arg("weight"), call.Arg("bias"), a.Int(in[0]), a.Int(in[1]),
+              a.Int(Product(in, 2, Rank(in))), a.Int(groups), a.Real(call.Real("eps"))},
+             types);
+  for (size_t i = 0; i < std::min(call.node().results.size(), results.size()); ++i)
+    call.Result(results[i]);
+}
+
+// Softmax over the last axis, where a row that is masked throughout gives zeros, as in PyTorch.
+ValueId MaskedSoftmax(Assembler& a, ValueId scores, ValueId mask) {
+  const TensorType type = a.TypeOf(scores);
+  const ValueId never = a.Filled(DataType::kFloat32, {}, -std::numeric_limits<double>::infinity());
+  scores = a.TypeOf(mask).type == DataType::kBool
+               ? a.Call("where.self_out", {mask, scores, never}, type)
+               : a.Call("add.out", {scores, mask, a.Int(1)}, type);
+  Shape row = type.shape;
+  row.back() = 1;
+  const ValueId best = a.Call("amax.out", {scores, a.Ints({-1}), a.Bool(true)}, {type.type, row});
+  const ValueId is_empty = a.Call("eq.Tensor_out", {best, never}, {DataType::kBool, row});
+  const ValueId weights = a.Call("_softmax.out", {scores, a.Int(-1), a.Bool(false)}, type);
+  return a.Call("where.self_out", {is_empty, a.Filled(DataType::kFloat32, {}, 0), weights}, type);
+}
+
+void Attention(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const Shape& query = call.in();
+  const Shape& key = call.ShapeOf("key");
+  const Shape& value = call.ShapeOf("value");
+  if (call.Real("dropout_p") != 0)
+    return call.Refuse("it has dropout; call model.eval() before exporting");
+  if (Rank(query) < 2 || Rank(key) < 2 || Rank(value) < 2 || query.back() != key.back() ||
+      key[Rank(key) - 2] != value[Rank(value) - 2] ||
+      Broadcast(BatchOf(query), BatchOf(key)) != BatchOf(query) ||
+      Broadcast(BatchOf(query), BatchOf(value)) != BatchOf(query)) {
+    return call.Refuse("its keys and values are grouped, or do not fit its queries");
+  }
+  const ValueId scaled =
+      a.Call("mul.Scalar_out", {call.In(), a.Real(call.Real("scale", 1 / std::sqrt(query.back())))},
+             call.Like(query));
+  const ValueId scores = Multiply(a, scaled, SwapLastAxes(a, call.Arg("key")));
+  ValueId mask = call.Has("attn_mask") ? call.Arg("attn_mask") : -1;
+  if (call.Bool("is_causal")) {
+    const TensorType square = {DataType::kBool, {query[Rank(query) - 2], key[Rank(key) - 2]}};
+    mask = a.Call("tril.out",
+                  {a.Call("full.out", {a.Ints(square.shape), a.Bool(true)}, square), a.Int(0)},
+                  square);
+  }
+  const ValueId weights =
+      mask >= 0 ? MaskedSoftmax(a, scores, mask)
+                : a.Call("_softmax.out", {scores, a.Int(-1), a.Bool(false)}, a.TypeOf(scores));
+  call.Result(Multiply(a, weights, call.Arg("value")));
+}
+
+}  // namespace
+
+std::vector<Kernel> TransformerKernels() {
+  return {
+      {"matmul.default", "", "", Matmul},
+      {"linear.default", "", "", Linear},
+      {"softmax.int", "", "", [](KernelCall& call) { Softmax(call, "_softmax.out"); }},
+      {"log_softmax.int", "Tensor self, int dim, any dtype=None", "",
+       [](KernelCall& call) { Softmax(call, "_log_softmax.out"); }},
+      {"layer_norm.default",
+       "Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float "
+       "eps=1e-05, any cudnn_enable=None",
+       "", LayerNorm},
+      {"group_norm.default",
+       "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, any "
+       "cudnn_enabled=None",
+       "", GroupNorm},
+      {"native_group_norm.default",
+       "Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, float eps",
+       "", GroupNorm},
+      {"scaled_dot_product_attention.default",
+       "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0, bool "
+       "is_causal=False, float? scale=None, bool enable_gqa=False",
+       "", Attention},
+  };
+}
+
+}  // namespace nforge::cpu

@@ -1,0 +1,69 @@
+#include "core/emit_program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/base/status_macros.h"
+#include "core/cpu/assemble_program.h"
+#include "core/pte/write_program.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+// No runtime registers this, so a board refuses the program instead of running LiteRT as microcode.
+constexpr std::string_view kPreviewBackend = "NeutronLiteRtPreview";
+
+std::vector<pte::Delegate> PreviewDelegates(const CompileResult& result) {
+  std::vector<pte::Delegate> delegates;
+  for (const v1::Partition& partition : result.report.partitions()) {
+    std::string flags;
+    for (const auto* ports : {&partition.inputs(), &partition.outputs()}) {
+      for (const v1::Port& port : *ports) flags += port.channels_last() ? '\1' : '\0';
+    }
+    delegates.push_back({std::string(kPreviewBackend),
+                         result.artifacts[delegates.size()].data,
+                         {{"channels_last", flags}}});
+  }
+  return delegates;
+}
+
+}  // namespace
+
+absl::Status EmitProgram(const VerifiedGraph& graph, const Partitioning& partitioning,
+                         const CpuProgram& cpu, const v1::CompileOptions& options,
+                         CompileResult& result) {
+  if (options.program() == v1::PROGRAM_KIND_UNSPECIFIED) return absl::OkStatus();
+  if (options.program() == v1::PROGRAM_KIND_DEPLOYABLE && !partitioning.partitions.empty()) {
+    return absl::FailedPreconditionError(
+        "a .pte for the board needs microcode, which only NXP's converter writes, and this "
+        "compiler has no converter. "
+        "Use --emit preview-pte for a program whose delegates hold LiteRT models, or --target cpu "
+        "for one without delegates");
+  }
+  NFORGE_ASSIGN_OR_RETURN(pte::Program program,
+                          cpu::AssembleProgram(graph, partitioning, cpu, PreviewDelegates(result)));
+  const SharedBytes file(pte::WriteProgram(program));
+  std::ranges::sort(program.kernels);
+
+  v1::Program& described = *result.report.mutable_program();
+  described.set_pte("model.pte");
+  described.set_kernel_list("model_kernels.txt");
+  described.mutable_kernels()->Add(program.kernels.begin(), program.kernels.end());
+  if (!program.delegates.empty()) described.set_backend(program.delegates[0].backend);
+  described.set_bytes(file.size());
+  described.set_planned_bytes(program.planned_bytes);
+  result.artifacts.push_back({described.pte(), file});
+  result.artifacts.push_back(
+      {described.kernel_list(), SharedBytes(absl::StrJoin(program.kernels, ",") + "\n")});
+  if (options.c_header()) {
+    described.set_c_header("model_pte.h");
+    result.artifacts.push_back({described.c_header(), SharedBytes(pte::WriteCHeader(file.view()))});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace nforge

@@ -1,0 +1,82 @@
+#include "core/pt2/weights.h"
+
+#include "absl/strings/str_cat.h"
+#include "core/base/data_type.h"
+#include "core/base/status_macros.h"
+#include "core/base/strided_copy.h"
+#include "core/base/text.h"
+#include "core/pt2/values.h"
+
+namespace nforge::pt2 {
+namespace {
+
+bool FitsIn(const TensorMeta& meta, int64_t elements) {
+  if (meta.offset < 0 || meta.offset >= elements) return false;
+  int64_t room = elements - 1 - meta.offset;
+  for (int axis = 0; axis < Rank(meta.shape); ++axis) {
+    if (meta.strides[axis] < 0 || meta.strides[axis] > int64_t{1} << 40) return false;
+    room -= NumElements({meta.shape[axis] - 1, meta.strides[axis]});
+    if (room < 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::Status Weights::AddIndex(const std::string& path) {
+  if (!archive_.entries().contains(path)) return absl::OkStatus();
+  NFORGE_ASSIGN_OR_RETURN(const std::string text, archive_.Read(path, JsonDocument::kPadding));
+  JsonDocument& index = indices_.emplace_back(path, text);
+  for (const auto& [name, json] : index.root()["config"].Fields()) {
+    entries_.emplace(name, Entry{path.substr(0, path.rfind('/') + 1), json, &index});
+  }
+  return index.status();
+}
+
+absl::Status Weights::Load(std::string_view name, neutron::v1::Node& node) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the archive lacks the tensor ", Quoted(name),
+                     ". Save the model again with PyTorch 2.9 or later"));
+  }
+  const auto& [folder, json, index] = found->second;
+  if (json["use_pickle"].Bool()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quoted(name),
+                     " is pickled, as tensor subclasses are, and nothing is ever unpickled. "
+                     "Quantize with prepare_pt2e and convert_pt2e, which leave plain tensors"));
+  }
+  const std::string path = absl::StrCat(folder, json["path_name"].Text());
+  const absl::StatusOr<TensorMeta> meta = ReadTensorMeta(json["tensor_meta"]);
+  NFORGE_RETURN_IF_ERROR(index->status());
+  NFORGE_RETURN_IF_ERROR(meta.status());
+  WriteType(*meta, *node.add_results());
+  std::string& data = *node.mutable_constant()->mutable_data();
+  // The graph's verifier reports a negative size.
+  if (std::ranges::any_of(meta->shape, [](int64_t size) { return size <= 0; }))
+    return absl::OkStatus();
+
+  const auto [storage, is_new] = storages_.try_emplace(path);
+  if (is_new) {
+    NFORGE_ASSIGN_OR_RETURN(storage->second, archive_.Read(path));
+  }
+  const int element_bytes = ByteSize(static_cast<DataType>(meta->type));
+  const int64_t bytes = NumElements({NumElements(meta->shape), element_bytes});
+  if (!FitsIn(*meta, std::ssize(storage->second) / element_bytes)) {
+    return absl::InvalidArgumentError(absl::StrCat("the file ", Quoted(path), " is too small for ",
+                                                   Quoted(name),
+                                                   ". Save the model again, with real weights"));
+  }
+  if (bytes == std::ssize(storage->second) && meta->strides == ContiguousStrides(meta->shape)) {
+    data = std::move(storages_.extract(storage).mapped());
+    return absl::OkStatus();
+  }
+  NFORGE_RETURN_IF_ERROR(archive_.Spend(bytes, name));
+  data.resize(bytes);
+  StridedCopy(storage->second.data() + meta->offset * element_bytes, meta->shape, meta->strides,
+              element_bytes, data.data());
+  return absl::OkStatus();
+}
+
+}  // namespace nforge::pt2

@@ -1,0 +1,20 @@
+#ifndef NFORGE_CORE_PTE_WRITE_PROGRAM_H_
+#define NFORGE_CORE_PTE_WRITE_PROGRAM_H_
+
+#include <string>
+#include <string_view>
+
+#include "core/pte/program.h"
+
+namespace nforge::pte {
+
+// The .pte file of a program whose memory is planned. Its one method is "forward". Constants,
+// initial states and payloads are segments, each aligned to 16 bytes from the start of the file.
+std::string WriteProgram(const Program& program);
+
+// C source that defines `model_pte`, an aligned array with the file's bytes.
+std::string WriteCHeader(std::string_view pte);
+
+}  // namespace nforge::pte
+
+#endif  // NFORGE_CORE_PTE_WRITE_PROGRAM_H_
