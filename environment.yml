@@ -18,6 +18,7 @@ dependencies:
   - benchmark=1.9.5
   - openssl=3.6
   - zlib=1.3.2
+  - zstd=1.5.7
   - cli11=2.7.2
   - libzip=1.12.1
   - simdjson=4.6.11
@@ -26,3 +27,4 @@ dependencies:
   - buildifier=8.5.1
   - clang-tools=21.1.8
   - clang-21=21.1.8  # clang-tidy's built-in headers (stddef.h)
+  - compiler-rt=21.1.8  # libFuzzer and the sanitizers, for clang

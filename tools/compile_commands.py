@@ -22,7 +22,11 @@ def main() -> None:
         arguments = [argument for argument in action["arguments"] if argument not in GCC_ONLY]
         source = arguments[arguments.index("-c") + 1]
         if not source.startswith("bazel-out/"):
-            entries[source] = {"directory": directory, "file": str(ROOT / source), "arguments": arguments + system_headers}
+            entries[source] = {
+                "directory": directory,
+                "file": str(ROOT / source),
+                "arguments": arguments + system_headers,
+            }
     (ROOT / "compile_commands.json").write_text(json.dumps(list(entries.values()), indent=1))
 
 

@@ -33,21 +33,27 @@ std::string Locate(const std::string& node, const v1::Origin& origin) {
                        : absl::StrCat(Printable(node), " (", absl::StrJoin(parts, ", "), ")");
 }
 
+// Of a float model's reasons, only these are news beside the advice to quantize it.
+bool OutlastsQuantization(const v1::Fallback& fallback) {
+  return std::ranges::any_of(fallback.reasons(), [](const v1::Reason& reason) {
+    return reason.code() == "unsupported_operator" || reason.code() == "recurrent_layer";
+  });
+}
+
 class Summary {
  public:
   Summary(const CompileResult& result, bool verbose)
       : result_(result),
         report_(result.report),
         verbose_(verbose),
+        is_float_(std::ranges::count(report_.warnings(), "not_quantized", &v1::Warning::code) > 0),
         limit_(verbose ? std::numeric_limits<int>::max() : 8) {}
 
   std::string Write(std::string_view file_name, std::string_view out_folder) && {
     WriteHeadline(report_.graph_name().empty() ? file_name : report_.graph_name());
     WritePartitions();
-    // Then every operator has the same reason, which the headline or a warning gives.
-    const bool is_float =
-        std::ranges::count(report_.warnings(), "not_quantized", &v1::Warning::code) > 0;
-    if (verbose_ || !(is_float || report_.target() == "cpu")) WriteFallbacks();
+    // For the CPU target, every operator has the reason that the headline gives.
+    if (verbose_ || report_.target() != "cpu") WriteFallbacks();
     WriteDerivedRanges();
     WriteQuantizedEdges();
     WriteWarnings();
@@ -98,11 +104,11 @@ class Summary {
 
   // Root causes with the same reasons are shown once, and knock-on effects are only counted.
   void WriteFallbacks() {
-    if (report_.fallbacks().empty()) return;
     std::vector<std::vector<const v1::Fallback*>> groups;
     absl::flat_hash_map<std::string, size_t> group_of;
     int knock_ons = 0;
     for (const v1::Fallback& fallback : report_.fallbacks()) {
+      if (is_float_ && !verbose_ && !OutlastsQuantization(fallback)) continue;
       std::string key = verbose_ ? fallback.node() : "";
       for (const v1::Reason& reason : fallback.reasons()) {
         if (reason.caused_by().empty()) key += reason.message();
@@ -115,6 +121,7 @@ class Summary {
       if (is_new) groups.emplace_back();
       groups[entry->second].push_back(&fallback);
     }
+    if (groups.empty()) return;
     Line("\nOn the CPU:");
     for (int i = 0; i < std::min<int64_t>(std::ssize(groups), limit_); ++i) {
       const v1::Fallback& first = *groups[i].front();
@@ -191,6 +198,7 @@ class Summary {
   const CompileResult& result_;
   const v1::Report& report_;
   const bool verbose_;
+  const bool is_float_;
   const int limit_;
   std::string text_;
 };

@@ -55,6 +55,7 @@ std::vector<Kernel> DirectKernels() {
       {"topk.default", "Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True",
        "topk.values"},
       {"cumsum.default", "Tensor self, int dim, dtype? dtype=None", "cumsum.out"},
+      {"var.dim", "Tensor self, int[]? dim, bool unbiased=True, bool keepdim=False", "var.out"},
       {"var.correction",
        "Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False",
        "var.correction_out"},

@@ -143,10 +143,7 @@ std::vector<Kernel> ImageKernels() {
       {"adaptive_avg_pool1d.default", "", "", AdaptiveAveragePool<1>},
       {"upsample_nearest2d.vec upsample_bilinear2d.vec", "", "", Resize<2>},
       {"upsample_nearest1d.vec", "", "", Resize<1>},
-      {"batch_norm.default _native_batch_norm_legit_no_training.default",
-       "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
-       "bool training=False, float momentum, float eps, any cudnn_enabled=None",
-       "", BatchNorm},
+      {"batch_norm.default _native_batch_norm_legit_no_training.default", "", "", BatchNorm},
   };
 }
 

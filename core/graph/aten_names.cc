@@ -45,7 +45,8 @@ void DropViewStrides(Graph& graph) {
     return;
   }
   const auto is_channels_last = [&graph](NodeId id) {
-    return !graph[id].is_static && graph[id].type().dim_order == ChannelsLast();
+    return !graph[id].is_static &&
+           std::ranges::count(graph[id].results, ChannelsLast(), &TensorType::dim_order) > 0;
   };
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];

@@ -110,6 +110,7 @@ Constant Constant::Reshaped(const Shape& shape) const {
   Constant result(type_, shape, RowMajor());
   result.quantization_ = quantization_;
   result.channel_axis_ = axis;
+  result.is_rounded_ = is_rounded_;
   return result;
 }
 
@@ -151,6 +152,31 @@ Constant Constant::Quantized(Quant quant) const {
   std::vector<int8_t> stored;
   for (const double real : Reals()) stored.push_back(quant.Stored(real));
   return FromValues<int8_t>(DataType::kInt8, shape_, stored).WithQuant(quant);
+}
+
+Constant Constant::QuantizedPerChannel(int axis) const {
+  const std::vector<double> reals = Reals();
+  const size_t channels = axis < 0 ? 1 : shape_[axis];
+  const size_t inner = Product(shape_, axis + 1, Rank(shape_));
+  std::vector<double> largest(channels);
+  for (size_t i = 0; i < reals.size(); ++i)
+    largest[i / inner % channels] = std::max(largest[i / inner % channels], std::abs(reals[i]));
+  // The bias of a channel whose weights are near zero must still fit in int32.
+  const double overall = std::ranges::max(largest), least = overall > 1e-30 ? overall / 1024 : 1;
+  ChannelQuant quant = {{}, std::vector<int32_t>(channels)};
+  for (const double value : largest)
+    quant.scales.push_back(static_cast<float>(std::max(value, least) / 127));
+  std::vector<int8_t> stored(reals.size());
+  for (size_t i = 0; i < reals.size(); ++i)
+    stored[i] = Quant{quant.scales[i / inner % channels], 0}.Stored(reals[i]);
+  return FromValues<int8_t>(DataType::kInt8, shape_, stored)
+      .WithQuantization(std::move(quant), axis);
+}
+
+Constant Constant::AsRounded() const {
+  Constant result = *this;
+  result.is_rounded_ = true;
+  return result;
 }
 
 bool Constant::IsRowMajor() const {

@@ -61,6 +61,13 @@ class Constant {
   Constant Signed() const;
   // The real values rounded to int8. Stored values that already have these parameters are shared.
   Constant Quantized(Quant quant) const;
+  // The finite real values as symmetric int8, with one scale for each index of `axis`, or for -1
+  // with a single one.
+  Constant QuantizedPerChannel(int axis) const;
+
+  // Marks weights that the compiler rounded, and the graph did not. Views keep the mark.
+  Constant AsRounded() const;
+  bool is_rounded() const { return is_rounded_; }
 
   // The stored values in row-major order, shared if they already are.
   SharedBytes RowMajor() const;
@@ -79,6 +86,7 @@ class Constant {
   SharedBytes data_;
   std::shared_ptr<const ChannelQuant> quantization_;
   int channel_axis_ = -1;
+  bool is_rounded_ = false;
 };
 
 }  // namespace nforge::ir

@@ -23,7 +23,9 @@ class NodeChecker {
     } else if (node.is_static) {
       Refuse(rules::kConstantsOnly, "all its operands are constants");
     } else {
-      for (const TensorType& result : node.results) CheckShape(result.shape);
+      const bool first_only = graph_.op(id_)->computes_first_result_only;
+      for (const TensorType& result : first_only ? node.results.first(1) : node.results)
+        CheckShape(result.shape);
       for (const NodeId operand : graph_.operands[id_]) CheckShape(graph_[operand].type().shape);
       if (graph_.IsComputing(id_)) CheckTypes();
     }

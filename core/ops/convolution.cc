@@ -16,11 +16,6 @@ constexpr int64_t kMaxGroups = 256;
 constexpr Rule kSpatialRank = {"conv_3d", "A convolution must have one or two spatial axes.",
                                "Express it as 2-D convolutions, with the depth in the channels."};
 
-constexpr Rule kFilterVolume = {
-    "filter_volume", "Kernel height x width x channels (rounded up to 8) must be at most {}.",
-    "Use a smaller kernel, or split the channels over several convolutions.",
-    &Target::max_filter_volume};
-
 constexpr Rule kGroups = {
     .code = "conv_groups",
     .sentence = "A convolution must have one group, or be depthwise.",
@@ -205,9 +200,9 @@ void LowerConvolution(Lowering& call) {
 }  // namespace
 
 OperatorList ConvolutionOperators() {
-  const std::vector<const Rule*> plain = {&kSpatialRank,        &kImageRank, &kWindowSize,
-                                          &kFilterVolume,       &kGroups,    &kConstantWeights,
-                                          &kWeightQuantization, &kBiasScale};
+  const std::vector<const Rule*> plain = {&kSpatialRank,        &kImageRank,    &kWindowSize,
+                                          &kFilterVolume,       &kGroups,       &kConstantWeights,
+                                          &kWeightQuantization, &kFloatWeights, &kBiasScale};
   std::vector<const Rule*> all = plain;
   all.insert(all.end(), {&kTransposedStride, &kTransposedDilation, &kTransposedPadding});
   return {

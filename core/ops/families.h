@@ -12,6 +12,7 @@ OperatorList ConvolutionOperators();
 OperatorList CreationOperators();
 OperatorList JoiningOperators();
 OperatorList MatmulOperators();
+OperatorList NormalizationOperators();
 OperatorList PaddingOperators();
 OperatorList PoolingOperators();
 OperatorList QuantizationOperators();

@@ -8,16 +8,6 @@
 namespace nforge {
 namespace {
 
-const ir::Constant* RequireConstant(Lowering& call, std::string_view name) {
-  const ir::Constant* constant = call.ConstantOf(name);
-  if (constant == nullptr) {
-    call.Require(false, kConstantWeights, "'", name, "' is ",
-                 Quoted(call.graph()[call.Get(name).node()].name),
-                 ", which is not known at compile time");
-  }
-  return constant;
-}
-
 bool HasProductScale(const ir::Constant& bias, ir::Quant input, const ir::Constant& weights) {
   if (bias.type() != DataType::kInt32 || bias.quantization() == nullptr) return false;
   const std::vector<float>& bias_scales = bias.quantization()->scales;
@@ -30,11 +20,32 @@ bool HasProductScale(const ir::Constant& bias, ir::Quant input, const ir::Consta
   return true;
 }
 
+const ir::Constant* RoundWeights(Lowering& call, const ir::Constant& weights, int output_axis) {
+  call.RequireOrRewrite(false, kFloatWeights, "the weights are ", Name(weights.type()));
+  call.Require(std::ranges::all_of(weights.Reals(), [](double v) { return std::isfinite(v); }),
+               rules::kNotFinite, "the weights have an infinity or a NaN");
+  if (call.failed()) return nullptr;
+  ir::Program& program = call.builder().program();
+  return program.constant(
+      program.AddConstant(weights.QuantizedPerChannel(output_axis).AsRounded()));
+}
+
 }  // namespace
+
+const ir::Constant* RequireConstant(Lowering& call, std::string_view name) {
+  const ir::Constant* constant = call.ConstantOf(name);
+  if (constant == nullptr) {
+    call.Require(false, kConstantWeights, "'", name, "' is ",
+                 Quoted(call.graph()[call.Get(name).node()].name),
+                 ", which is not known at compile time");
+  }
+  return constant;
+}
 
 const ir::Constant* CheckWeights(Lowering& call, std::string_view name, int output_axis) {
   const ir::Constant* weights = RequireConstant(call, name);
   if (weights == nullptr) return nullptr;
+  if (IsFloat(weights->type())) return RoundWeights(call, *weights, output_axis);
   const ir::ChannelQuant* quant = weights->quantization();
   if (!call.Require(weights->type() == DataType::kInt8 && quant != nullptr, kWeightQuantization,
                     "the weights are ", Name(weights->type()))) {

@@ -19,11 +19,26 @@ inline constexpr Rule kWeightQuantization = {
     "Weights must be quantized to 8 bits symmetrically, per tensor or per output channel.",
     "Configure the quantizer for symmetric int8 weights, with the output channels as the axis."};
 
+inline constexpr Rule kFloatWeights = {
+    .code = "float_weights",
+    .sentence = "Weights must be quantized in the graph.",
+    .advice = "Have the quantizer annotate this layer, at each of its uses.",
+    .rewrite = "They are rounded to 8 bits for each output channel, and listed in the manifest.",
+    .level = RewriteLevel::kAll};
+
+inline constexpr Rule kFilterVolume = {
+    "filter_volume", "Kernel height x width x channels (rounded up to 8) must be at most {}.",
+    "Use a smaller kernel, or split the channels over several convolutions.",
+    &Target::max_filter_volume};
+
 inline constexpr Rule kBiasScale = {
     .code = "bias_scale",
     .sentence = "The bias must be int32 with the scale input x weight.",
     .advice = "Have the quantizer derive the bias's parameters from the input and the weights.",
     .rewrite = "The bias is rounded again to that scale."};
+
+// Null, and a violation, if the named operand is not known at compile time.
+const ir::Constant* RequireConstant(Lowering& call, std::string_view name);
 
 // Checks the named weights, whose output channels are on `output_axis`. Null if they break a rule.
 const ir::Constant* CheckWeights(Lowering& call, std::string_view name, int output_axis);

@@ -42,6 +42,8 @@ struct Operator {
   std::vector<const Rule*> rules;
   Role role = Role::kCompute;
   int64_t (*macs)(const Call&) = nullptr;
+  // The other results may then be empty.
+  bool computes_first_result_only = false;
 
   // Set by the registry.
   std::vector<Parameter> parameters;

@@ -9,10 +9,10 @@ namespace nforge {
 namespace {
 
 constexpr OperatorList (*kFamilies[])() = {
-    ConvolutionOperators, MatmulOperators,       ArithmeticOperators, ActivationOperators,
-    PoolingOperators,     ReductionOperators,    ResizeOperators,     PaddingOperators,
-    SlicingOperators,     JoiningOperators,      TransposeOperators,  ViewOperators,
-    CreationOperators,    QuantizationOperators,
+    ConvolutionOperators,   MatmulOperators,   ArithmeticOperators,   ActivationOperators,
+    NormalizationOperators, PoolingOperators,  ReductionOperators,    ResizeOperators,
+    PaddingOperators,       SlicingOperators,  JoiningOperators,      TransposeOperators,
+    ViewOperators,          CreationOperators, QuantizationOperators,
 };
 
 struct Registry {

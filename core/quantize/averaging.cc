@@ -40,6 +40,13 @@ std::optional<AveragingConvolution> AveragingConvolution::Plan(const ir::Op& op,
   return fits() ? std::optional(plan) : std::nullopt;
 }
 
+bool AveragingConvolution::BreaksTiesBetter(const ir::Op& op, ir::Quant quant) {
+  const int64_t count = op.window.size[0] * op.window.size[1];
+  if (op.kind != kAveragePool || count % 2 != 0 || count > 8 || quant.zero_point == 0) return false;
+  const double excess = static_cast<double>(1 / quant.scale) * quant.scale - 1;
+  return excess > 0x1p-25;
+}
+
 ir::TensorId AveragingConvolution::Build(ir::Builder& builder, ir::TensorId x,
                                          ir::Quant quant) const {
   ir::Program& program = builder.program();
@@ -54,10 +61,13 @@ ir::TensorId AveragingConvolution::Build(ir::Builder& builder, ir::TensorId x,
 
   const Shape in = builder.shape(x);
   const Shape weight_shape = {in[1], 1, window_.size[0], window_.size[1]};
-  const ir::Constant one =
-      ir::Constant::FromValues<int8_t>(DataType::kInt8, {1, 1, 1, 1}, std::array<int8_t, 1>{1});
-  const ir::Filter filter = {one.WithQuant({static_cast<float>(weight_), 0}).Expanded(weight_shape),
-                             std::vector<double>(in[1])};
+  // LiteRT rounds twice when it rescales. Spare bits in the accumulator hide the first time.
+  constexpr int8_t kStored = 64;
+  const ir::Constant weight =
+      ir::Constant::FromValues<int8_t>(DataType::kInt8, {1, 1, 1, 1}, std::array{kStored});
+  const ir::Filter filter = {
+      weight.WithQuant({static_cast<float>(weight_ / kStored), 0}).Expanded(weight_shape),
+      std::vector<double>(in[1])};
   x = builder.Add({.kind = kDepthwiseConv,
                    .inputs = {x},
                    .window = window_,

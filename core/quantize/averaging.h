@@ -16,6 +16,11 @@ class AveragingConvolution {
   static std::optional<AveragingConvolution> Plan(const ir::Op& op, const Shape& in,
                                                   const Shape& out, const Target& target);
 
+  // A small even window gives many exact halves. The pool rounds them by the sign of the stored
+  // value, and a convolution away from the real zero. PyTorch multiplies by the scale's float
+  // reciprocal, and where that is too large it sides with the convolution about two times in three.
+  static bool BreaksTiesBetter(const ir::Op& op, ir::Quant quant);
+
   // Every tensor that this adds is quantized.
   ir::TensorId Build(ir::Builder& builder, ir::TensorId x, ir::Quant quant) const;
 

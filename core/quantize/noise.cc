@@ -34,6 +34,20 @@ double MeanSquareSlope(const ir::Program& program, const Op& op) {
   return sum / kSamples;
 }
 
+// Near zero these are so steep that one coarse step loses the result. A derived range says nothing
+// of how many values lie there, so their added noise is taken at its worst.
+double SteepestSquareSlope(const ir::Program& program, const Op& op) {
+  const ir::Quant in = program.quant(op.inputs[0]);
+  const ir::Interval out = program.quant(op.output).range();
+  double steepest = 0;
+  for (int stored = std::max(in.zero_point, -128); stored < 127; ++stored) {
+    const double rise =
+        out.Clamp(Evaluate(op, in.Real(stored + 1))) - out.Clamp(Evaluate(op, in.Real(stored)));
+    steepest = std::max(steepest, std::abs(rise) / in.scale);
+  }
+  return Square(steepest);
+}
+
 // The factor by which the variance of an error in one operand reaches the result.
 double Gain(const ir::Program& program, const Op& op, size_t operand) {
   const Shape& in = program.shape(op.inputs[0]);
@@ -90,7 +104,9 @@ double AddedNoiseRatio(const ir::Program& program, const std::vector<bool>& newl
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       const double gain = Gain(program, op, i);
       from_given = combine(from_given, gain * given[op.inputs[i]]);
-      from_added = combine(from_added, gain * added[op.inputs[i]]);
+      const bool has_pole = op.kind == kLog || op.kind == kRsqrt;
+      from_added = combine(
+          from_added, (has_pole ? SteepestSquareSlope(program, op) : gain) * added[op.inputs[i]]);
     }
     given[op.output] += from_given;
     added[op.output] += from_added;

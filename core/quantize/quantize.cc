@@ -78,6 +78,10 @@ class Quantizer {
       return SetPrimary(op.output, Version(op.inputs[0], sketch_.quant(op.output)));
     }
     if (!demand.any()) return;
+    if (op.filter && op.filter->weights.is_rounded()) {
+      const float coarsest = std::ranges::max(op.filter->weights.quantization()->scales);
+      result_.roundings.push_back({op.source, {coarsest, 0}, true});
+    }
     if (op.kind == kSigmoid || op.kind == kSoftmax) return EmitWithForcedQuant(op, kProbability);
     if (op.kind == kTanh) return EmitWithForcedQuant(op, kTanhResult);
     if (SelectsValues(op.kind)) return EmitSelection(op, demand);
@@ -139,8 +143,8 @@ class Quantizer {
     }
     bool needs_shared = demand.needs_range() && op.kind != kSum;
     for (const Quant quant : demand.exact) {
-      if (quant != shared && convolution) {
-        result_.requantizes = true;
+      if (convolution && (quant != shared || AveragingConvolution::BreaksTiesBetter(op, quant))) {
+        result_.requantizes |= quant != shared;
         AddVersion(op.output, convolution->Build(builder_, input, quant));
       } else if (quant != shared && op.kind == kSum) {
         Violate(rules::kRequantization, "a sum must keep its input's ", ToString(shared));

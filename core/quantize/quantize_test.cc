@@ -34,7 +34,8 @@ class QuantizeTest : public testing::Test {
 };
 
 TEST_F(QuantizeTest, RoundsOnceThroughSelectionsAndScaling) {
-  const ir::TensorId sum = b_.Binary(kAdd, Input({0.5, 0}), Input({0.25, 1}));
+  const ir::TensorId x = Input({0.5, 0});
+  const ir::TensorId sum = b_.Binary(kAdd, x, Input({0.25, 1}));
   Output(b_.Scale(b_.Clamp(sum, {-1, 4}), -0.5), {0.125, 7});
   EXPECT_EQ(Run(RewriteLevel::kExact),
             "%2 = add(%0, %1) [2, 3] q(0.25, -8)\n"

@@ -23,7 +23,8 @@ def main():
             subprocess.run([NFORGE, "compile", "--local", "--quiet", "--out", out, *sys.argv[1:]], check=True)
             times.append(1000 * (time.perf_counter() - start))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    print(f"median {statistics.median(times):.1f} ms, from {min(times):.1f} to {max(times):.1f} in {RUNS} runs; peak {peak:.0f} MiB")
+    spread = f"from {min(times):.1f} to {max(times):.1f} in {RUNS} runs"
+    print(f"median {statistics.median(times):.1f} ms, {spread}; peak {peak:.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -19,8 +19,14 @@ def network(b):
 def test_figures(network):
     compiled = Compiled(network[0])
     (partition,) = compiled.partitions
-    layers = [(x["op"], x["macs"], x["weight_bytes"], x["scratch_bytes"]) for x in partition["layers"] if x["op"] != "RESHAPE"]
-    assert layers == [("CONV_2D", 1024 * 27, 16 * 27 + 64, 192 + 1024), ("MAX_POOL_2D", 0, 0, 1024 + 256), ("FULLY_CONNECTED", 2560, 2560 + 40, 256 + 10)]
+    layers = [
+        (x["op"], x["macs"], x["weight_bytes"], x["scratch_bytes"]) for x in partition["layers"] if x["op"] != "RESHAPE"
+    ]
+    assert layers == [
+        ("CONV_2D", 1024 * 27, 16 * 27 + 64, 192 + 1024),
+        ("MAX_POOL_2D", 0, 0, 1024 + 256),
+        ("FULLY_CONNECTED", 2560, 2560 + 40, 256 + 10),
+    ]
     assert partition["weight_bytes"] == sum(len(buffer.data) for buffer in compiled.models[0].model.buffers[1:])
     assert (partition["macs"], partition["scratch_bytes"], partition["boundary_bytes"]) == (30208, 1280, 202)
     assert [port["bytes"] for port in partition["inputs"] + partition["outputs"]] == [192, 10]
@@ -40,7 +46,11 @@ def test_the_share_of_macs_counts_the_cpu(network):
 
 def test_missed_budgets_name_the_layers(network, tmp_path):
     b, wide, dense = network
-    for flag, blamed in [("--max-sram=1KiB", wide.name), ("--max-flash=3000", dense.name), ("--require-full-delegation", "sin_")]:
+    for flag, blamed in [
+        ("--max-sram=1KiB", wide.name),
+        ("--max-flash=3000", dense.name),
+        ("--require-full-delegation", "sin_"),
+    ]:
         run = run_on(b.proto(), tmp_path, flag)
         assert run.returncode == 5
         assert blamed in run.stderr
@@ -61,18 +71,23 @@ def maximum(*shapes):
     return lambda b: b.call("maximum", self=b.input(shapes[0]), other=b.input(shapes[1]))
 
 
-@pytest.mark.parametrize(("make", "codes"), [
-    (prelu([36, 409]), ["defect_prelu"]),
-    (prelu([7, 83]), []),
-    (maximum([4], [4, 4]), ["defect_min_max"]),
-    (maximum([5, 3, 4], [1, 3, 1]), []),
-    (lambda b: b.conv(b.input([1, 80, 32, 24]), 2, (32, 24)), ["defect_large_convolution"]),
-    (lambda b: b.conv(b.input([1, 2, 4, 4]), 2, (7, 7), stride=2, transposed=True), ["defect_large_convolution"]),
-])
+@pytest.mark.parametrize(
+    ("make", "codes"),
+    [
+        (prelu([36, 409]), ["defect_prelu"]),
+        (prelu([7, 83]), []),
+        (maximum([4], [4, 4]), ["defect_min_max"]),
+        (maximum([5, 3, 4], [1, 3, 1]), []),
+        (lambda b: b.conv(b.input([1, 80, 32, 24]), 2, (32, 24)), ["defect_large_convolution"]),
+        (lambda b: b.conv(b.input([1, 2, 4, 4]), 2, (7, 7), stride=2, transposed=True), ["defect_large_convolution"]),
+    ],
+)
 def test_known_defects_get_a_warning(b, make, codes):
     y = make(b)
     warnings = Compiled(b.returns(b.quantized(y))).manifest["warnings"]
-    assert [(w["code"], w["node"], w["origin"]["file"]) for w in warnings] == [(code, y.name, "model.py") for code in codes]
+    assert [(w["code"], w["node"], w["origin"]["file"]) for w in warnings] == [
+        (code, y.name, "model.py") for code in codes
+    ]
 
 
 def test_a_mean_never_drops_an_axis_itself(b):

@@ -37,7 +37,9 @@ def test_channels_last_needs_no_transpose(b):
 
 def test_the_runtime_can_do_the_transposes(b):
     x = b.input(IMAGE)
-    compiled = check(b, b.op("abs", self=conv(b, x)), b.op("abs", self=b.input(IMAGE)), flags=["--layout-conversion=runtime"])
+    compiled = check(
+        b, b.op("abs", self=conv(b, x)), b.op("abs", self=b.input(IMAGE)), flags=["--layout-conversion=runtime"]
+    )
     (partition,) = compiled.partitions
     assert compiled.transposed == 0
     assert [port["channels_last"] for port in partition["inputs"] + partition["outputs"]] == [True, False, True, False]
@@ -57,7 +59,11 @@ def test_transposes_settle_on_the_smallest_tensors(b):
 
 def test_a_flatten_folds_into_the_weights(b):
     y = b.op("tanh", self=conv(b, b.input(IMAGE, dim_order=CHANNELS_LAST)))
-    assert check(b, b.quantized(b.linear(moved(b, "view_copy", y, size=[1, SIZE]), 5))).layers == ["CONV_2D", "TANH", "FULLY_CONNECTED"]
+    assert check(b, b.quantized(b.linear(moved(b, "view_copy", y, size=[1, SIZE]), 5))).layers == [
+        "CONV_2D",
+        "TANH",
+        "FULLY_CONNECTED",
+    ]
 
 
 def test_axes_of_size_one_move_by_reshape(b):
@@ -66,7 +72,10 @@ def test_axes_of_size_one_move_by_reshape(b):
 
 def test_a_shared_tensor_is_transposed_once(b):
     x = b.input([1, 4, 48])
-    ends = [moved(b, "mean.dim", conv(b, moved(b, "view_copy", x, size=size)), dim=[2, 3]) for size in (IMAGE, [1, 4, 1, 48], IMAGE)]
+    ends = [
+        moved(b, "mean.dim", conv(b, moved(b, "view_copy", x, size=size)), dim=[2, 3])
+        for size in (IMAGE, [1, 4, 1, 48], IMAGE)
+    ]
     assert check(b, *ends).transposed == SIZE
 
 
@@ -112,7 +121,14 @@ def test_a_pad_before_a_convolution_becomes_same_padding(b):
 def test_litert_cannot_overwrite_a_tensor_that_is_still_needed(b):
     y = b.op("mul.Scalar", self=b.op("abs", self=b.input([4, 6])), other=3.0)
     z = b.op("softmax.int", self=moved(b, "view_copy", y, size=[2, 12]), dim=1)
-    assert check(b, b.op("abs", self=z), b.op("tanh", self=y)).layers == ["ABS", "MUL", "SLICE", "SOFTMAX", "ABS", "TANH"]
+    assert check(b, b.op("abs", self=z), b.op("tanh", self=y)).layers == [
+        "ABS",
+        "MUL",
+        "SLICE",
+        "SOFTMAX",
+        "ABS",
+        "TANH",
+    ]
 
 
 def test_equal_constants_are_stored_once(b):

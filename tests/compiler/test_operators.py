@@ -44,9 +44,22 @@ case("conv2d", input=itself, weight=weights(8, 1, 3, 3), groups=4, padding=1)
 case("conv2d.padding", input=itself, weight=weights(5, 4, 2, 4), padding="same")
 case("conv1d conv1d.padding", [2, 4, 9], input=itself, weight=weights(3, 4, 3))
 case("conv_transpose2d.input", input=itself, weight=weights(4, 3, 3, 3, axis=1), stride=2, padding=1, output_padding=1)
-case("conv_transpose2d.input", input=itself, weight=weights(4, 3, 2, 4, axis=1), bias=floats(3), stride=2, padding=[0, 1])
-case("conv_transpose2d.input", input=itself, weight=weights(4, 3, 3, 3, axis=None), bias=floats(3), stride=2, output_padding=1)
+case(
+    "conv_transpose2d.input", input=itself, weight=weights(4, 3, 2, 4, axis=1), bias=floats(3), stride=2, padding=[0, 1]
+)
+case(
+    "conv_transpose2d.input",
+    input=itself,
+    weight=weights(4, 3, 3, 3, axis=None),
+    bias=floats(3),
+    stride=2,
+    output_padding=1,
+)
 case("conv_transpose1d", [2, 4, 9], input=itself, weight=weights(4, 3, 3, axis=1), stride=2)
+NORM = {"running_mean": floats(4), "running_var": constant(4), "momentum": 0.1, "eps": 1e-3, "input": itself}
+case("batch_norm _native_batch_norm_legit_no_training", weight=floats(4), bias=floats(4), **NORM)
+case("batch_norm", [3, 4], weight=lambda b, x: b.constant([0, 1e-9, -2, 1]), bias=floats(4), **NORM)
+case("batch_norm", [2, 4, 3, 2, 5], weight=None, bias=None, **NORM)
 case("addmm", [3, 8], self=floats(1, 5), mat1=itself, mat2=weights(8, 5, axis=1))
 case("mm", [3, 8], mat2=weights(8, 5, axis=None))
 case("linear", input=itself, weight=weights(5, 7), bias=floats(5))
@@ -55,12 +68,27 @@ case("matmul", other=weights(7, 3, axis=1))
 case("matmul", [2, 1, 3, 4], self=tensor(2, 1, 3, 4, symmetric=True), other=tensor(3, 4, 5, symmetric=True))
 case("bmm", self=tensor(2, 3, 4, symmetric=True), mat2=tensor(2, 4, 5, symmetric=True))
 for other in (tensor(*IMAGE), tensor(4, 1, 7), constant(7), constant()):
-    case("add.Tensor add_.Tensor sub.Tensor sub_.Tensor rsub.Tensor mul.Tensor mul_.Tensor maximum minimum", other=other)
+    case(
+        "add.Tensor add_.Tensor sub.Tensor sub_.Tensor rsub.Tensor mul.Tensor mul_.Tensor maximum minimum", other=other
+    )
 case("add.Scalar sub.Scalar rsub.Scalar mul.Scalar div.Scalar", other=-1.5)
 case("div.Tensor div_.Tensor", other=constant(4, 1, 1))
 case("prelu", weight=constant(4))
 case("prelu", [2, 3, 2, 2, 3], weight=floats(3))
-for name in ("neg", "relu", "relu6", "sigmoid", "tanh", "hardswish", "hardsigmoid", "silu", "abs", "exp", "leaky_relu", "hardtanh"):
+for name in (
+    "neg",
+    "relu",
+    "relu6",
+    "sigmoid",
+    "tanh",
+    "hardswish",
+    "hardsigmoid",
+    "silu",
+    "abs",
+    "exp",
+    "leaky_relu",
+    "hardtanh",
+):
     case(f"{name} {name}_")
 case("log log_ rsqrt rsqrt_", low=0.3)
 case("leaky_relu", negative_slope=float("inf"))
@@ -120,21 +148,35 @@ case("alias_copy alias detach_copy detach detach_ lift_fresh_copy")
 case("to.dtype", dtype=np.float32)
 case("dropout feature_dropout", input=itself, p=0.5, train=False)
 case("dropout_ feature_dropout_", p=0.5, train=False)
-for name, made in {"full": {"size": [7], "fill_value": 0.7}, "scalar_tensor": {"s": 2}, "zeros": {"size": [6, 1]}, "ones": {"size": [7]}}.items():
+for name, made in {
+    "full": {"size": [7], "fill_value": 0.7},
+    "scalar_tensor": {"s": 2},
+    "zeros": {"size": [6, 1]},
+    "ones": {"size": [7]},
+}.items():
     case("maximum", other=lambda b, x, name=name, made=made: b.call(name, **made))
 
 
 def build(name, shape, low, arguments, dim_order=()):
     b = Builder()
     x = b.input(shape, low, dim_order=dim_order)
-    values = {key: value(b, x) if callable(value) and not isinstance(value, type) else value for key, value in arguments.items()}
+    values = {
+        key: value(b, x) if callable(value) and not isinstance(value, type) else value
+        for key, value in arguments.items()
+    }
     if not values.keys() & {"self", "input", "tensors"}:
         values["self"] = x
     work = b.op("abs", self=x)  # Views do no work. It comes first, since the operator may overwrite x.
     y = b.call(name, **values)
-    results = [y] if isinstance(y.value, np.ndarray) else [r for r in b.items(y) if r.value.dtype == np.float32]
+    results = (
+        [y]
+        if isinstance(y.value, np.ndarray)
+        else [r for r in b.items(y) if r.value.dtype == np.float32 and r.value.size]
+    )
     for result in [y, *results] * (name not in ("permute", "transpose.int")):  # Theirs would be only strides.
-        result.dim_order = dim_order if results[0].value.ndim == 4 else ()
+        result.dim_order = (
+            dim_order if results[0].value.ndim == 4 and name != "_native_batch_norm_legit_no_training" else ()
+        )
     return b.returns(*map(b.quantized, results), work).prune()
 
 
@@ -156,9 +198,20 @@ def test_the_cases_cover_the_manual():
 def test_float_weights_behind_a_quantize_are_folded(b):
     x, real = b.input(IMAGE), b.random.uniform(-1, 1, [3, 4, 1, 1])
     scales = np.float32([0.008, 0.01, 0.02])
-    shared = {"scales": b.constant(scales), "zero_points": b.constant([0, 0, 0], np.int64), "axis": 0, "quant_min": -127, "quant_max": 127, "dtype": np.int8}
+    shared = {
+        "scales": b.constant(scales),
+        "zero_points": b.constant([0, 0, 0], np.int64),
+        "axis": 0,
+        "quant_min": -127,
+        "quant_max": 127,
+        "dtype": np.int8,
+    }
     stored = np.rint(np.float32(real) / scales.reshape(3, 1, 1, 1)).astype(np.int8)
-    b.nodes.append(Node("stored", "quantized_decomposed.quantize_per_channel.default", stored, {"input": b.constant(real), **shared}))
+    b.nodes.append(
+        Node(
+            "stored", "quantized_decomposed.quantize_per_channel.default", stored, {"input": b.constant(real), **shared}
+        )
+    )
     weight = b.call("quantized_decomposed.dequantize_per_channel", input=b.nodes[-1], **shared)
     compiled = Compiled(b.returns(b.op("conv2d", input=x, weight=weight))).check_whole()
     assert "stored" in compiled.partitions[0]["nodes"]
@@ -194,11 +247,19 @@ def test_a_tensor_read_with_other_parameters(b):
 @pytest.mark.parametrize("shape", [[], [2, 1, 3, 2, 2, 3], [2, 3, 2, 1, 2, 2, 3]])
 def test_low_and_high_ranks(b, shape):
     x, alternating = b.input(shape), b.input([n if i % 2 else 1 for i, n in enumerate(shape)])
-    outputs = [b.op("mul.Tensor", self=x, other=alternating), b.op("hardswish", self=x), b.op("amax", self=x, dim=list(range(0, len(shape), 2))),
-               b.op("permute_copy", self=x, dims=list(range(len(shape)))[::-1])]
+    outputs = [
+        b.op("mul.Tensor", self=x, other=alternating),
+        b.op("hardswish", self=x),
+        b.op("amax", self=x, dim=list(range(0, len(shape), 2))),
+        b.op("permute_copy", self=x, dims=list(range(len(shape)))[::-1]),
+    ]
     if shape:
-        outputs += [b.op("pad", self=x, pad=[1, 1, 0, 1], mode="reflect"), b.op("cat", tensors=[x, x], dim=2), b.op("softmax.int", self=x, dim=2),
-                    b.op("slice_copy.Tensor", self=x, dim=-1, step=2)]
+        outputs += [
+            b.op("pad", self=x, pad=[1, 1, 0, 1], mode="reflect"),
+            b.op("cat", tensors=[x, x], dim=2),
+            b.op("softmax.int", self=x, dim=2),
+            b.op("slice_copy.Tensor", self=x, dim=-1, step=2),
+        ]
     Compiled(b.returns(*outputs)).check_whole(2)
 
 

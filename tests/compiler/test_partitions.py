@@ -69,12 +69,15 @@ def test_a_no_op_needs_company(b, name):
     assert Compiled(b.returns(b.op("tanh", self=y))).check_whole().layers == ["TANH"]
 
 
-@pytest.mark.parametrize(("op", "arguments", "layer"), [
-    ("max_pool2d", {"kernel_size": [1, 1]}, "MAX_POOL_2D"),
-    ("leaky_relu", {"negative_slope": 1.0}, "LEAKY_RELU"),
-    ("mean.dim", {"dim": [0]}, "MEAN"),
-    ("permute_copy", {"dims": [1, 0, 2, 3]}, "TRANSPOSE"),
-])
+@pytest.mark.parametrize(
+    ("op", "arguments", "layer"),
+    [
+        ("max_pool2d", {"kernel_size": [1, 1]}, "MAX_POOL_2D"),
+        ("leaky_relu", {"negative_slope": 1.0}, "LEAKY_RELU"),
+        ("mean.dim", {"dim": [0]}, "MEAN"),
+        ("permute_copy", {"dims": [1, 0, 2, 3]}, "TRANSPOSE"),
+    ],
+)
 def test_the_last_working_operator_stays(b, op, arguments, layer):
     x = b.input([1, 1, 6, 7])
     assert Compiled(b.returns(b.op(op, x.quant, self=x, **arguments))).check_whole(0).layers == [layer]
@@ -106,7 +109,9 @@ def test_the_strides_of_an_aten_view_are_not_a_layout(b):
     compiled.check_whole(0)
 
 
-@pytest.mark.parametrize("flag", ["--keep-node=tanh_", "--keep-op=tanh", "--keep-op=aten::tanh", "--keep-op=aten.tanh.default,cos"])
+@pytest.mark.parametrize(
+    "flag", ["--keep-node=tanh_", "--keep-op=tanh", "--keep-op=aten::tanh", "--keep-op=aten.tanh.default,cos"]
+)
 def test_operators_are_kept_on_the_cpu_by_name_or_kind(b, flag):
     kept = b.op("tanh", self=conv(b, b.input(IMAGE)))
     compiled = Compiled(b.returns(conv(b, kept)), flag).check()
@@ -129,7 +134,10 @@ def test_quantized_io_leaves_out_the_conversions(b):
     manifest = Compiled(b, "--quantized-io").check_whole().manifest
     assert manifest["cpu_conversions"] == []
     edges = [(e["node"], e["data_type"], e["quantization"]) for e in manifest["inputs"] + manifest["outputs"]]
-    assert edges == [(x.arguments["input"].name, "int8", {"scale": 0.02, "zero_point": 3}), (y.arguments["input"].name, "int8", {"scale": 0.03, "zero_point": -5})]
+    assert edges == [
+        (x.arguments["input"].name, "int8", {"scale": 0.02, "zero_point": 3}),
+        (y.arguments["input"].name, "int8", {"scale": 0.03, "zero_point": -5}),
+    ]
 
 
 def test_quantized_io_warns_of_edges_that_stay_float(b):

@@ -44,6 +44,16 @@ def wrong_bias_scale(b):
     return b.call("conv2d", input=x, weight=weights, bias=b.bias(x, weights, 3, factor=2.5))
 
 
+def batch_norm(training):
+    def build(b):
+        statistics = {
+            name: b.constant(np.linspace(0.5, 2, 4)) for name in ("weight", "bias", "running_mean", "running_var")
+        }
+        return b.call("batch_norm", input=b.input(IMAGE), training=training, momentum=0.1, eps=1e-5, **statistics)
+
+    return build
+
+
 def used_indices(b):
     pool = b.call("max_pool2d_with_indices", self=b.input(IMAGE), kernel_size=[2, 2])
     values, indices = b.items(pool)
@@ -68,7 +78,14 @@ def sixteen_bits(b):
 def huge_tensor(b):
     b.nodes.append(Node("x", "input", np.broadcast_to(np.int8(0), [2**16, 2**16])))
     real = np.broadcast_to(np.float32(0), [2**16, 2**16])
-    b.nodes.append(Node("real", "quantized_decomposed.dequantize_per_tensor.default", real, {"input": b.nodes[-1], **Quant(1.0).arguments()}))
+    b.nodes.append(
+        Node(
+            "real",
+            "quantized_decomposed.dequantize_per_tensor.default",
+            real,
+            {"input": b.nodes[-1], **Quant(1.0).arguments()},
+        )
+    )
     b.nodes.append(Node("abs", "aten.abs.default", real, {"self": b.nodes[-1]}))
     return b.nodes[-1], b.nodes[-1]
 
@@ -97,6 +114,7 @@ HARD = {
     "constant_weights": conv_with(lambda b: b.input([3, 4, 1, 1])),
     "weight_quantization": conv_with(lambda b: b.weights([3, 4, 1, 1], axis=1)),
     "division": lambda b: b.call("div.Tensor", self=b.input(IMAGE), other=b.input(IMAGE, 1, 2)),
+    "batch_statistics": batch_norm(training=True),
     "softmax_channels": call("softmax.int", [1, 2041], dim=1),
     "softmax_positions": call("softmax.int", [4097, 2], dim=1),
     "softmax_elements": call("softmax.int", [4096, 129], dim=1),
@@ -134,6 +152,9 @@ REWRITES = [
     ("conv_groups", conv(groups=2, transposed=True, stride=2)),
     ("transposed_padding", conv(transposed=True, kernel=(2, 2), padding=2)),
     ("bias_scale", wrong_bias_scale),
+    ("batch_norm", batch_norm(training=False)),
+    ("float_weights", conv_with(lambda b: b.constant(b.random.uniform(-1, 1, [3, 4, 2, 2])))),
+    ("float_weights", lambda b: b.call("mm", self=b.input([3, 8]), mat2=b.constant(b.random.uniform(-1, 1, [8, 5])))),
     ("bias_shape", addmm(lambda b: b.constant([0.3]))),
     ("alpha_beta", addmm(lambda b: b.constant([0.1, 0.2, 0.3, 0.4, 0.5]), alpha=-0.4, beta=2.0)),
     ("both_broadcast", add(lambda b: b.input([4, 1]), [1, 6])),
@@ -199,18 +220,31 @@ def test_rewrite(code, make):
     Compiled(b, f"--rewrites={level}").check_whole(2 if code == "float_stretch" else 1)
 
 
+def test_rounded_weights_are_reported(b):
+    y = b.call("conv2d", input=b.input(IMAGE), weight=b.constant(b.random.uniform(-1, 1, [3, 4, 2, 2])))
+    (rounded,) = Compiled(b.returns(b.quantized(y))).manifest["derived_ranges"]
+    assert (rounded["node"], rounded["constant"]) == (y.name, True)
+
+
 def test_the_cases_cover_the_manual():
-    assert REWRITE_LEVELS.keys() - HARD.keys() - dict(REWRITES).keys() == {"kept_by_request", "cpu_target", "recurrent_layer"}  # Those have tests of their own.
+    assert REWRITE_LEVELS.keys() - HARD.keys() - dict(REWRITES).keys() == {
+        "kept_by_request",
+        "cpu_target",
+        "recurrent_layer",
+    }  # Those have tests of their own.
     assert {code for code, level in REWRITE_LEVELS.items() if level} == dict(REWRITES).keys()
 
 
-@pytest.mark.parametrize("make", [
-    conv([1, 2, 1, 5000], kernel=(1, 2), stride=[1, 4096]),
-    conv([1, 56, 32, 32], 1, kernel=(32, 32)),
-    call("softmax.int", [1, 2040], dim=1),
-    call("softmax.int", [4096, 128], dim=1),
-    call("upsample_bilinear2d.vec", output_size=[48, 7], align_corners=False, scale_factors=None),
-])
+@pytest.mark.parametrize(
+    "make",
+    [
+        conv([1, 2, 1, 5000], kernel=(1, 2), stride=[1, 4096]),
+        conv([1, 56, 32, 32], 1, kernel=(32, 32)),
+        call("softmax.int", [1, 2040], dim=1),
+        call("softmax.int", [4096, 128], dim=1),
+        call("upsample_bilinear2d.vec", output_size=[48, 7], align_corners=False, scale_factors=None),
+    ],
+)
 def test_the_limits_themselves_are_allowed(make):
     Compiled(build(make)[0], "--rewrites=none").check_whole()
 
@@ -224,7 +258,13 @@ def test_a_max_pool_pads_itself_only_up_to_stride_32(stride, layers):
 def test_all_reasons_are_given_with_values_limits_and_origins(b):
     y = b.conv(b.float_input([1, 4, 3, 3]), 2, transposed=True, stride=[3, 4097], dilation=2)
     compiled = Compiled(b.returns(y))
-    assert set(compiled.codes(y)) == {"float_input", "float_output", "window_size", "transposed_stride", "transposed_dilation"}
+    assert set(compiled.codes(y)) == {
+        "float_input",
+        "float_output",
+        "window_size",
+        "transposed_stride",
+        "transposed_dilation",
+    }
     reason = check_reason(compiled, y, "window_size")
     assert (reason["actual"], reason["limit"]) == ("the stride is 3 x 4097", "4096")
     origin = compiled.manifest["fallbacks"][0]["origin"]
@@ -237,11 +277,15 @@ def test_root_causes_come_before_their_effects(b):
     before = b.call("abs", self=b.op("sin", self=view))
     root = b.call("sin", self=before)
     compiled = Compiled(b.returns(b.op("relu", self=root)))
-    assert [reasons[0]["code"] for reasons in compiled.fallbacks.values()] == ["unsupported_operator"] * 2 + ["no_op_partition"] + ["float_neighbour"] * 2
+    assert [reasons[0]["code"] for reasons in compiled.fallbacks.values()] == ["unsupported_operator"] * 2 + [
+        "no_op_partition"
+    ] + ["float_neighbour"] * 2
     assert compiled.fallbacks[before.name][0]["caused_by"] == root.name
 
 
 def test_a_float_graph_gets_advice(b):
-    compiled = Compiled(b.returns(b.call("conv2d", input=b.float_input(IMAGE), weight=b.constant(np.ones([2, 4, 1, 1])))))
+    compiled = Compiled(
+        b.returns(b.call("conv2d", input=b.float_input(IMAGE), weight=b.constant(np.ones([2, 4, 1, 1]))))
+    )
     assert [w["code"] for w in compiled.manifest["warnings"]] == ["not_quantized"]
     assert "prepare_pt2e" in compiled.summary

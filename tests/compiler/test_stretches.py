@@ -26,7 +26,11 @@ def test_silu_reports_its_sigmoid(b):
 
 
 def test_a_decomposed_hardsigmoid_is_exact(b):
-    y = b.call("add.Tensor", self=b.input(IMAGE, -5, 5), other=b.call("dim_order_ops._to_dim_order_copy", self=b.constant(3, "int64"), dtype=np.float32))
+    y = b.call(
+        "add.Tensor",
+        self=b.input(IMAGE, -5, 5),
+        other=b.call("dim_order_ops._to_dim_order_copy", self=b.constant(3, "int64"), dtype=np.float32),
+    )
     y = b.call("div.Tensor", self=b.call("clamp", self=b.call("clamp", self=y, min=0), max=6), other=b.constant(6))
     compiled = Compiled(b.returns(b.quantized(y)), "--rewrites=exact").check_whole()
     assert (compiled.layers, derived(compiled)) == (["ADD", "MUL"], {})
@@ -44,7 +48,9 @@ def test_residual_adds_span_other_clusters(b):
         assert low <= node.value.min() + 0.05 and node.value.max() - 0.05 <= high
 
 
-@pytest.mark.parametrize(("shape", "layers"), [(IMAGE, ["DEPTHWISE_CONV_2D"]), ([1, 32, 56, 56], ["MEAN", "DEPTHWISE_CONV_2D"])])
+@pytest.mark.parametrize(
+    ("shape", "layers"), [(IMAGE, ["DEPTHWISE_CONV_2D"]), ([1, 32, 56, 56], ["MEAN", "DEPTHWISE_CONV_2D"])]
+)
 def test_a_squeeze_and_excite_mean_keeps_its_fine_scale(b, shape, layers):
     y = silu(b, b.input(shape, -3, 3))
     clipped = b.quantized(y, Quant(1 / 256))  # What NXP's quantizer gives a multiplication's operand.
@@ -69,7 +75,9 @@ def test_a_convolution_before_a_sigmoid_is_bounded_by_what_matters(b):
 
 
 def test_a_bias_that_differs_between_rows(b):
-    y = b.call("addmm", self=b.constant(b.random.uniform(-1, 1, [3, 5])), mat1=b.input([3, 8]), mat2=b.weights([8, 5], None))
+    y = b.call(
+        "addmm", self=b.constant(b.random.uniform(-1, 1, [3, 5])), mat1=b.input([3, 8]), mat2=b.weights([8, 5], None)
+    )
     assert Compiled(b.returns(b.quantized(y))).check_whole(2).layers == ["FULLY_CONNECTED", "ADD"]
 
 
@@ -83,3 +91,18 @@ def test_an_infinite_pad_is_not_rounded_before_arithmetic(b):
     padded = b.call("constant_pad_nd", self=b.input([3, 4]), pad=[1, 1], value=float("-inf"))
     y = b.call("add.Tensor", self=padded, other=b.input([3, 6]))
     Compiled(b.returns(b.quantized(y))).check(2)
+
+
+def test_an_average_breaks_most_ties_as_pytorch_does(b):
+    scale = next(
+        s for s in np.float32(np.linspace(0.01, 0.02, 99)) if float(np.float32(1) / s) * float(s) > 1 + 2**-24.5
+    )
+    x = b.input([1, 8, 64, 64], 0, 1, quant=Quant(float(scale), -128))
+    y = b.op("avg_pool2d", x.quant, self=x, kernel_size=[2, 2])
+
+    def mismatches(level):
+        compiled = Compiled(b.returns(y), f"--rewrites={level}").check_whole()
+        (result,) = compiled.models[0].run_ports(compiled.partitions[0], [x.arguments["input"].value])
+        return np.mean(result != y.arguments["input"].value)
+
+    assert mismatches("exact") < 0.8 * mismatches("none")

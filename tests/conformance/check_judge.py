@@ -16,7 +16,12 @@ CONFORMANCE = Path(os.environ["NFORGE_SHARED"]) / "conformance"
 
 def judge(flags, *arguments):
     """Returns the share of ExecuTorch's transposed elements that we transpose."""
-    run = subprocess.run([sys.executable, CONFORMANCE / "judge.py", f"'{NFORGE}' compile {flags}", *arguments], capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        [sys.executable, CONFORMANCE / "judge.py", f"'{NFORGE}' compile {flags}", *arguments],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     print(f"\n{flags} {' '.join(arguments)}\n{run.stdout}", end="")
     assert run.returncode == 0, run.stderr[-2000:]
     ours, theirs = re.search(r"transposed_elements: (\d+) \(ExecuTorch: (\d+)\)", run.stdout).groups()

@@ -22,11 +22,21 @@ def rebuild(model):
         options, out = op.options, [int(size) for size in op.output.shape]
         if op.name.endswith("CONV_2D"):
             kernel, stride = [int(k) for k in op.inputs[1].shape[1:3]], [options.strideH, options.strideW]
-            excess = [max((m - 1) * s + k - n, 0) for m, s, k, n in zip(out[1:3], stride, kernel, x.shape[2:], strict=True)]
-            x = b.op("constant_pad_nd", x.quant, self=x, pad=[side for e in excess[::-1] for side in (e // 2, e - e // 2)])
+            excess = [
+                max((m - 1) * s + k - n, 0) for m, s, k, n in zip(out[1:3], stride, kernel, x.shape[2:], strict=True)
+            ]
+            x = b.op(
+                "constant_pad_nd", x.quant, self=x, pad=[side for e in excess[::-1] for side in (e // 2, e - e // 2)]
+            )
             x = b.quantized(b.conv(x, out[3], kernel, stride, groups=1 if op.name == "CONV_2D" else x.shape[1]))
         elif op.name == "AVERAGE_POOL_2D":
-            x = b.op("avg_pool2d", x.quant, self=x, kernel_size=[options.filterHeight, options.filterWidth], stride=[options.strideH, options.strideW])
+            x = b.op(
+                "avg_pool2d",
+                x.quant,
+                self=x,
+                kernel_size=[options.filterHeight, options.filterWidth],
+                stride=[options.strideH, options.strideW],
+            )
         elif op.name == "FULLY_CONNECTED":
             x = b.quantized(b.linear(b.op("view_copy", x.quant, self=x, size=[1, -1]), out[-1]))
         assert x.value.size == op.output.shape.prod(), op.name
@@ -39,6 +49,8 @@ def test_scratch(name):
     (graph,) = converted.subgraphs
     (neutron,) = (op for op in graph.operators if converted.operatorCodes[op.opcodeIndex].customCode == b"NeutronGraph")
     real = graph.tensors[neutron.outputs[-1]].shape.prod()
-    estimate = Compiled(rebuild(Model((CONVERTER / f"{name}.input.tflite").read_bytes()))).manifest["totals"]["scratch_bytes"]
+    estimate = Compiled(rebuild(Model((CONVERTER / f"{name}.input.tflite").read_bytes()))).manifest["totals"][
+        "scratch_bytes"
+    ]
     print(f"\n{name}: estimated {estimate}, real {real}")
     assert estimate == real

@@ -35,7 +35,9 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("saved_as", SAVED_AS)
-@pytest.mark.parametrize("form", [str, lambda g: json_format.MessageToJson(g, ensure_ascii=False)], ids=["text", "json"])
+@pytest.mark.parametrize(
+    "form", [str, lambda g: json_format.MessageToJson(g, ensure_ascii=False)], ids=["text", "json"]
+)
 def test_every_form_gives_the_same_result(graph, tmp_path, form, saved_as):
     run_on(graph, tmp_path).check_returncode()
     path, out = tmp_path / "mon modèle.dat", tmp_path / "a b/é"
@@ -54,7 +56,9 @@ def test_standard_input(graph, tmp_path):
     assert "2 partitions" in nforge("compile", "-", "--out", tmp_path, input=str(graph)).stdout
 
 
-@pytest.mark.parametrize(("data", "pattern"), [pytest.param(data, pattern, id=name) for name, data, pattern in bad_files()])
+@pytest.mark.parametrize(
+    ("data", "pattern"), [pytest.param(data, pattern, id=name) for name, data, pattern in bad_files()]
+)
 def test_a_bad_graph(tmp_path, data, pattern):
     run = run_on(data, tmp_path, "--json")
     error = json.loads(run.stdout)["error"]
@@ -70,10 +74,21 @@ def test_exit_codes(graph, tmp_path):
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         run = run_on(graph, tmp_path, "--server", address)
         assert (run.returncode, "--local" in run.stderr) == (4, True)
-        assert nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "out", "--local", env={"NFORGE_SERVER": address}).returncode == 0
+        assert (
+            nforge(
+                "compile", tmp_path / "graph.pb", "--out", tmp_path / "out", "--local", env={"NFORGE_SERVER": address}
+            ).returncode
+            == 0
+        )
         unused.listen()
         assert run_on(graph, tmp_path, "--server", address, "--timeout=0.2").returncode == 4
-    for flags in (["--local", "--server", address], ["--rewrites=some"], ["--target=imx95"], ["--max-flash=lots"], ["--max-sram=-1"]):
+    for flags in (
+        ["--local", "--server", address],
+        ["--rewrites=some"],
+        ["--target=imx95"],
+        ["--max-flash=lots"],
+        ["--max-sram=-1"],
+    ):
         assert run_on(graph, tmp_path, *flags).returncode == 2, flags
     assert nforge("compile", tmp_path / "missing.pb", "--out", tmp_path).returncode == 6
     assert nforge("compile", tmp_path, "--out", tmp_path).returncode == 6
@@ -89,8 +104,12 @@ def test_json_for_scripts(graph, tmp_path):
 
 def test_the_summary(graph, tmp_path):
     summary = run_on(graph, tmp_path).stdout
-    assert summary.startswith("größe 🙂 for imxrt700: 2 partitions, 4 of 5 operators and 100% of 2048 MACs on the NPU\n")
-    assert re.search(r"sin_\d+ \(layers.sin_\d+, model.py:\d+\)\n.*aten.sin.default. \[unsupported_operator\]\n +-> Replace", summary)
+    assert summary.startswith(
+        "größe 🙂 for imxrt700: 2 partitions, 4 of 5 operators and 100% of 2048 MACs on the NPU\n"
+    )
+    assert re.search(
+        r"sin_\d+ \(layers.sin_\d+, model.py:\d+\)\n.*aten.sin.default. \[unsupported_operator\]\n +-> Replace", summary
+    )
 
 
 def test_names_stay_text_on_the_terminal(graph, tmp_path):
@@ -107,14 +126,25 @@ def test_a_new_result_replaces_only_the_old_one(graph, tmp_path):
     for name in ("notes.txt", "partition_7.tflite"):
         (tmp_path / "out" / name).write_text("mine")
     run_on(graph, tmp_path, "--keep-op=addmm").check_returncode()
-    assert files_in(tmp_path / "out").keys() == {"manifest.json", "partition_0.tflite", "partition_7.tflite", "notes.txt"}
+    assert files_in(tmp_path / "out").keys() == {
+        "manifest.json",
+        "partition_0.tflite",
+        "partition_7.tflite",
+        "notes.txt",
+    }
 
 
 def test_a_failed_write_leaves_the_old_result_whole(graph, tmp_path):
     run_on(graph, tmp_path, "--layout-conversion=runtime").check_returncode()
     before = files_in(tmp_path / "out")
     limit = len(before["manifest.json"]) - 100  # The models fit, and the manifest does not.
-    run = nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
+    run = nforge(
+        "compile",
+        tmp_path / "graph.pb",
+        "--out",
+        tmp_path / "out",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
     assert (run.returncode, "manifest.json" in run.stderr) == (6, True)
     assert files_in(tmp_path / "out") == before
 

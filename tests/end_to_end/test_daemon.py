@@ -39,7 +39,10 @@ def test_health_and_reflection(daemon):
         assert reply.status == health_pb2.HealthCheckResponse.SERVING
     database = ProtoReflectionDescriptorDatabase(daemon.channel)
     assert SERVICE in database.get_services()
-    assert [m.name for m in database.FindFileContainingSymbol(SERVICE).service[0].method][:2] == ["Compile", "CompileStream"]
+    assert [m.name for m in database.FindFileContainingSymbol(SERVICE).service[0].method][:2] == [
+        "Compile",
+        "CompileStream",
+    ]
 
 
 def test_remote_and_local_give_the_same_bytes(daemon, graph, tmp_path):
@@ -81,8 +84,20 @@ def test_any_weight_byte_is_part_of_the_key(daemon, graph):
 def test_every_option_is_part_of_the_key(daemon):
     b = Builder()
     graph = b.returns(b.op("abs", self=b.input([3]))).proto()
-    changes = {"rewrites": "REWRITES_NONE", "layout_conversion": "LAYOUT_CONVERSION_RUNTIME", "keep_nodes_on_cpu": ["a"], "keep_operators_on_cpu": ["a"],
-               "allow_no_op_partitions": True, "quantized_io": True, "require_full_delegation": True, "max_flash_bytes": 10**6, "max_sram_bytes": 10**6, "target": "cpu", "program": "PROGRAM_KIND_PREVIEW", "c_header": True}
+    changes = {
+        "rewrites": "REWRITES_NONE",
+        "layout_conversion": "LAYOUT_CONVERSION_RUNTIME",
+        "keep_nodes_on_cpu": ["a"],
+        "keep_operators_on_cpu": ["a"],
+        "allow_no_op_partitions": True,
+        "quantized_io": True,
+        "require_full_delegation": True,
+        "max_flash_bytes": 10**6,
+        "max_sram_bytes": 10**6,
+        "target": "cpu",
+        "program": "PROGRAM_KIND_PREVIEW",
+        "c_header": True,
+    }
     assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} == changes.keys()
     assert not daemon.compile(graph).cache.hit
     for name, value in changes.items():
@@ -136,7 +151,9 @@ def test_graphs_and_results_past_the_default_message_size(daemon, tmp_path):
     replies = daemon.compile_file((tmp_path / "graph.pb").read_bytes())
     assert sum(len(r.report_chunk) for r in replies) > 4 << 20
     assert b"".join(r.artifact_chunk.data for r in replies) == (tmp_path / "out/partition_0.tflite").read_bytes()
-    nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "remote", "--server", daemon.address).check_returncode()
+    nforge(
+        "compile", tmp_path / "graph.pb", "--out", tmp_path / "remote", "--server", daemon.address
+    ).check_returncode()
     assert files_in(tmp_path / "remote") == files_in(tmp_path / "out")
 
 
@@ -152,7 +169,14 @@ def test_bad_input_is_refused_and_the_daemon_goes_on(daemon, graph):
     assert len([path for path in daemon.cache.rglob("*") if path.is_file()]) == 1
 
 
-@pytest.mark.parametrize(("options", "code"), [({"target": "imx95"}, "INVALID_ARGUMENT"), ({"rewrites": 9}, "INVALID_ARGUMENT"), ({"max_sram_bytes": 1}, "FAILED_PRECONDITION")])
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"target": "imx95"}, "INVALID_ARGUMENT"),
+        ({"rewrites": 9}, "INVALID_ARGUMENT"),
+        ({"max_sram_bytes": 1}, "FAILED_PRECONDITION"),
+    ],
+)
 def test_bad_options_and_missed_budgets(daemon, graph, options, code):
     with pytest.raises(grpc.RpcError) as error:
         daemon.compile(graph, **options)
@@ -185,9 +209,16 @@ def test_names_stay_text_in_the_log(daemon, graph):
 
 def test_it_does_not_start_half_working(daemon, tmp_path):
     (tmp_path / "file").touch()
-    for flag, message in [(f"--listen={daemon.address}", "cannot listen"), (f"--metrics={daemon.metrics_address}", "cannot serve metrics"),
-                          (f"--cache-dir={tmp_path}/file/cache", "cannot create")]:
-        flags = {"--listen": "127.0.0.1:0", "--metrics": "127.0.0.1:0", "--cache-dir": daemon.cache} | dict([flag.split("=")])
-        run = subprocess.run([NFORGED, *(f"{k}={v}" for k, v in flags.items())], capture_output=True, text=True, timeout=60, check=False)
+    for flag, message in [
+        (f"--listen={daemon.address}", "cannot listen"),
+        (f"--metrics={daemon.metrics_address}", "cannot serve metrics"),
+        (f"--cache-dir={tmp_path}/file/cache", "cannot create"),
+    ]:
+        flags = {"--listen": "127.0.0.1:0", "--metrics": "127.0.0.1:0", "--cache-dir": daemon.cache} | dict(
+            [flag.split("=")]
+        )
+        run = subprocess.run(
+            [NFORGED, *(f"{k}={v}" for k, v in flags.items())], capture_output=True, text=True, timeout=60, check=False
+        )
         assert run.returncode == 1
         assert message in run.stderr

@@ -39,9 +39,13 @@ class Generator:
         wanted = self.r.choice([1, 2, 3, 5, 8, 12, 20])
         made = []
         while len(made) < wanted:
-            made += self.apply(self.r.choice(steps), self.tensors[-1] if self.r.random() < 0.6 else self.r.choice(self.tensors))
+            made += self.apply(
+                self.r.choice(steps), self.tensors[-1] if self.r.random() < 0.6 else self.r.choice(self.tensors)
+            )
         read = {operand for node in self.b.nodes for operand in node.operands}
-        outputs = [x for x in made if x not in read] + [self.r.choice(self.tensors) for _ in range(self.r.choice([0, 0, 1, 2]))]
+        outputs = [x for x in made if x not in read] + [
+            self.r.choice(self.tensors) for _ in range(self.r.choice([0, 0, 1, 2]))
+        ]
         outputs = [x if x.quant or self.chance(0.1) else self.b.quantized(x) for x in outputs or made]
         self.b.returns(*(x.arguments["input"] if x.quant and self.chance(0.15) else x for x in outputs))
         if self.chance(0.9):
@@ -86,16 +90,22 @@ class Generator:
             case 2:
                 return self.b.quantized(y, Quant(fitting.scale * 8, 0, np.int8, (-20, 15)))
             case 3:
-                return self.b.quantized(self.b.quantized(y), Quant(fitting.scale * self.r.uniform(0.4, 3), self.r.randint(-128, 127)))
+                return self.b.quantized(
+                    self.b.quantized(y), Quant(fitting.scale * self.r.uniform(0.4, 3), self.r.randint(-128, 127))
+                )
             case 4:
                 stored = self.b.quantized(y, fitting).arguments["input"]
-                return self.b.dequantize(stored, Quant(fitting.scale * self.r.choice([1, 1.7]), self.r.randint(-20, 20)))
+                return self.b.dequantize(
+                    stored, Quant(fitting.scale * self.r.choice([1, 1.7]), self.r.randint(-20, 20))
+                )
         return self.b.quantized(y, Quant(fitting.scale * self.r.uniform(0.5, 2), self.r.randint(-128, 127)))
 
     def shuffle(self):
         placed, waiting = {}, self.b.nodes
         while waiting:
-            placed[self.r.choice([node for node in waiting if all(operand in placed for operand in node.operands)])] = None
+            placed[self.r.choice([node for node in waiting if all(operand in placed for operand in node.operands)])] = (
+                None
+            )
             waiting = [node for node in waiting if node not in placed]
         self.b.nodes = list(placed)
 
@@ -105,7 +115,12 @@ class Generator:
     def random_shape(self):
         rank = self.r.choice([0, 1, 2, 2, 3, 3, 4, 4, 4, 4, 4, 4, 4, 5, 6, 7, 8])
         if rank == 4:
-            return [self.r.choice([1, 1, 2]), self.r.choice([1, 2, 3, 4, 6, 8]), self.r.randint(1, 9), self.r.randint(1, 9)]
+            return [
+                self.r.choice([1, 1, 2]),
+                self.r.choice([1, 2, 3, 4, 6, 8]),
+                self.r.randint(1, 9),
+                self.r.randint(1, 9),
+            ]
         return [self.r.randint(1, 9 if rank < 4 else 4 if rank == 5 else 3 if rank < 8 else 2) for _ in range(rank)]
 
     def dim_order(self, shape):
@@ -114,7 +129,9 @@ class Generator:
         return CHANNELS_LAST if len(shape) == 4 and self.channels_last and self.chance(0.9) else ()
 
     def new_input(self, shape):
-        return self.b.input(shape, self.r.choice([-3, -1, 0]), self.r.choice([0.5, 2, 5]), dim_order=self.dim_order(shape))
+        return self.b.input(
+            shape, self.r.choice([-3, -1, 0]), self.r.choice([0.5, 2, 5]), dim_order=self.dim_order(shape)
+        )
 
     def axis(self, x):
         need(x.shape)
@@ -132,13 +149,19 @@ class Generator:
         if existing and self.chance(0.7):
             return self.r.choice(existing)
         values = self.b.random.uniform(-2, 2, shape)
-        return self.r.choice([lambda: self.new_input(shape), lambda: self.b.quantized_constant(values), lambda: self.b.constant(values)])()
+        return self.r.choice(
+            [lambda: self.new_input(shape), lambda: self.b.quantized_constant(values), lambda: self.b.constant(values)]
+        )()
 
     def step_conv(self, x):
         need(len(x.shape) in (3, 4))
         rank = 2 if len(x.shape) == 4 else self.r.choice([1, 2])
         groups = self.r.choice([1, 1, x.shape[-rank - 1], self.divisor(x.shape[-rank - 1])])
-        kernel, stride, padding = self.ints(1, 4, rank), self.ints(1, self.r.choice([1, 2, 3]), rank), self.ints(0, 2, rank)
+        kernel, stride, padding = (
+            self.ints(1, 4, rank),
+            self.ints(1, self.r.choice([1, 2, 3]), rank),
+            self.ints(0, 2, rank),
+        )
         dilation = self.ints(1, self.r.choice([1, 1, 3]), rank)
         if self.chance(0.4):
             padding = [k // 2 * d for k, d in zip(kernel, dilation, strict=True)]
@@ -146,8 +169,19 @@ class Generator:
         for n, k, s, p, d in zip(x.shape[-rank:], kernel, stride, padding, dilation, strict=True):
             need((n - 1) * s + (k - 1) * d >= 2 * p if transposed else n + 2 * p > (k - 1) * d)
         need(groups <= 32)
-        return self.b.conv(x, groups * self.r.randint(1, 5 if groups == 1 else 2), kernel, stride, padding, dilation, groups, transposed,
-                           [self.r.randrange(s) * transposed for s in stride], self.chance(0.8), self.chance(0.7))
+        return self.b.conv(
+            x,
+            groups * self.r.randint(1, 5 if groups == 1 else 2),
+            kernel,
+            stride,
+            padding,
+            dilation,
+            groups,
+            transposed,
+            [self.r.randrange(s) * transposed for s in stride],
+            self.chance(0.8),
+            self.chance(0.7),
+        )
 
     def step_linear(self, x):
         need(x.shape)
@@ -167,7 +201,9 @@ class Generator:
         op = self.r.choice(["add.Tensor", "add.Tensor", "sub.Tensor", "mul.Tensor", "maximum", "minimum"])
         shape = x.shape
         if self.chance(0.4):
-            shape = [self.r.randint(1, 3) if n == 1 else self.r.choice([1, n]) for n in shape][self.r.choice([0, 0, 1, 2]) :]
+            shape = [self.r.randint(1, 3) if n == 1 else self.r.choice([1, n]) for n in shape][
+                self.r.choice([0, 0, 1, 2]) :
+            ]
         pair = self.r.sample([x, self.partner(shape)], 2)
         alpha = {"alpha": self.r.choice([2, -0.5])} if op[:3] in ("add", "sub") and self.chance(0.15) else {}
         return self.b.call(op, self=pair[0], other=pair[1], **alpha)
@@ -177,7 +213,23 @@ class Generator:
         return self.b.call(op, self=x, other=self.r.choice([1, -1, 0.25, 3.0, -1.7] + [0] * (op != "div.Tensor")))
 
     def step_unary(self, x):
-        op = self.r.choice(["relu", "relu", "relu6", "sigmoid", "tanh", "hardswish", "hardsigmoid", "silu", "abs", "neg", "exp", "log", "rsqrt"])
+        op = self.r.choice(
+            [
+                "relu",
+                "relu",
+                "relu6",
+                "sigmoid",
+                "tanh",
+                "hardswish",
+                "hardsigmoid",
+                "silu",
+                "abs",
+                "neg",
+                "exp",
+                "log",
+                "rsqrt",
+            ]
+        )
         need(op not in ("log", "rsqrt") or (x.value.min() > 0.1 and x.quant))
         return self.b.call(op, self=x)
 
@@ -199,26 +251,50 @@ class Generator:
     def step_pool(self, x):
         need(len(x.shape) in (3, 4))
         if self.chance(0.2):
-            return self.b.call("_adaptive_avg_pool2d", self=x, output_size=[self.r.choice([1, self.r.randint(1, n + 1)]) for n in x.shape[-2:]])
+            return self.b.call(
+                "_adaptive_avg_pool2d",
+                self=x,
+                output_size=[self.r.choice([1, self.r.randint(1, n + 1)]) for n in x.shape[-2:]],
+            )
         kernel = self.ints(1, 4, 2)
         padding = [self.r.randint(0, k // 2) for k in kernel]
         need(all(n + 2 * p >= k for n, p, k in zip(x.shape[-2:], padding, kernel, strict=True)))
-        window = {"self": x, "kernel_size": kernel, "stride": self.r.choice([[], self.ints(1, 3, 2)]), "padding": padding, "ceil_mode": self.chance(0.3)}
+        window = {
+            "self": x,
+            "kernel_size": kernel,
+            "stride": self.r.choice([[], self.ints(1, 3, 2)]),
+            "padding": padding,
+            "ceil_mode": self.chance(0.3),
+        }
         if self.chance(0.5):
             return self.b.call("getitem", self=self.b.call("max_pool2d_with_indices", **window), index=0)
-        return self.b.call("avg_pool2d", count_include_pad=self.chance(0.5), divisor_override=3 if self.chance(0.1) else None, **window)
+        return self.b.call(
+            "avg_pool2d", count_include_pad=self.chance(0.5), divisor_override=3 if self.chance(0.1) else None, **window
+        )
 
     def step_reduce(self, x):
         axes = self.r.sample(range(len(x.shape)), self.r.randint(0, min(len(x.shape), 4)))
-        return self.b.call(self.r.choice(["mean.dim", "mean.dim", "sum.dim_IntList", "amax", "amin"]), self=x, dim=axes, keepdim=self.chance(0.5))
+        return self.b.call(
+            self.r.choice(["mean.dim", "mean.dim", "sum.dim_IntList", "amax", "amin"]),
+            self=x,
+            dim=axes,
+            keepdim=self.chance(0.5),
+        )
 
     def step_resize(self, x):
         need(len(x.shape) == 4 and x.value.size <= MAX_ELEMENTS / 4)
         if self.chance(0.5):
-            return self.b.call("upsample_nearest2d.vec", input=x, output_size=None, scale_factors=[float(self.r.choice([1, 2, 2, 3, 4, 6, 16, 1.5])) for _ in "hw"])
+            return self.b.call(
+                "upsample_nearest2d.vec",
+                input=x,
+                output_size=None,
+                scale_factors=[float(self.r.choice([1, 2, 2, 3, 4, 6, 16, 1.5])) for _ in "hw"],
+            )
         corner = self.chance(0.4)
         size = [(n - corner) * self.r.choice([1, 2, 2, 4, 3]) + corner for n in x.shape[2:]]
-        return self.b.call("upsample_bilinear2d.vec", input=x, output_size=size, align_corners=corner, scale_factors=None)
+        return self.b.call(
+            "upsample_bilinear2d.vec", input=x, output_size=size, align_corners=corner, scale_factors=None
+        )
 
     def step_pad(self, x):
         need(x.shape)
@@ -226,7 +302,12 @@ class Generator:
         mode = self.r.choice(["constant", "constant", "reflect", "replicate", "circular"])
         if mode != "constant":
             return self.b.call("pad", self=x, pad=[self.r.randint(0, min(n - 1, 2)) for n in sizes], mode=mode)
-        return self.b.call("constant_pad_nd", self=x, pad=[self.r.randint(-(n > 2 and self.chance(0.3)), 2) for n in sizes], value=self.r.choice([0.0, 0.0, 0.8, -7.0]))
+        return self.b.call(
+            "constant_pad_nd",
+            self=x,
+            pad=[self.r.randint(-(n > 2 and self.chance(0.3)), 2) for n in sizes],
+            value=self.r.choice([0.0, 0.0, 0.8, -7.0]),
+        )
 
     def step_slice(self, x):
         axis = self.axis(x)
@@ -234,11 +315,22 @@ class Generator:
         start = self.r.randrange(-size, size)
         if self.chance(0.25):
             return self.b.call("select_copy.int", self=x, dim=axis, index=start)
-        return self.b.call("slice_copy.Tensor", self=x, dim=axis, start=start, end=self.r.choice([None, -1, size + 3, self.r.randint(1, size)]), step=self.r.choice([1, 1, 2, 3, 7]))
+        return self.b.call(
+            "slice_copy.Tensor",
+            self=x,
+            dim=axis,
+            start=start,
+            end=self.r.choice([None, -1, size + 3, self.r.randint(1, size)]),
+            step=self.r.choice([1, 1, 2, 3, 7]),
+        )
 
     def step_split(self, x):
         axis = self.axis(x)
-        return self.b.items(self.b.call("split_copy.Tensor", self=x, split_size=self.r.randint(-(-x.shape[axis] // 3), x.shape[axis]), dim=axis))
+        return self.b.items(
+            self.b.call(
+                "split_copy.Tensor", self=x, split_size=self.r.randint(-(-x.shape[axis] // 3), x.shape[axis]), dim=axis
+            )
+        )
 
     def step_cat(self, x):
         axis = self.axis(x)
@@ -251,7 +343,9 @@ class Generator:
 
     def step_expand(self, x):
         need(len(x.shape) < 7 and x.value.size < 500)
-        size = self.ints(1, 2, self.r.randint(0, 1)) + [self.r.choice([1, 3, 11]) if n == 1 and i < 3 else -1 for i, n in enumerate(x.shape)]
+        size = self.ints(1, 2, self.r.randint(0, 1)) + [
+            self.r.choice([1, 3, 11]) if n == 1 and i < 3 else -1 for i, n in enumerate(x.shape)
+        ]
         return self.b.call("expand_copy", self=x, size=size)
 
     def step_permute(self, x):
@@ -285,4 +379,8 @@ class Generator:
 
     def flags(self):
         flags = [f"--rewrites={self.r.choice(['all', 'all', 'all', 'exact', 'none'])}"]
-        return flags + [flag for flag in ("--layout-conversion=runtime", "--allow-no-op-partitions", "--quantized-io") if self.chance(0.12)]
+        return flags + [
+            flag
+            for flag in ("--layout-conversion=runtime", "--allow-no-op-partitions", "--quantized-io")
+            if self.chance(0.12)
+        ]

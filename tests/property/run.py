@@ -24,8 +24,11 @@ BATCH = 50
 def find_fault(builder, flags, totals):
     try:
         compiled = Compiled(builder, *flags)
-        totals.update(partitions=len(compiled.partitions), delegated=compiled.manifest["totals"]["delegated_nodes"],
-                      operators=compiled.manifest["totals"]["computing_nodes"])
+        totals.update(
+            partitions=len(compiled.partitions),
+            delegated=compiled.manifest["totals"]["delegated_nodes"],
+            operators=compiled.manifest["totals"]["computing_nodes"],
+        )
         try:
             compiled.check(steps=1)
             totals.update(within_one_step=1)
@@ -62,7 +65,13 @@ def check_seeds(seeds):
         builder, flags = generator.build(), generator.flags()
         if find_fault(builder, flags, totals):
             small = shrink(builder, flags)
-            reports.append((seed, f"seed {seed} {' '.join(flags)}: {find_fault(small, flags, Counter())}\n{small}", small.proto().SerializeToString()))
+            reports.append(
+                (
+                    seed,
+                    f"seed {seed} {' '.join(flags)}: {find_fault(small, flags, Counter())}\n{small}",
+                    small.proto().SerializeToString(),
+                )
+            )
     return reports, totals
 
 
@@ -74,9 +83,13 @@ def check_isolated(seeds):
     except BrokenProcessPool:
         if len(seeds) == 1:
             builder = Generator(seeds[0]).build()
-            return [(seeds[0], f"seed {seeds[0]}: LiteRT aborted\n{builder}", builder.proto().SerializeToString())], Counter()
+            return [
+                (seeds[0], f"seed {seeds[0]}: LiteRT aborted\n{builder}", builder.proto().SerializeToString())
+            ], Counter()
         results = [check_isolated([seed]) for seed in seeds]
-        return [report for reports, _ in results for report in reports], sum((totals for _, totals in results), Counter())
+        return [report for reports, _ in results for report in reports], sum(
+            (totals for _, totals in results), Counter()
+        )
 
 
 def main():

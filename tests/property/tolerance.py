@@ -35,11 +35,17 @@ def allowed_steps(compiled, partition):
 
             def value_of(operand, values=values, step=step):
                 value = values.get(operand, operand.value)
-                return value + np.float32(noise(value) * step / 2) if step and not isinstance(value, list) and value.dtype.kind == "f" else value
+                return (
+                    value + np.float32(noise(value) * step / 2)
+                    if step and not isinstance(value, list) and value.dtype.kind == "f"
+                    else value
+                )
 
             value = node.evaluate(value_of)
             if node.op == QUANTIZE:
-                value = np.clip(value.astype(int) + noise(value), node.arguments["quant_min"], node.arguments["quant_max"]).astype(value.dtype)
+                value = np.clip(
+                    value.astype(int) + noise(value), node.arguments["quant_min"], node.arguments["quant_max"]
+                ).astype(value.dtype)
                 if node.name in worst:
                     worst[node.name] = max(worst[node.name], int(np.abs(value.astype(int) - node.value).max()))
             elif step and not isinstance(value, list):

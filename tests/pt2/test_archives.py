@@ -44,7 +44,10 @@ def test_each_pytorch_release(minor, tmp_path):
     specification.loader.exec_module(script)
     on_cpu = load(compile_program(path, tmp_path, "--target=cpu")[0])
     pte, manifest = compile_program(path, tmp_path, "--emit=preview-pte")
-    assert (len(manifest["partitions"]), [f["origin"]["file"] for f in manifest["fallbacks"]][:1]) == (1, ["make_archive.py"])
+    assert (len(manifest["partitions"]), [f["origin"]["file"] for f in manifest["fallbacks"]][:1]) == (
+        1,
+        ["make_archive.py"],
+    )
     model, preview = script.Model(), Preview(pte)
     for x in (script.example_input(), -script.example_input()):  # The second run sees the first one's state.
         expected = [model(x)]
@@ -108,22 +111,40 @@ def flipped_weight():
 
 
 REFUSED = {
-    "dynamic shapes": (lambda: exported(nn.ReLU(), torch.ones(3, 2), dynamic_shapes=[{0: torch.export.Dim("n")}]), "dynamic shapes.*without dynamic_shapes"),
+    "dynamic shapes": (
+        lambda: exported(nn.ReLU(), torch.ones(3, 2), dynamic_shapes=[{0: torch.export.Dim("n")}]),
+        "dynamic shapes.*without dynamic_shapes",
+    ),
     "control flow": (lambda: exported(Branching(), torch.ones(3)), r"control flow \(cond\).*torch.where"),
-    "checkpoint": (lambda: saved(lambda file: torch.save(nn.Linear(2, 2).state_dict(), file)), "checkpoint.*torch.export.save"),
-    "old checkpoint": (lambda: saved(lambda file: torch.save([1], file, _use_new_zipfile_serialization=False)), "checkpoint.*torch.export.save"),
+    "checkpoint": (
+        lambda: saved(lambda file: torch.save(nn.Linear(2, 2).state_dict(), file)),
+        "checkpoint.*torch.export.save",
+    ),
+    "old checkpoint": (
+        lambda: saved(lambda file: torch.save([1], file, _use_new_zipfile_serialization=False)),
+        "checkpoint.*torch.export.save",
+    ),
     "onnx": (lambda: b"\x08\x09\x12\x07pytorch\x1a\x032.9:\x00", "ONNX.*torch.export.save"),
     "safetensors": (lambda: b"\x40\0\0\0\0\0\0\0" + b'{"weight": {}}', "safetensors.*torch.export.save"),
     "lfs": (lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:abc\nsize 12\n", "Git LFS.*git lfs pull"),
     "truncated": (lambda: EXAMPLE[: len(EXAMPLE) // 2], "damaged or incomplete.*again"),
     "flipped weight": (flipped_weight, "damaged.*checksum"),
-    "missing weight": (lambda: zipped({name: data for name, data in ENTRIES.items() if name != USED_FILE}), "is missing"),
+    "missing weight": (
+        lambda: zipped({name: data for name, data in ENTRIES.items() if name != USED_FILE}),
+        "is missing",
+    ),
     "short weight": (lambda: zipped(ENTRIES | {USED_FILE: b"abc"}), "too small"),
     "zip bomb": (lambda: zipped(ENTRIES | {USED_FILE: bytes(300 << 20)}, compression=zipfile.ZIP_DEFLATED), "zip bomb"),
     "zipped twice": (lambda: zipped({"model.pt2": EXAMPLE}), "Unpack the .pt2"),
-    "pickled weights": (lambda: edited("data/weights/model_weights_config.json", b'"use_pickle": false', b'"use_pickle": true'), "nothing is ever unpickled"),
+    "pickled weights": (
+        lambda: edited("data/weights/model_weights_config.json", b'"use_pickle": false', b'"use_pickle": true'),
+        "nothing is ever unpickled",
+    ),
     "newer schema": (lambda: edited("models/model.json", b'"major": 8', b'"major": 9'), "version 9.*update"),
-    "malformed program": (lambda: edited("models/model.json", b'"tensor_values"', b'"other"'), "expected the field 'tensor_values'"),
+    "malformed program": (
+        lambda: edited("models/model.json", b'"tensor_values"', b'"other"'),
+        "expected the field 'tensor_values'",
+    ),
     "broken json": (lambda: zipped(ENTRIES | {"models/model.json": b"{"}), "model.json' is not as"),
 }
 
@@ -150,7 +171,15 @@ def test_a_recurrent_layer_gets_advice(layer, tmp_path):
 def test_the_daemon_gives_the_same_bytes(tmp_path):
     run_on(EXAMPLE, tmp_path, "--emit=preview-pte").check_returncode()
     with Daemon(tmp_path) as daemon:
-        nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "remote", "--emit=preview-pte", "--server", daemon.address).check_returncode()
+        nforge(
+            "compile",
+            tmp_path / "graph.pb",
+            "--out",
+            tmp_path / "remote",
+            "--emit=preview-pte",
+            "--server",
+            daemon.address,
+        ).check_returncode()
         assert files_in(tmp_path / "remote") == files_in(tmp_path / "out")
         replies = daemon.compile_file(EXAMPLE)  # It also reads an archive itself.
         assert b"".join(r.artifact_chunk.data for r in replies) == (tmp_path / "out/partition_0.tflite").read_bytes()

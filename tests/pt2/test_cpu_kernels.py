@@ -38,32 +38,84 @@ UNARY = "sin cos tan atan sinh cosh sqrt reciprocal erf expm1 log1p log2 log10 f
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 STATISTICS = torch.linspace(0.5, 2, 4)
 GROUPS = {
-    "unary": lambda x, y: [getattr(aten, name)(x.abs() + 0.1) for name in UNARY.split()] + [functional.gelu(x, approximate="tanh"), functional.elu_(x * 2)],
+    "unary": lambda x, y: (
+        [getattr(aten, name)(x.abs() + 0.1) for name in UNARY.split()]
+        + [functional.gelu(x, approximate="tanh"), functional.elu_(x * 2)]
+    ),
     "binary": lambda x, y: [x**2, x.abs() ** y, torch.atan2(x, y), x / y],
     "comparisons": lambda x, y: [getattr(aten, name)(x, other) for name in COMPARISONS for other in (y, 0.5)],
-    "logic": lambda x, y: [aten.logical_and(x > 0, y > 0), aten.logical_or(x > 0, y > 0), aten.logical_not(x > 0), (x > 0).any(1)],
+    "logic": lambda x, y: [
+        aten.logical_and(x > 0, y > 0),
+        aten.logical_or(x > 0, y > 0),
+        aten.logical_not(x > 0),
+        (x > 0).any(1),
+    ],
     "selection": lambda x, y: [
         *(torch.where(x > 0, a, b) for a in (x, 2.0) for b in (y, -1.5)),
-        x.masked_fill(y > 0, 3), (x * 2).masked_fill_(y > 0, -3)],
+        x.masked_fill(y > 0, 3),
+        (x * 2).masked_fill_(y > 0, -3),
+    ],
     "filling": lambda x, y: [
-        aten.fill(x, 2), aten.fill(x, y.sum()), (x * 2).fill_(3), (x * 2).fill_(y.sum()), (x * 2).zero_(), torch.zeros_like(x), torch.ones_like(x),
-        torch.full_like(x, 1.5), x + torch.arange(5), x + torch.arange(1, 6), x + torch.arange(0, 10, 2)],
-    "extremes": lambda x, y: [*x.max(1), *x.min(2, True), x.argmax(), x.argmin(3), *x.topk(2), x.cumsum(2), x.var((1, 2))],
+        aten.fill(x, 2),
+        aten.fill(x, y.sum()),
+        (x * 2).fill_(3),
+        (x * 2).fill_(y.sum()),
+        (x * 2).zero_(),
+        torch.zeros_like(x),
+        torch.ones_like(x),
+        torch.full_like(x, 1.5),
+        x + torch.arange(5),
+        x + torch.arange(1, 6),
+        x + torch.arange(0, 10, 2),
+    ],
+    "extremes": lambda x, y: [
+        *x.max(1),
+        *x.min(2, True),
+        x.argmax(),
+        x.argmin(3),
+        *x.topk(2),
+        x.cumsum(2),
+        x.var((1, 2)),
+        x.var(3, correction=0),
+    ],
     "softmax": lambda x, y: [x.log_softmax(1), aten._log_softmax(x, 2, False), functional.glu(x, 1)],
     "norms": lambda x, y: [
-        functional.layer_norm(x, (3, 5), y[0, 0], y[1, 1]), *aten.native_layer_norm(x, (5,), None, None, 1e-3),
-        functional.group_norm(x, 2, STATISTICS, STATISTICS), *aten.native_group_norm(x, None, None, 2, 4, 15, 2, 1e-3),
+        functional.layer_norm(x, (3, 5), y[0, 0], y[1, 1]),
+        *aten.native_layer_norm(x, (5,), None, None, 1e-3),
+        functional.group_norm(x, 2, STATISTICS, STATISTICS),
+        *aten.native_group_norm(x, None, None, 2, 4, 15, 2, 1e-3),
         functional.batch_norm(x, STATISTICS, STATISTICS, STATISTICS),
-        aten._native_batch_norm_legit_no_training(x, None, None, STATISTICS, STATISTICS, 0.1, 1e-3)[0]],
+        aten._native_batch_norm_legit_no_training(x, None, None, STATISTICS, STATISTICS, 0.1, 1e-3)[0],
+    ],
     "indexing": lambda x, y: [
-        functional.embedding(y.argmax(2), x[0, 0]), x.index_select(1, y[0, 0].argmax(0)), x.gather(3, y.argmax(3, True)), x.flip(1, 3), x.roll(2), x.roll((1, 2), (1, 3)),
-        x.slice_scatter(y[:, :2], 1, 1, None, 2), x.select_scatter(y[0], 0, 1), (x * 3).to(torch.int32)],
+        functional.embedding(y.argmax(2), x[0, 0]),
+        x.index_select(1, y[0, 0].argmax(0)),
+        x.gather(3, y.argmax(3, True)),
+        x.flip(1, 3),
+        x.roll(2),
+        x.roll((1, 2), (1, 3)),
+        x.slice_scatter(y[:, :2], 1, 1, None, 2),
+        x.select_scatter(y[0], 0, 1),
+        (x * 3).to(torch.int32),
+    ],
     "padding": lambda x, y: [functional.pad(x, (1, 2, 2, 0), mode) for mode in ("reflect", "replicate", "circular")],
     "attention": lambda x, y: [
-        attention(x, y), attention(x, y, is_causal=True, scale=0.3), attention(x, y, attn_mask=y[0, 0, :, :3]), attention(x, y[:, :1]),
-        attention(x, y, attn_mask=torch.tensor([[True, False, True], [False] * 3, [True] * 3]))],
-    "linear": lambda x, y: [functional.linear(x[0, 0, :1], y[0, 0], y[0, 0, :, 0]), x @ y[0, 0, 0], x[0, 0, 0] @ y.transpose(2, 3)],
-    "per channel": lambda x, y: [torch.ops.quantized_decomposed.quantize_per_channel(x, STATISTICS / 64, torch.ones(4, dtype=torch.int32), 1, -128, 127, torch.int8)],
+        attention(x, y),
+        attention(x, y, is_causal=True, scale=0.3),
+        attention(x, y, attn_mask=y[0, 0, :, :3]),
+        attention(x, y[:, :1]),
+        attention(x, y, attn_mask=torch.tensor([[True, False, True], [False] * 3, [True] * 3])),
+    ],
+    "linear": lambda x, y: [
+        functional.linear(x[0, 0, :1], y[0, 0], y[0, 0, :, 0]),
+        x @ y[0, 0, 0],
+        x[0, 0, 0] @ y.transpose(2, 3),
+    ],
+    "per channel": lambda x, y: [
+        torch.ops.quantized_decomposed.quantize_per_channel(
+            x, STATISTICS / 64, torch.ones(4, dtype=torch.int32), 1, -128, 127, torch.int8
+        )
+    ],
 }
 
 
@@ -85,7 +137,9 @@ def inputs():
 def archives(inputs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("archives")
     for name, function in GROUPS.items():
-        torch.export.save(torch.export.export(Function(function), tuple(x.clone() for x in inputs)), folder / f"{name}.pt2")
+        torch.export.save(
+            torch.export.export(Function(function), tuple(x.clone() for x in inputs)), folder / f"{name}.pt2"
+        )
     return folder
 
 

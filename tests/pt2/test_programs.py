@@ -43,7 +43,9 @@ class Branches(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.first = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.MaxPool2d(2))
+        self.first = nn.Sequential(
+            nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+        )
         self.shared = nn.Conv2d(8, 8, 1)
         self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(), nn.Linear(8, 5))
 
@@ -59,7 +61,9 @@ def test_a_model_from_xnnpacks_quantizer(tmp_path, flags, memory_format):
     inputs = tuple(torch.randn(shape).to(memory_format=memory_format) for shape in ([1, 8, 4, 4], [1, 3, 8, 8]))
     model = quantize(Branches(), inputs)
     path, expected = save(model, inputs, tmp_path / "model.pt2"), list(model(*inputs))
-    torch.testing.assert_close(load(compile_program(path, tmp_path, "--target=cpu")[0])(*inputs), expected, atol=0.02, rtol=0)
+    torch.testing.assert_close(
+        load(compile_program(path, tmp_path, "--target=cpu")[0])(*inputs), expected, atol=0.02, rtol=0
+    )
     pte, manifest = compile_program(path, tmp_path, "--emit=preview-pte", *flags)
     torch.testing.assert_close(Preview(pte)(*inputs), expected, atol=0.04, rtol=0)
     if "--rewrites=none" not in flags:
@@ -68,7 +72,11 @@ def test_a_model_from_xnnpacks_quantizer(tmp_path, flags, memory_format):
 
 
 def test_the_example_and_its_script(tmp_path):
-    subprocess.run([sys.executable, ROOT / "examples/make_keyword_spotter.py", tmp_path / "again.pt2"], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, ROOT / "examples/make_keyword_spotter.py", tmp_path / "again.pt2"],
+        check=True,
+        capture_output=True,
+    )
     x = torch.randn(1, 1, 49, 10)
     for path in (EXAMPLE, tmp_path / "again.pt2"):
         pte, manifest = compile_program(path, tmp_path, "--emit=preview-pte")
@@ -91,10 +99,16 @@ def test_a_deployable_program_needs_the_converter(tmp_path, form):
 
 def test_the_header_and_the_kernel_list(tmp_path):
     pte, manifest = compile_program(EXAMPLE, tmp_path, "--emit=preview-pte,c-header")
-    (tmp_path / "dump.c").write_text('#include <stdio.h>\n#include "model_pte.h"\n'
-                                     "int main(void) { fwrite(model_pte, 1, sizeof model_pte, stdout); return __alignof__(model_pte) != 16; }\n")
+    (tmp_path / "dump.c").write_text(
+        '#include <stdio.h>\n#include "model_pte.h"\n'
+        "int main(void) { fwrite(model_pte, 1, sizeof model_pte, stdout); return __alignof__(model_pte) != 16; }\n"
+    )
     for language in ("c", "c++"):
-        subprocess.run(["x86_64-conda-linux-gnu-cc", "-Wall", "-Werror", "-x", language, "dump.c", "-o", "dump"], cwd=tmp_path, check=True)
+        subprocess.run(
+            ["x86_64-conda-linux-gnu-cc", "-Wall", "-Werror", "-x", language, "dump.c", "-o", "dump"],
+            cwd=tmp_path,
+            check=True,
+        )
         assert subprocess.check_output([tmp_path / "dump"]) == pte
     preview = Preview(pte)
     kernels = sorted(f"{op.name}.{op.overload}" for op in preview.plan.operators)
@@ -138,7 +152,9 @@ def test_random_graphs(tmp_path, first):
         results = Preview(compile_program(tmp_path / "graph.pb", tmp_path, "--emit=preview-pte", *flags)[0])(*inputs)
         for result, expected in zip(results, b.outputs, strict=True):
             assert (list(result.shape), result.numpy().dtype) == (expected.shape, expected.value.dtype)
-            error = np.abs(result.numpy().astype(float) - expected.value).mean() / max(np.abs(expected.value.astype(float)).max(), 1e-3)
+            error = np.abs(result.numpy().astype(float) - expected.value).mean() / max(
+                np.abs(expected.value.astype(float)).max(), 1e-3
+            )
             errors.append((error, seed))
     assert sorted(errors)[-len(errors) // 20][0] < 0.01, sorted(errors)[-5:]
     assert max(errors)[0] < 0.15, max(errors)

@@ -31,7 +31,13 @@ class Quant:
 
     def arguments(self):
         low, high = self.limits or (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-        return {"scale": self.scale, "zero_point": self.zero_point, "quant_min": low, "quant_max": high, "dtype": self.dtype}
+        return {
+            "scale": self.scale,
+            "zero_point": self.zero_point,
+            "quant_min": low,
+            "quant_max": high,
+            "dtype": self.dtype,
+        }
 
 
 PROBABILITY = Quant(1 / 256, -128)
@@ -81,7 +87,9 @@ class Builder:
         return self.nodes[-1]
 
     def float_input(self, shape, low=-2.0, high=2.0, dim_order=()):
-        return self._add("x", "input", np.asarray(self.random.uniform(low, high, shape), np.float32), dim_order=dim_order)
+        return self._add(
+            "x", "input", np.asarray(self.random.uniform(low, high, shape), np.float32), dim_order=dim_order
+        )
 
     def input(self, shape, low=-2.0, high=2.0, quant=None, dim_order=()):
         return self.quantized(self.float_input(shape, low, high, dim_order), quant)
@@ -91,7 +99,9 @@ class Builder:
 
     def call(self, op, /, dim_order=(), **arguments):
         """A call with a float result. `op` may lack "aten." and ".default"."""
-        op = next(name for name in (op, f"aten.{op}", f"aten.{op}.default", f"{op}.default") if name in reference.OPERATORS)
+        op = next(
+            name for name in (op, f"aten.{op}", f"aten.{op}.default", f"{op}.default") if name in reference.OPERATORS
+        )
         value = Node("", op, [], arguments).evaluate(lambda node: node.value)
         return self._add(op.split(".")[-2:][0].strip("_"), op, value, arguments=arguments, dim_order=dim_order)
 
@@ -101,7 +111,11 @@ class Builder:
         return node
 
     def quantized(self, x, quant=None):
-        quant = quant or next((q for name, q in FIXED_OUTPUTS.items() if x.name.rpartition("_")[0] == name), None) or Quant.covering(x.value)
+        quant = (
+            quant
+            or next((q for name, q in FIXED_OUTPUTS.items() if x.name.rpartition("_")[0] == name), None)
+            or Quant.covering(x.value)
+        )
         return self.dequantize(self.call(QUANTIZE, input=x, dim_order=x.dim_order, **quant.arguments()), quant)
 
     def op(self, op, /, quant=None, **arguments):
@@ -113,19 +127,32 @@ class Builder:
 
     def quantized_constant(self, value):
         quant = Quant.covering(np.asarray(value))
-        return self.dequantize(self.constant(reference.quantize(np.float32(value), **quant.arguments()), np.int8), quant)
+        return self.dequantize(
+            self.constant(reference.quantize(np.float32(value), **quant.arguments()), np.int8), quant
+        )
 
     def _stored(self, values, dtype, scales, axis):
         stored = self.constant(values, dtype)
         if axis is None:
             return self.dequantize(stored, Quant(float(scales.flat[0]), 0, dtype))
-        return self.call("quantized_decomposed.dequantize_per_channel", input=stored, scales=self.constant(scales),
-                         zero_points=self.constant(np.zeros(len(scales)), np.int64), axis=axis,
-                         quant_min=np.iinfo(dtype).min, quant_max=np.iinfo(dtype).max, dtype=dtype)
+        return self.call(
+            "quantized_decomposed.dequantize_per_channel",
+            input=stored,
+            scales=self.constant(scales),
+            zero_points=self.constant(np.zeros(len(scales)), np.int64),
+            axis=axis,
+            quant_min=np.iinfo(dtype).min,
+            quant_max=np.iinfo(dtype).max,
+            dtype=dtype,
+        )
 
     def weights(self, shape, axis=0):
         """Random int8 weights, per channel along `axis`, or per tensor if that is None."""
-        scales = self.random.uniform(0.5, 1.5, 1 if axis is None else shape[axis]) / 127 / np.sqrt(np.prod(shape) / shape[axis or 0])
+        scales = (
+            self.random.uniform(0.5, 1.5, 1 if axis is None else shape[axis])
+            / 127
+            / np.sqrt(np.prod(shape) / shape[axis or 0])
+        )
         return self._stored(self.random.integers(-127, 128, shape), np.int8, scales.astype(np.float32), axis)
 
     def bias(self, x, weights, channels, factor=1.0):
@@ -133,24 +160,54 @@ class Builder:
         values = self.random.uniform(-0.5, 0.5, channels) * max(float(np.abs(x.value).mean()), 1e-3)
         if x.quant is None:
             return self.constant(values)
-        scales = np.float32(x.quant.scale * factor) * (np.float32([weights.quant.scale]) if weights.quant else np.resize(weights.arguments["scales"].value, channels))
+        scales = np.float32(x.quant.scale * factor) * (
+            np.float32([weights.quant.scale])
+            if weights.quant
+            else np.resize(weights.arguments["scales"].value, channels)
+        )
         return self._stored(np.rint(values / scales), np.int32, scales, None if weights.quant else 0)
 
-    def conv(self, x, channels, kernel=(3, 3), stride=1, padding=0, dilation=1, groups=1, transposed=False, output_padding=0,
-             bias=True, per_channel=True, dim_order=()):
+    def conv(
+        self,
+        x,
+        channels,
+        kernel=(3, 3),
+        stride=1,
+        padding=0,
+        dilation=1,
+        groups=1,
+        transposed=False,
+        output_padding=0,
+        bias=True,
+        per_channel=True,
+        dim_order=(),
+    ):
         """A convolution with a float result."""
         inputs = x.shape[-len(kernel) - 1]
         shape = [inputs, channels // groups] if transposed else [channels, inputs // groups]
         weights = self.weights([*shape, *kernel], int(transposed) if per_channel else None)
         sizes = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": output_padding}
-        return self.call("convolution", input=x, weight=weights, bias=self.bias(x, weights, channels) if bias else None,
-                         transposed=transposed, groups=groups, dim_order=dim_order,
-                         **{name: np.broadcast_to(size, len(kernel)).tolist() for name, size in sizes.items()})
+        return self.call(
+            "convolution",
+            input=x,
+            weight=weights,
+            bias=self.bias(x, weights, channels) if bias else None,
+            transposed=transposed,
+            groups=groups,
+            dim_order=dim_order,
+            **{name: np.broadcast_to(size, len(kernel)).tolist() for name, size in sizes.items()},
+        )
 
     def linear(self, x, features, **more):
         """addmm with a float result, and weights behind a permute as the Edge dialect has them."""
         weights = self.weights([features, x.shape[-1]], more.pop("axis", None))
-        return self.call("addmm", self=self.bias(x, weights, features), mat1=x, mat2=self.call("permute_copy", self=weights, dims=[1, 0]), **more)
+        return self.call(
+            "addmm",
+            self=self.bias(x, weights, features),
+            mat1=x,
+            mat2=self.call("permute_copy", self=weights, dims=[1, 0]),
+            **more,
+        )
 
     def returns(self, *outputs):
         self.outputs = list(outputs)
@@ -168,7 +225,9 @@ class Builder:
     def proto(self):
         graph = Graph(name="test", outputs=[node.name for node in self.outputs])
         for line, node in enumerate(self.nodes, 1):
-            message = graph.nodes.add(name=node.name, origin={"module": f"layers.{node.name}", "file": "model.py", "line": line})
+            message = graph.nodes.add(
+                name=node.name, origin={"module": f"layers.{node.name}", "file": "model.py", "line": line}
+            )
             for value in node.value if isinstance(node.value, list) else [node.value]:
                 message.results.add(data_type=DATA_TYPES[value.dtype.name], shape=value.shape, dim_order=node.dim_order)
             if node.op == "input":
@@ -185,7 +244,8 @@ class Builder:
         def describe(node):
             shape = [list(v.shape) for v in node.value] if isinstance(node.value, list) else node.shape
             arguments = ", ".join(f"{k}={getattr(v, '__name__', v)}" for k, v in node.arguments.items())
-            return f"{node.name} {shape}{node.dim_order or ''} = {node.op.removeprefix('quantized_decomposed.')}({arguments})"
+            op = node.op.removeprefix("quantized_decomposed.")
+            return f"{node.name} {shape}{node.dim_order or ''} = {op}({arguments})"
 
         return "\n".join([*map(describe, self.nodes), f"return {self.outputs}"])
 

@@ -17,7 +17,15 @@ NFORGE = BIN / "client/nforge"
 
 def nforge(*arguments, env=None, **more):
     clean = {name: value for name, value in os.environ.items() if name != "NFORGE_SERVER"}
-    return subprocess.run([NFORGE, *map(str, arguments)], capture_output=True, text=True, timeout=300, env=clean | (env or {}), check=False, **more)
+    return subprocess.run(
+        [NFORGE, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=clean | (env or {}),
+        check=False,
+        **more,
+    )
 
 
 def run_on(graph, folder, *flags):
@@ -61,13 +69,17 @@ class Compiled:
         values = {node.name: node.value for node in self.builder.nodes}
         for partition, model in zip(self.partitions, self.models, strict=True):
             model.check_acceptable()
-            assert "--allow-no-op-partitions" in self.flags or set(model.names) != {"RESHAPE"}, "a model computes nothing"
+            assert "--allow-no-op-partitions" in self.flags or set(model.names) != {"RESHAPE"}, (
+                "a model computes nothing"
+            )
             results = model.run_ports(partition, [values[port["node"]] for port in partition["inputs"]])
             allowed = steps(partition) if callable(steps) else None
             for port, result in zip(partition["outputs"], results, strict=True):
                 error = np.abs(result.astype(int) - values[port["node"]]).max()
                 limit = steps if allowed is None else allowed[port["node"]]
-                assert error <= limit, f"{port['node']} is off by {error} steps, and {limit} are allowed; the model is {model.names}"
+                assert error <= limit, (
+                    f"{port['node']} is off by {error} steps, and {limit} are allowed; the model is {model.names}"
+                )
         return self
 
     def check_whole(self, steps=1):
@@ -101,14 +113,24 @@ class Compiled:
             inputs = {nodes[port["node"]] for port in partition["inputs"]}
             members = {nodes[name] for name in partition["nodes"]}
             assert inputs <= ready, f"{inputs - ready} come too late"
-            assert all(operand in inputs or operand in members or operand in static for node in members for operand in node.operands)
+            assert all(
+                operand in inputs or operand in members or operand in static
+                for node in members
+                for operand in node.operands
+            )
             for port in partition["inputs"] + partition["outputs"]:
                 node = nodes[port["node"]]
                 order = [axis for axis in node.dim_order if node.shape[axis] > 1]
-                assert order == sorted(order) or (port["channels_last"] and node.dim_order == CHANNELS_LAST), f"the runtime refuses {node}"
+                assert order == sorted(order) or (port["channels_last"] and node.dim_order == CHANNELS_LAST), (
+                    f"the runtime refuses {node}"
+                )
                 assert not port["channels_last"] or (len(node.shape) == 4 and node.shape[1] > 1)
             assert all(nodes[port["node"]].op == QUANTIZE for port in partition["outputs"])
             ready.update(nodes[port["node"]] for port in partition["outputs"])
         run_cpu()
-        missing = [node for node in self.builder.outputs + on_cpu if node not in ready and (node.op != DEQUANTIZE or node in self.builder.outputs)]
+        missing = [
+            node
+            for node in self.builder.outputs + on_cpu
+            if node not in ready and (node.op != DEQUANTIZE or node in self.builder.outputs)
+        ]
         assert not missing, f"{missing} can never run"

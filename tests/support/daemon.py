@@ -19,7 +19,11 @@ class Daemon:
         self.cache = folder / "cache"
         self.log = folder / "nforged.log"
         with self.log.open("w") as log:
-            self.process = subprocess.Popen([NFORGED, "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", f"--cache-dir={self.cache}", *flags], stderr=log, **popen)
+            self.process = subprocess.Popen(
+                [NFORGED, "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", f"--cache-dir={self.cache}", *flags],
+                stderr=log,
+                **popen,
+            )
         deadline = time.monotonic() + 60
         while not (ready := re.search(r"ready listen=(\S+) metrics=(\S+) ", self.log.read_text())):
             if self.process.poll() is not None or time.monotonic() > deadline:
@@ -29,8 +33,14 @@ class Daemon:
         self.address, self.metrics_address = ready.groups()
         # No options: the limits are those that every client has by default.
         self.channel = grpc.insecure_channel(self.address)
-        self.stream = self.channel.stream_stream(f"/{SERVICE}/CompileStream", protos.CompileStreamRequest.SerializeToString, protos.CompileStreamResponse.FromString)
-        self._unary = self.channel.unary_unary(f"/{SERVICE}/Compile", protos.CompileRequest.SerializeToString, protos.CompileResponse.FromString)
+        self.stream = self.channel.stream_stream(
+            f"/{SERVICE}/CompileStream",
+            protos.CompileStreamRequest.SerializeToString,
+            protos.CompileStreamResponse.FromString,
+        )
+        self._unary = self.channel.unary_unary(
+            f"/{SERVICE}/Compile", protos.CompileRequest.SerializeToString, protos.CompileResponse.FromString
+        )
 
     def __enter__(self):
         return self
@@ -51,7 +61,9 @@ class Daemon:
         return list(self.stream(requests, timeout=120))
 
     def metric(self, name, **labels):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{self.metrics_address}/metrics", timeout=30) as page:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://{self.metrics_address}/metrics", timeout=30
+        ) as page:
             families = text_string_to_metric_families(page.read().decode())
         (value,) = (s.value for family in families for s in family.samples if s.name == name and s.labels == labels)
         return value

@@ -10,11 +10,52 @@ _NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if n
 
 # What NXP's converter is known to take, by what each operator asks of its quantization.
 KEEPS_QUANTIZATION = frozenset(
-    {"AVERAGE_POOL_2D", "CONCATENATION", "MAXIMUM", "MAX_POOL_2D", "MEAN", "MINIMUM", "MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX",
-     "REDUCE_MIN", "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SUM", "TRANSPOSE"})
+    {
+        "AVERAGE_POOL_2D",
+        "CONCATENATION",
+        "MAXIMUM",
+        "MAX_POOL_2D",
+        "MEAN",
+        "MINIMUM",
+        "MIRROR_PAD",
+        "PAD",
+        "PADV2",
+        "REDUCE_MAX",
+        "REDUCE_MIN",
+        "RESHAPE",
+        "RESIZE_BILINEAR",
+        "RESIZE_NEAREST_NEIGHBOR",
+        "SLICE",
+        "SUM",
+        "TRANSPOSE",
+    }
+)
 RESCALES = frozenset(
-    {"ABS", "ADD", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "EXP", "FULLY_CONNECTED", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC",
-     "MUL", "PRELU", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "RSQRT", "SOFTMAX", "SUB", "TANH", "TRANSPOSE_CONV"})
+    {
+        "ABS",
+        "ADD",
+        "BATCH_MATMUL",
+        "CONV_2D",
+        "DEPTHWISE_CONV_2D",
+        "EXP",
+        "FULLY_CONNECTED",
+        "HARD_SWISH",
+        "LEAKY_RELU",
+        "LOG",
+        "LOGISTIC",
+        "MUL",
+        "PRELU",
+        "RELU",
+        "RELU6",
+        "RELU_0_TO_1",
+        "RELU_N1_TO_1",
+        "RSQRT",
+        "SOFTMAX",
+        "SUB",
+        "TANH",
+        "TRANSPOSE_CONV",
+    }
+)
 
 
 @dataclass
@@ -36,8 +77,14 @@ class Model:
         (self.graph,) = self.model.subgraphs
         tensors, codes = self.graph.tensors, self.model.operatorCodes
         self.operators = [
-            Operator(_NAMES[max(codes[op.opcodeIndex].builtinCode, codes[op.opcodeIndex].deprecatedBuiltinCode)], [tensors[i] for i in op.inputs], tensors[op.outputs[0]], op.builtinOptions)
-            for op in self.graph.operators]
+            Operator(
+                _NAMES[max(codes[op.opcodeIndex].builtinCode, codes[op.opcodeIndex].deprecatedBuiltinCode)],
+                [tensors[i] for i in op.inputs],
+                tensors[op.outputs[0]],
+                op.builtinOptions,
+            )
+            for op in self.graph.operators
+        ]
         self.names = [op.name for op in self.operators]
 
     def check_acceptable(self):
@@ -48,7 +95,9 @@ class Model:
             assert op.output.type == schema.TensorType.INT8
             assert op.name == "RESHAPE" or len(op.output.shape) <= 6, f"{op.name} has rank {len(op.output.shape)}"
             for tensor in op.inputs if op.name in KEEPS_QUANTIZATION else []:
-                assert tensor.type != schema.TensorType.INT8 or _parameters(tensor) == _parameters(op.output), f"{op.name} rescales"
+                assert tensor.type != schema.TensorType.INT8 or _parameters(tensor) == _parameters(op.output), (
+                    f"{op.name} rescales"
+                )
 
     def transposed_elements(self):
         total = 0
@@ -78,7 +127,11 @@ class Model:
         def out_of_model(port, value):
             value = np.moveaxis(value, -1, 1) if port["channels_last"] else value
             assert list(value.shape) == (port["shape"] or [1]), f"{port['node']} has shape {value.shape}"
-            return (value.astype(int) + 128 * (port["data_type"] == "uint8")).astype(port["data_type"]).reshape(port["shape"])
+            return (
+                (value.astype(int) + 128 * (port["data_type"] == "uint8"))
+                .astype(port["data_type"])
+                .reshape(port["shape"])
+            )
 
         results = self.run([into_model(*pair) for pair in zip(partition["inputs"], inputs, strict=True)])
         return [out_of_model(*pair) for pair in zip(partition["outputs"], results, strict=True)]

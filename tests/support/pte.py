@@ -39,7 +39,8 @@ def load(pte):
 class Preview:
     """ExecuTorch's reader parses the file. Kernels are PyTorch's own, and delegates run on LiteRT."""
 
-    def __init__(self, pte):
+    def __init__(self, pte, after_delegate=lambda index, outputs: None):
+        self.after_delegate = after_delegate
         self.file = deserialize_pte_binary(pte)
         (self.plan,) = self.file.program.execution_plan
         # Not zeros, so that reading what was never written shows.
@@ -47,13 +48,20 @@ class Preview:
         self.value = functools.cache(self._value)
         for index, value in enumerate(self.plan.values):
             if isinstance(value.val, schema.Tensor) and value.val.allocation_info and value.val.data_buffer_idx:
-                self.value(index).copy_(self._tensor(value.val, self.file.mutable_data[value.val.data_buffer_idx].storage))
+                self.value(index).copy_(
+                    self._tensor(value.val, self.file.mutable_data[value.val.data_buffer_idx].storage)
+                )
 
     def _tensor(self, tensor, data):
         dtype = get_scalar_type(tensor.scalar_type)
         size = int(np.prod(tensor.sizes)) * dtype.itemsize
         raw = data if isinstance(data, torch.Tensor) else torch.from_numpy(np.frombuffer(data, np.uint8).copy())
-        return raw[:size].view(dtype).view([tensor.sizes[axis] for axis in tensor.dim_order]).permute(np.argsort(tensor.dim_order).tolist())
+        return (
+            raw[:size]
+            .view(dtype)
+            .view([tensor.sizes[axis] for axis in tensor.dim_order])
+            .permute(np.argsort(tensor.dim_order).tolist())
+        )
 
     def _value(self, index):
         match self.plan.values[index].val:
@@ -81,25 +89,35 @@ class Preview:
                 given[parameter.name] = value
         if name in ("full", "arange", "_to_copy"):
             given["dtype"] = outputs[0].dtype
-        if "self" in given:
-            packet = functools.partial(packet, given.pop("self"))
-        results = packet(**given)
+        positional = [given.pop(parameter.name) for parameter in parameters if not parameter.kwarg_only]
+        # The Python form of this operator knows two dim orders only, and `output` already has the right one.
+        results = positional[0] if name == "_to_dim_order_copy" else packet(*positional, **given)
         # A kernel may write anywhere in its outputs before it has read its inputs.
-        inputs = [t for v in arguments[: len(parameters)] for t in (v if isinstance(v, list) else [v]) if isinstance(t, torch.Tensor)]
+        inputs = [
+            t
+            for v in arguments[: len(parameters)]
+            for t in (v if isinstance(v, list) else [v])
+            if isinstance(t, torch.Tensor)
+        ]
         assert all(a is b or not _overlap(a, b) for a in outputs for b in inputs), f"{name} overwrites an operand"
-        for output, result in zip(outputs, results if isinstance(results, tuple | list) else [results], strict=bool(outputs)):
+        for output, result in zip(
+            outputs, results if isinstance(results, tuple | list) else [results], strict=bool(outputs)
+        ):
             output.copy_(result)
 
     def _call_delegate(self, delegate, arguments):
         assert delegate.id == "NeutronLiteRtPreview"
         model = Model(bytes(self.file.program.backend_delegate_data[delegate.processed.index].data))
         (flags,) = (spec.value for spec in delegate.compile_specs if spec.key == "channels_last")
-        ports = [t.permute(0, 2, 3, 1) if flag else torch.atleast_1d(t) for t, flag in zip(arguments, flags, strict=True)]
+        ports = [
+            t.permute(0, 2, 3, 1) if flag else torch.atleast_1d(t) for t, flag in zip(arguments, flags, strict=True)
+        ]
         assert all(flag or t.is_contiguous() for t, flag in zip(arguments, flags, strict=True))
         count = len(model.graph.inputs)
         assert not any(_overlap(a, b) for i, a in enumerate(ports[count:], count) for b in ports[:i])
         for port, result in zip(ports[count:], model.run([t.numpy() for t in ports[:count]]), strict=True):
             port.copy_(torch.from_numpy(result))
+        return count
 
     def __call__(self, *inputs):
         for index, value in zip(self.plan.inputs, inputs, strict=True):
@@ -110,7 +128,8 @@ class Preview:
             if isinstance(call, schema.KernelCall):
                 self._call_kernel(self.plan.operators[call.op_index], arguments)
             else:
-                self._call_delegate(self.plan.delegates[call.delegate_index], arguments)
+                count = self._call_delegate(self.plan.delegates[call.delegate_index], arguments)
+                self.after_delegate(call.delegate_index, arguments[count:])
         return [self.value(index).clone() for index in self.plan.outputs]
 
 

@@ -54,7 +54,9 @@ def convolution(input, weight, bias, stride, padding, dilation, transposed, outp
     rank = len(kernel)
     if input.ndim == rank + 1:
         return convolution(input[None], weight, bias, stride, padding, dilation, transposed, output_padding, groups)[0]
-    stride, padding, dilation, extra = (np.array(_per_axis(v, rank)) for v in (stride, padding, dilation, output_padding))
+    stride, padding, dilation, extra = (
+        np.array(_per_axis(v, rank)) for v in (stride, padding, dilation, output_padding)
+    )
     extent = (np.array(kernel) - 1) * dilation + 1
     batch, size = input.shape[0], np.array(input.shape[2:])
     x = input.reshape(batch, groups, -1, *size).astype(np.float64)
@@ -68,7 +70,10 @@ def convolution(input, weight, bias, stride, padding, dilation, transposed, outp
     else:
         counts = (size + 2 * padding - extent) // stride + 1
         x = np.pad(x, [(0, 0)] * 3 + [(p, p) for p in padding])
-        y = sum(np.einsum("ngi...,goi->ngo...", x[..., *where], w[..., *tap]) for tap, where in _taps(kernel, dilation, stride, counts))
+        y = sum(
+            np.einsum("ngi...,goi->ngo...", x[..., *where], w[..., *tap])
+            for tap, where in _taps(kernel, dilation, stride, counts)
+        )
     y = y.reshape(batch, -1, *y.shape[3:])
     return y if bias is None else y + _along(bias, 1, y.ndim)
 
@@ -90,6 +95,19 @@ def conv_transpose(input, weight, bias=None, stride=1, padding=0, output_padding
     return convolution(input, weight, bias, stride, padding, dilation, True, output_padding, groups)
 
 
+@operator("batch_norm.default")
+def batch_norm(input, weight, bias, running_mean, running_var, eps, **_):
+    def along(values, if_absent=0):
+        return if_absent if values is None else _along(values, 1, input.ndim)
+
+    return (input - along(running_mean)) / np.sqrt(along(running_var) + eps) * along(weight, 1) + along(bias)
+
+
+@operator("_native_batch_norm_legit_no_training.default")
+def batch_norm_with_statistics(**arguments):
+    return [batch_norm(**arguments), np.zeros(0), np.zeros(0)]
+
+
 def _pool(x, windows, reduce):
     """`windows` lists, for each trailing axis, the indices of each window."""
     for axis, indices in enumerate(windows, x.ndim - len(windows)):
@@ -103,7 +121,10 @@ def _sliding(x, rank, kernel_size, stride, padding, ceil_mode, dilation=1, keep_
         count = (math.ceil if ceil_mode else math.floor)((n + 2 * p - (k - 1) * d - 1) / s) + 1
         count -= ceil_mode and (count - 1) * s >= n + p
         margin = p * keep_padding
-        yield [[i + margin for i in range(j * s - p, j * s - p + k * d, d) if -margin <= i < n + margin] for j in range(count)]
+        yield [
+            [i + margin for i in range(j * s - p, j * s - p + k * d, d) if -margin <= i < n + margin]
+            for j in range(count)
+        ]
 
 
 def _max_pool(rank):
@@ -193,7 +214,9 @@ def slice_(self, dim=0, start=None, end=None, step=1):
 
 @operator("split_copy.Tensor", "split.Tensor", "split.sizes")
 def split(self, split_size, dim=0):
-    cuts = np.cumsum(split_size)[:-1] if isinstance(split_size, list) else range(split_size, self.shape[dim], split_size)
+    cuts = (
+        np.cumsum(split_size)[:-1] if isinstance(split_size, list) else range(split_size, self.shape[dim], split_size)
+    )
     return np.split(self, cuts, dim)
 
 
@@ -207,7 +230,9 @@ def flatten(self, start_dim=0, end_dim=-1):
     return self.reshape(*self.shape[:start_dim], -1, *self.shape[end_dim % self.ndim + 1 :])
 
 
-@operator("squeeze_copy.dim", "squeeze_copy.dims", "squeeze.dim", "squeeze.dims", "squeeze_copy.default", "squeeze.default")
+@operator(
+    "squeeze_copy.dim", "squeeze_copy.dims", "squeeze.dim", "squeeze.dims", "squeeze_copy.default", "squeeze.default"
+)
 def squeeze(self, dim=None):
     return self.squeeze(None if dim is None else tuple(d for d in np.atleast_1d(dim) if self.shape[d] == 1))
 
@@ -221,7 +246,9 @@ def pixel_shuffle(self, upscale_factor):
 @operator("pixel_unshuffle.default")
 def pixel_unshuffle(self, downscale_factor):
     r, (*batch, c, h, w) = downscale_factor, self.shape
-    return np.einsum("...hawb->...abhw", self.reshape(*batch, c, h // r, r, w // r, r)).reshape(*batch, -1, h // r, w // r)
+    return np.einsum("...hawb->...abhw", self.reshape(*batch, c, h // r, r, w // r, r)).reshape(
+        *batch, -1, h // r, w // r
+    )
 
 
 def _sigmoid(self):
@@ -259,13 +286,17 @@ for _names, _function in {
     "div.Tensor div.Scalar div_.Tensor": lambda self, other: self / other,
     "maximum.default": lambda self, other: np.maximum(self, other),
     "minimum.default": lambda self, other: np.minimum(self, other),
-    "prelu.default": lambda self, weight: np.where(self > 0, self, self * (_along(weight, 1, self.ndim) if self.ndim > 1 else weight.item())),
+    "prelu.default": lambda self, weight: np.where(
+        self > 0, self, self * (_along(weight, 1, self.ndim) if self.ndim > 1 else weight.item())
+    ),
     "neg.default neg_.default": lambda self: -self,
     "relu.default relu_.default": lambda self: _clamp(self, 0),
     "relu6.default relu6_.default": lambda self: _clamp(self, 0, 6),
     "hardtanh.default hardtanh_.default": lambda self, min_val=-1, max_val=1: _clamp(self, min_val, max_val),
     "clamp.default clamp_.default clamp_min.default clamp_max.default": _clamp,
-    "leaky_relu.default leaky_relu_.default": lambda self, negative_slope=0.01: np.where(self >= 0, self, self * negative_slope),
+    "leaky_relu.default leaky_relu_.default": lambda self, negative_slope=0.01: np.where(
+        self >= 0, self, self * negative_slope
+    ),
     "sigmoid.default sigmoid_.default": _sigmoid,
     "tanh.default tanh_.default": lambda self: np.tanh(self),
     "hardswish.default hardswish_.default": lambda self: self * _hardsigmoid(self),
@@ -292,7 +323,9 @@ for _names, _function in {
     "replication_pad1d.default replication_pad2d.default": lambda self, padding: pad(self, padding, "replicate"),
     "narrow_copy.default narrow.default": lambda self, dim, start, length: slice_(self, dim, start, start + length),
     "select_copy.int select.int": lambda self, dim, index: np.take(self, index, dim),
-    "split_with_sizes_copy.default split_with_sizes.default": lambda self, split_sizes, dim=0: split(self, split_sizes, dim),
+    "split_with_sizes_copy.default split_with_sizes.default": lambda self, split_sizes, dim=0: split(
+        self, split_sizes, dim
+    ),
     "chunk.default": lambda self, chunks, dim=0: split(self, -(-self.shape[dim] // chunks), dim),
     "unbind_copy.int unbind.int": lambda self, dim=0: list(np.moveaxis(self, dim, 0)),
     "cat.default concat.default concatenate.default": lambda tensors, dim=0: np.concatenate(tensors, dim),
@@ -304,10 +337,14 @@ for _names, _function in {
     "permute_copy.default permute.default": lambda self, dims: self.transpose(dims),
     "transpose_copy.int transpose.int": lambda self, dim0, dim1: self.swapaxes(dim0, dim1),
     "t_copy.default t.default numpy_T.default": lambda self: self.T,
-    "channel_shuffle.default": lambda self, groups: self.reshape(len(self), groups, -1, *self.shape[2:]).swapaxes(1, 2).reshape(self.shape),
+    "channel_shuffle.default": lambda self, groups: (
+        self.reshape(len(self), groups, -1, *self.shape[2:]).swapaxes(1, 2).reshape(self.shape)
+    ),
     "view_copy.default view.default _unsafe_view.default": lambda self, size: self.reshape(size),
     "reshape.default": lambda self, shape: self.reshape(shape),
-    "unflatten.int": lambda self, dim, sizes: self.reshape(*self.shape[:dim], *sizes, *self.shape[dim % self.ndim + 1 :]),
+    "unflatten.int": lambda self, dim, sizes: self.reshape(
+        *self.shape[:dim], *sizes, *self.shape[dim % self.ndim + 1 :]
+    ),
     "unsqueeze_copy.default unsqueeze.default": lambda self, dim: np.expand_dims(self, dim),
     "full.default": lambda size, fill_value: np.full(size, fill_value, np.float32),
     "scalar_tensor.default": lambda s: np.float32(s),

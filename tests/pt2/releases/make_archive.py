@@ -47,5 +47,7 @@ if __name__ == "__main__":
     program = torch.export.export(Model(), (example_input(),))
     for node in program.graph.nodes:  # Keeps this computer's paths out of the archive.
         if trace := node.meta.get("stack_trace"):
-            node.meta["stack_trace"] = trace[trace.rindex('File "') :].replace(str(Path(__file__).resolve().parent) + "/", "")
+            node.meta["stack_trace"] = trace[trace.rindex('File "') :].replace(
+                str(Path(__file__).resolve().parent) + "/", ""
+            )
     torch.export.save(program, Path(__file__).with_name(f"torch-{torch.__version__.split('+')[0]}.pt2"))
