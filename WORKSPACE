@@ -11,11 +11,17 @@ system_libs(
     },
     libs = {
         "absl": [
+            "absl_cord",
             "absl_flat_hash_map",
             "absl_flat_hash_set",
             "absl_statusor",
             "absl_str_format",
             "absl_strings",
+        ],
+        "absl_log": [
+            "absl_log_globals",
+            "absl_log_initialize",
+            "absl_log_sink_registry",
         ],
         "asio": [],
         "benchmark": ["benchmark"],
@@ -43,6 +49,7 @@ system_libs(
         "simdjson": ["simdjson"],
         "spdlog": ["spdlog"],
         "zip": ["libzip"],
+        "zstd": ["libzstd"],
     },
     tools = [
         "flatc",

@@ -50,3 +50,15 @@ def cc_flatbuffers_library(name, src, **kwargs):
         cmd = "$(execpath @sys//:bin/flatc) --cpp --scoped-enums -o $(RULEDIR) $<",
     )
     native.cc_library(name = name, hdrs = [hdr], deps = ["@sys//:flatbuffers"], **kwargs)
+
+def cc_embedded_text(name, src, constant):
+    """A header, NAME.h, that holds the text of `src` as nforge::CONSTANT."""
+    native.genrule(
+        name = name + "_gen",
+        srcs = [src],
+        outs = [name + ".h"],
+        cmd = """(echo '#pragma once'; echo '#include <string_view>'
+            printf 'namespace nforge { inline constexpr std::string_view %s = R"EMBEDDED(' {}
+            cat $<; echo ')EMBEDDED"; }') > $@""".replace("{}", constant),
+    )
+    native.cc_library(name = name, hdrs = [name + ".h"])

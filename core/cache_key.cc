@@ -1,27 +1,18 @@
 #include "core/cache_key.h"
 
-#include <openssl/sha.h>
-
 #include <algorithm>
 #include <bit>
 #include <string_view>
 
-#include "absl/strings/escaping.h"
-#include "core/base/status_macros.h"
-#include "core/options.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/sha256.h"
+#include "core/base/text.h"
 #include "core/version.h"
 
 namespace nforge {
 namespace {
 
 namespace v1 = neutron::v1;
-
-std::string Sha256(std::string_view bytes) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return digest;
-}
 
 // Every list and text is preceded by its length, so no two graphs have the same encoding.
 class CanonicalEncoder {
@@ -48,14 +39,19 @@ class CanonicalEncoder {
     Add(node.name());
     Add(node.kind_case());
     AddAll(node.results());
-    if (node.has_constant()) {
-      // Hashing a few bytes twice would cost more than it saves.
-      const std::string& data = node.constant().data();
-      Add(data.size());
-      Add(data.size() <= 256 ? data : Sha256(data));
-    }
     Add(node.call().op());
     AddAll(node.call().arguments());
+  }
+
+  // The same whether the data is in the message or in a blob.
+  void Add(const v1::Constant& constant) {
+    const size_t size = constant.has_blob() ? constant.blob().size() : constant.data().size();
+    // Hashing a few bytes twice would cost more than it saves.
+    const bool as_digest = constant.has_blob() || size > 256;
+    Add(size);
+    Add(as_digest ? 1 : 0);
+    if (!as_digest) return Add(constant.data());
+    Add(constant.has_blob() ? constant.blob().sha256() : Sha256(constant.data()));
   }
 
   void Add(const v1::TensorType& type) {
@@ -104,21 +100,59 @@ class CanonicalEncoder {
   std::string bytes_;
 };
 
+template <typename Message>
+std::string Encoded(const Message& message) {
+  CanonicalEncoder encoder;
+  encoder.Add(message);
+  return encoder.bytes();
+}
+
 }  // namespace
 
-absl::StatusOr<std::string> ComputeCacheKey(const v1::Graph& graph,
-                                            const v1::CompileOptions& options) {
-  NFORGE_ASSIGN_OR_RETURN(const v1::CompileOptions normalized, NormalizeOptions(options));
-  CanonicalEncoder encoder;
-  encoder.Add(kVersion);
-  encoder.Add(BuildId());
+v1::CacheKey ComputeCacheKey(const Model& model, const v1::CompileOptions& options,
+                             const v1::ConverterInfo* converter) {
+  v1::CacheKey key;
+  if (model.graph) {
+    CanonicalEncoder graph, weights;
+    graph.AddAll(model.graph->nodes());
+    graph.AddAll(model.graph->outputs());
+    graph.AddAll(model.graph->state_updates());
+    for (const v1::Node& node : model.graph->nodes()) {
+      if (node.has_constant()) weights.Add(node.constant());
+    }
+    key.set_graph(HexSha256(graph.bytes()));
+    key.set_weights(HexSha256(weights.bytes()));
+  } else {
+    key.set_graph(HexSha256(model.litert.view()));
+  }
+  *key.mutable_options() = options;
+  // What these two ask for is in the key's own field.
+  v1::ConverterOptions& of_converter = *key.mutable_options()->mutable_converter();
+  of_converter.clear_version();
+  of_converter.clear_skip();
+  key.set_compiler(FullVersion());
+  if (converter != nullptr)
+    key.set_converter(absl::StrCat(converter->version(), " (", converter->route(), ")"));
   // One build serializes a message without maps in one way, and new options are covered by
   // themselves.
-  encoder.Add(normalized.SerializeAsString());
-  encoder.AddAll(graph.nodes());
-  encoder.AddAll(graph.outputs());
-  encoder.AddAll(graph.state_updates());
-  return absl::BytesToHexString(Sha256(encoder.bytes()));
+  key.set_digest(HexSha256(key.SerializeAsString()));
+  return key;
+}
+
+GraphDifference CompareGraphs(const v1::Graph& a, const v1::Graph& b) {
+  GraphDifference difference;
+  for (int i = 0; i < std::min(a.nodes_size(), b.nodes_size()); ++i) {
+    const v1::Node &left = a.nodes(i), &right = b.nodes(i);
+    if (Encoded(left) != Encoded(right)) {
+      difference.nodes.push_back(
+          left.name() == right.name()
+              ? Quoted(left.name())
+              : absl::StrCat(Quoted(left.name()), " / ", Quoted(right.name())));
+    } else if (left.has_constant() && Encoded(left.constant()) != Encoded(right.constant())) {
+      difference.constants.push_back(Quoted(left.name()));
+    }
+  }
+  return difference;
 }
 
 }  // namespace nforge

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/status_macros.h"
 #include "core/cpu/assemble_program.h"
+#include "core/neutron/payload.h"
 #include "core/pte/write_program.h"
 
 namespace nforge {
@@ -14,19 +16,26 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-// No runtime registers this, so a board refuses the program instead of running LiteRT as microcode.
-constexpr std::string_view kPreviewBackend = "NeutronLiteRtPreview";
-
-std::vector<pte::Delegate> PreviewDelegates(const CompileResult& result) {
+std::vector<pte::Delegate> Delegates(const CompileResult& result, v1::ProgramKind kind) {
+  absl::flat_hash_map<std::string_view, SharedBytes> files;
+  for (const Artifact& artifact : result.artifacts) files[artifact.name] = artifact.data;
+  const v1::Report& report = result.report;
   std::vector<pte::Delegate> delegates;
-  for (const v1::Partition& partition : result.report.partitions()) {
+  for (const v1::Partition& partition : report.partitions()) {
+    if (kind == v1::PROGRAM_KIND_DEPLOYABLE) {
+      // The runtime ignores these. They tell whoever finds the file which driver it needs.
+      delegates.push_back(
+          {std::string(kNeutronBackend),
+           files[partition.payload()],
+           {{"target", report.target()}, {"converter_version", report.converter_version()}}});
+      continue;
+    }
     std::string flags;
     for (const auto* ports : {&partition.inputs(), &partition.outputs()}) {
       for (const v1::Port& port : *ports) flags += port.channels_last() ? '\1' : '\0';
     }
-    delegates.push_back({std::string(kPreviewBackend),
-                         result.artifacts[delegates.size()].data,
-                         {{"channels_last", flags}}});
+    delegates.push_back(
+        {std::string(kPreviewBackend), files[partition.litert()], {{"channels_last", flags}}});
   }
   return delegates;
 }
@@ -37,15 +46,17 @@ absl::Status EmitProgram(const VerifiedGraph& graph, const Partitioning& partiti
                          const CpuProgram& cpu, const v1::CompileOptions& options,
                          CompileResult& result) {
   if (options.program() == v1::PROGRAM_KIND_UNSPECIFIED) return absl::OkStatus();
-  if (options.program() == v1::PROGRAM_KIND_DEPLOYABLE && !partitioning.partitions.empty()) {
+  if (options.program() == v1::PROGRAM_KIND_DEPLOYABLE && !partitioning.partitions.empty() &&
+      !result.report.has_microcode()) {
     return absl::FailedPreconditionError(
-        "a .pte for the board needs microcode, which only NXP's converter writes, and this "
-        "compiler has no converter. "
-        "Use --emit preview-pte for a program whose delegates hold LiteRT models, or --target cpu "
-        "for one without delegates");
+        "a .pte for the board needs microcode, which only NXP's converter writes, and no converter "
+        "ran. "
+        "Name one with --converter, here or on the daemon. Or use --emit preview-pte for a program "
+        "whose delegates hold LiteRT models, or --target cpu for one without delegates");
   }
-  NFORGE_ASSIGN_OR_RETURN(pte::Program program,
-                          cpu::AssembleProgram(graph, partitioning, cpu, PreviewDelegates(result)));
+  NFORGE_ASSIGN_OR_RETURN(
+      pte::Program program,
+      cpu::AssembleProgram(graph, partitioning, cpu, Delegates(result, options.program())));
   const SharedBytes file(pte::WriteProgram(program));
   std::ranges::sort(program.kernels);
 

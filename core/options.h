@@ -7,8 +7,9 @@
 namespace nforge {
 
 // Checks the options, and spells equivalent ones alike: defaults are explicit, and lists are sorted
-// and without repeats.
-absl::StatusOr<neutron::v1::CompileOptions> NormalizeOptions(neutron::v1::CompileOptions options);
+// and without repeats. A .tflite model has more targets than a graph, and fewer options.
+absl::StatusOr<neutron::v1::CompileOptions> NormalizeOptions(neutron::v1::CompileOptions options,
+                                                             bool for_litert = false);
 
 }  // namespace nforge
 

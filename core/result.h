@@ -19,9 +19,9 @@ struct CompileResult {
   neutron::v1::Report report;
   std::vector<Artifact> artifacts;
 
-  // Empty if no cache was asked.
-  std::string cache_key;
   bool cache_hit = false;
+  // False if it was shaped by a failure of the converter, which may not happen again.
+  bool repeatable = true;
 };
 
 }  // namespace nforge

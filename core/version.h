@@ -1,6 +1,7 @@
 #ifndef NFORGE_CORE_VERSION_H_
 #define NFORGE_CORE_VERSION_H_
 
+#include <string>
 #include <string_view>
 
 namespace nforge {
@@ -9,6 +10,8 @@ inline constexpr std::string_view kVersion = "0.1.0";
 
 // A digest of the compiler's sources.
 std::string_view BuildId();
+
+inline std::string FullVersion() { return std::string(kVersion) + "+" + std::string(BuildId()); }
 
 }  // namespace nforge
 

@@ -10,7 +10,8 @@ namespace nforge {
 
 // Loading gRPC takes longer than most compiles. So `nforge` does not link it, and hands a request
 // for a daemon to `nforge-remote`, which does. The two differ only in this function.
-using Connect = std::function<absl::StatusOr<std::unique_ptr<Compiler>>(const RemoteSettings&)>;
+using Connect =
+    std::function<absl::StatusOr<std::unique_ptr<RemoteCompiler>>(const RemoteSettings&)>;
 
 // Returns the exit code.
 int RunCli(int argc, char** argv, const Connect& connect);

@@ -1,113 +1,154 @@
-#include "client/cli/compile_command.h"
-
-#include <cstdio>
-#include <memory>
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+#include <set>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "client/cli/summary.h"
-#include "client/library/local_compiler.h"
-#include "client/library/output.h"
+#include "client/cli/backend.h"
+#include "client/cli/delivery.h"
+#include "client/cli/option_flags.h"
 #include "core/base/text.h"
-#include "core/import/limits.h"
-#include "server/files/files.h"
+#include "core/options.h"
+#include "server/flags/engine_flags.h"
 
 namespace nforge {
 namespace {
 
-void Print(std::FILE* stream, std::string_view text) {
-  std::fwrite(text.data(), 1, text.size(), stream);
+namespace fs = std::filesystem;
+
+struct Flags {
+  std::vector<std::string> files;
+  int jobs = 0;
+  Delivery delivery;
+  Backend backend;
+  neutron::v1::CompileOptions options;
+  neutron::v1::JobOptions job;
+};
+
+struct Outcome {
+  Failure failure;
+  // The members of its JSON object.
+  std::string json;
+};
+
+// Each of several files gets a folder with its stem, or if those repeat, with its own folder's name
+// before that. Empty if they still do.
+std::vector<std::string> OutputFolders(const Flags& flags) {
+  if (flags.files.size() == 1) return {flags.delivery.out};
+  for (const bool with_parent : {false, true}) {
+    std::vector<std::string> folders;
+    for (const fs::path file : flags.files) {
+      std::error_code ignored;
+      const std::string parent =
+          fs::absolute(file, ignored).lexically_normal().parent_path().filename();
+      std::string name =
+          with_parent ? absl::StrCat(parent, "-", file.stem().native()) : file.stem().native();
+      // The stem of "...pt2" would lead out of the folder.
+      if (name.find_first_not_of('.') == std::string::npos) name.insert(0, "_");
+      folders.push_back(fs::path(flags.delivery.out) / name);
+    }
+    if (std::set(folders.begin(), folders.end()).size() == folders.size()) return folders;
+  }
+  return {};
 }
 
-// Of text that is already printable, but for line breaks.
-std::string JsonString(std::string_view text) {
-  std::string json = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || c == '\n') json += '\\';
-    json += c == '\n' ? 'n' : c;
+Outcome CompileFile(Flags& flags, const std::string& path, const std::string& folder,
+                    const CallOptions& call, Console& console) {
+  SharedBytes file;
+  if (Failure failure = ReadInput(path, file)) return {failure};
+  // A daemon judges the options itself, since it may know more targets.
+  if (const absl::Status valid = NormalizeOptions(flags.options, IsLiteRt(file.view())).status();
+      !valid.ok() && flags.backend.remote() == nullptr)
+    return {{ExitCode::kUsage, valid}};
+  if (flags.job.detach()) {
+    const absl::StatusOr<std::string> id =
+        flags.backend.remote()->Detach(file.view(), flags.options, call);
+    if (!id.ok()) return {CompilerFailure(id.status(), true)};
+    console.Print(
+        console.json
+            ? ""
+            : absl::StrCat(*id, flags.files.size() > 1 ? " " + Printable(path, 1000) : "", "\n"));
+    return {{}, absl::StrCat(R"("job": )", JsonString(*id))};
   }
-  return json + '"';
+  CompileResult result;
+  if (Failure failure = flags.backend.Compile(file.view(), flags.options, call, console, result))
+    return {failure};
+  return {flags.delivery.Write(result, fs::path(path).filename().native(), folder, console),
+          console.json ? JsonMembers(result) : ""};
 }
 
-ExitCode Fail(const CompileCommand& command, ExitCode code, const absl::Status& status) {
-  // The message may come from a server.
-  std::vector<std::string> lines;
-  for (const std::string_view line : absl::StrSplit(status.message(), '\n'))
-    lines.push_back(Printable(line, 2000));
-  const std::string message = absl::StrJoin(lines, "\n");
-  const std::string subject =
-      code == ExitCode::kBadGraph ? Printable(command.file, 1000) + ": " : "";
-  Print(stderr,
-        absl::StrCat("nforge: ", code == ExitCode::kInternalError ? "internal error: " : "error: ",
-                     subject, message, "\n"));
-  if (command.json) {
-    Print(stdout, absl::StrCat(R"({"error": {"code": ")", absl::StatusCodeToString(status.code()),
-                               R"(", "exit_code": )", static_cast<int>(code), R"(, "message": )",
-                               JsonString(message), "}}\n"));
-  }
-  return code;
-}
+ExitCode Run(Program& program, Flags& flags) {
+  Console& console = program.console;
+  const auto usage = [&console](std::string_view message) {
+    return console.Fail({ExitCode::kUsage, absl::InvalidArgumentError(message)});
+  };
+  if (flags.delivery.out.empty() != flags.job.detach())
+    return usage(flags.job.detach() ? "--detach writes nothing; give --out to 'nforge attach'"
+                                    : "--out is required");
+  const std::vector<std::string> folders = OutputFolders(flags);
+  if (folders.empty()) return usage("two of the files would share an output folder");
+  if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
+  if (flags.job.detach() && flags.backend.remote() == nullptr)
+    return usage("--detach needs a daemon");
 
-ExitCode ExitCodeFor(const absl::Status& status, bool remote) {
-  switch (status.code()) {
-    case absl::StatusCode::kInvalidArgument:
-      return ExitCode::kBadGraph;
-    case absl::StatusCode::kFailedPrecondition:
-      return ExitCode::kRequirementNotMet;
-    case absl::StatusCode::kResourceExhausted:
-      return remote ? ExitCode::kServerUnavailable : ExitCode::kBadGraph;
-    case absl::StatusCode::kUnavailable:
-    case absl::StatusCode::kCancelled:
-    case absl::StatusCode::kDeadlineExceeded:
-      return ExitCode::kServerUnavailable;
-    default:
-      return ExitCode::kInternalError;
-  }
-}
+  const size_t count = flags.files.size();
+  std::vector<Outcome> outcomes(count);
+  std::atomic<size_t> next = 0, done = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < count; i = next++, ++done) {
+      const std::string& path = flags.files[i];
+      const auto show = [&](std::string_view stage) {
+        console.Progress(
+            absl::StrCat(count > 1 ? absl::StrCat("[", done.load(), "/", count, "] ") : "",
+                         fs::path(path).filename().native(), ": ", stage));
+      };
+      Outcome& outcome = outcomes[i] =
+          CompileFile(flags, path, folders[i], {flags.job, show}, console);
+      if (!outcome.failure) continue;
+      console.Error(outcome.failure,
+                    count > 1 || outcome.failure.code == ExitCode::kBadGraph ? path : "");
+      outcome.json = absl::StrCat(R"("error": )", ToJson(outcome.failure));
+    }
+  };
+  // Most of a remote compile is waiting.
+  const size_t threads =
+      flags.jobs > 0 ? flags.jobs : (flags.backend.remote() != nullptr ? 4 : 1) * UsableCores();
+  std::vector<std::jthread> helpers(std::min(threads, count) - 1);
+  for (std::jthread& helper : helpers) helper = std::jthread(work);
+  work();
+  helpers.clear();
 
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const CompileCommand& command,
-                                                       const Connect& connect) {
-  if (!command.server.empty()) {
-    return connect({command.server, std::chrono::milliseconds(
-                                        static_cast<int64_t>(command.timeout_seconds * 1000))});
+  if (console.json && count == 1) console.Print(absl::StrCat("{", outcomes[0].json, "}\n"));
+  for (size_t i = 0; console.json && count > 1 && i < count; ++i) {
+    console.Print(absl::StrCat(i == 0 ? "[" : "", R"({"file": )", JsonString(flags.files[i]),
+                               R"(, "out": )", JsonString(folders[i]), ", ", outcomes[i].json,
+                               i + 1 < count ? "},\n" : "}]\n"));
   }
-  return MakeLocalCompiler(
-      {command.cache_dir, [](const absl::Status& error) {
-         Print(stderr, absl::StrCat("nforge: warning: cache: ", error.message(), "\n"));
-       }});
+  const auto failed = std::ranges::find_if(
+      outcomes, [](const Outcome& outcome) { return static_cast<bool>(outcome.failure); });
+  return failed == outcomes.end() ? ExitCode::kSuccess : failed->failure.code;
 }
 
 }  // namespace
 
-ExitCode Run(const CompileCommand& command, const Connect& connect) {
-  // First, because connecting may hand standard input over to another program.
-  const absl::StatusOr<std::unique_ptr<Compiler>> compiler = MakeCompiler(command, connect);
-  if (!compiler.ok()) return Fail(command, ExitCode::kFileError, compiler.status());
-  const absl::StatusOr<SharedBytes> file =
-      MapFile(command.file == "-" ? "/dev/stdin" : command.file, kMaxGraphFileBytes);
-  if (!file.ok())
-    return Fail(
-        command,
-        absl::IsResourceExhausted(file.status()) ? ExitCode::kBadGraph : ExitCode::kFileError,
-        file.status());
-  const absl::StatusOr<CompileResult> result = (*compiler)->Compile(file->view(), command.options);
-  if (!result.ok())
-    return Fail(command, ExitCodeFor(result.status(), !command.server.empty()), result.status());
-  if (const absl::Status written = WriteOutput(*result, command.out); !written.ok()) {
-    return Fail(command,
-                absl::IsInternal(written) ? ExitCode::kInternalError : ExitCode::kFileError,
-                written);
-  }
-  if (command.json) {
-    Print(stdout, absl::StrCat(R"({"cache": {"key": )", JsonString(Printable(result->cache_key)),
-                               R"(, "hit": )", result->cache_hit ? "true" : "false",
-                               "},\n\"manifest\": ", ManifestJson(result->report), "}\n"));
-  } else if (!command.quiet) {
-    Print(stdout, Summarize(*result, std::filesystem::path(command.file).filename().native(),
-                            command.out, command.verbose));
-  }
-  return ExitCode::kSuccess;
+void AddCompileCommand(Program& program) {
+  auto [command, flags] = program.AddCommand(
+      "compile", "Compile models into partitions, a manifest and, on request, a .pte", Run);
+  command
+      .add_option("FILE", flags.files,
+                  "A .pt2 export, a graph proto or a .tflite; - for standard input")
+      ->required()
+      ->type_name("");
+  flags.delivery.AddFlags(command, program.console);
+  command.add_option("-j,--jobs", flags.jobs, "Files compiled at once")
+      ->check(CLI::Range(1, 1024).description(""))
+      ->type_name("N");
+  flags.backend.AddFlags(command);
+  flags.backend.AddFallbackFlag(command);
+  AddCompilerFlags(command, flags.options);
+  AddJobFlags(command, flags.job);
 }
 
 }  // namespace nforge

@@ -14,6 +14,11 @@ enum class ExitCode : uint8_t {
   kServerUnavailable = 4,
   kRequirementNotMet = 5,
   kFileError = 6,
+  kConverterFailed = 7,
+  kAccessDenied = 8,
+  kNotFound = 9,
+  // As a shell reports SIGINT.
+  kCancelled = 130,
 };
 
 }  // namespace nforge

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
+#include "core/neutron/payload.h"
 
 namespace nforge {
 namespace {
@@ -52,6 +53,7 @@ class Summary {
   std::string Write(std::string_view file_name, std::string_view out_folder) && {
     WriteHeadline(report_.graph_name().empty() ? file_name : report_.graph_name());
     WritePartitions();
+    WriteMicrocode();
     // For the CPU target, every operator has the reason that the headline gives.
     if (verbose_ || report_.target() != "cpu") WriteFallbacks();
     WriteDerivedRanges();
@@ -74,8 +76,11 @@ class Summary {
   void WriteHeadline(std::string_view name) {
     const v1::Totals& totals = report_.totals();
     absl::StrAppend(&text_, Printable(name), " for ", Printable(report_.target()), ": ",
-                    Counted(report_.partitions_size(), "partition"), ", ", totals.delegated_nodes(),
-                    " of ", Counted(totals.computing_nodes(), "operator"));
+                    report_.has_converted_model()
+                        ? Counted(report_.converted_model().neutron_graphs_size(), "NeutronGraph")
+                        : Counted(report_.partitions_size(), "partition"),
+                    ", ", totals.delegated_nodes(), " of ",
+                    Counted(totals.computing_nodes(), "operator"));
     if (totals.macs() > 0) {
       // Rounded down, so that 100% means all.
       const double share = std::floor(1000 * static_cast<double>(totals.delegated_macs()) /
@@ -100,6 +105,32 @@ class Summary {
           FormatBytes(partition.scratch_bytes()), FormatBytes(partition.boundary_bytes()));
     }
     WriteRest(report_.partitions_size());
+  }
+
+  void WriteMicrocode() {
+    if (!report_.has_microcode()) return;
+    Line("\nFrom converter ", Printable(report_.converter_version()),
+         ", which the board's driver must match:");
+    int count = 0;
+    const auto write = [&](std::string_view name, const v1::Microcode& microcode,
+                           const v1::ConverterEstimates& estimates) {
+      if (count++ >= limit_) return;
+      Line(absl::StrFormat("  %-22s ", Printable(name)), DescribeMicrocode(microcode),
+           estimates.has_cycles()
+               ? absl::StrCat(", about ", FormatCount(estimates.cycles()), " cycles")
+               : "");
+    };
+    for (const v1::Partition& partition : report_.partitions())
+      write(partition.payload(), partition.microcode(), partition.estimates());
+    const v1::ConvertedModel& model = report_.converted_model();
+    for (const v1::Microcode& graph : model.neutron_graphs())
+      write(absl::StrCat("NeutronGraph ", count), graph, {});
+    WriteRest(count);
+    if (model.estimates().has_cycles())
+      Line("  About ", FormatCount(model.estimates().cycles()), " cycles on the NPU");
+    if (model.estimates().has_data_bytes())
+      Line("  ", FormatBytes(model.estimates().data_bytes()),
+           " of inputs, outputs and tensors between");
   }
 
   // Root causes with the same reasons are shown once, and knock-on effects are only counted.
@@ -179,16 +210,28 @@ class Summary {
     Line("\nWrote to ", Printable(folder, 1000), ":\n  manifest.json");
     if (!report_.partitions().empty()) {
       Line("  partition_*.tflite  ", Counted(report_.partitions_size(), "LiteRT model"),
-           " for NXP's converter; no microcode");
+           report_.has_microcode() ? ", as the converter got them"
+                                   : " for NXP's converter; no microcode");
     }
+    const auto file = [](const std::string& name) {
+      return absl::StrFormat("  %-19s ", Printable(name));
+    };
+    if (report_.has_converted_model()) {
+      Line(file(report_.converted_model().tflite()),
+           FormatBytes(report_.converted_model().bytes()));
+    } else if (report_.has_microcode()) {
+      Line(file("partition_*.payload"), "for ExecuTorch's NeutronBackend");
+    }
+    const v1::ConverterOptions& asked = report_.cache_key().options().converter();
+    if (asked.kernel_selection())
+      Line(file("*_kernel_selection.c"), "the NPU kernels for the firmware to link");
+    if (asked.profiling())
+      Line(file("*_converter.log"), "the converter's map from layers to kernels");
     if (!report_.has_program()) return;
     const v1::Program& program = report_.program();
-    const auto file = [](const std::string& name) {
-      return absl::StrFormat("  %-20s", Printable(name));
-    };
     Line(file(program.pte()), FormatBytes(program.bytes()), ", with ",
          FormatBytes(program.planned_bytes()), " of planned memory",
-         program.backend().empty() ? "" : "; a preview that no board can run");
+         program.backend() == kPreviewBackend ? "; a preview that no board can run" : "");
     Line(file(program.kernel_list()), Counted(program.kernels_size(), "kernel"),
          " for the firmware to link");
     if (!program.c_header().empty())
@@ -204,6 +247,16 @@ class Summary {
 };
 
 }  // namespace
+
+std::string DescribeMicrocode(const v1::Microcode& microcode) {
+  return absl::StrCat(
+      "microcode ", FormatBytes(microcode.microcode_bytes()), ", weights ",
+      FormatBytes(microcode.weight_bytes()), ", kernels ", FormatBytes(microcode.kernel_bytes()),
+      ", scratch ", FormatBytes(microcode.scratch_bytes()),
+      microcode.sram_weight_bytes() > 0
+          ? absl::StrCat(", ", FormatBytes(microcode.sram_weight_bytes()), " of SRAM for weights")
+          : "");
+}
 
 std::string Summarize(const CompileResult& result, std::string_view file_name,
                       std::string_view out_folder, bool verbose) {

@@ -8,6 +8,8 @@
 
 namespace nforge {
 
+std::string DescribeMicrocode(const neutron::v1::Microcode& microcode);
+
 // What a person wants to know of a result. Unless `verbose`, long lists are cut.
 std::string Summarize(const CompileResult& result, std::string_view file_name,
                       std::string_view out_folder, bool verbose);

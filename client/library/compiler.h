@@ -1,13 +1,20 @@
 #ifndef NFORGE_CLIENT_LIBRARY_COMPILER_H_
 #define NFORGE_CLIENT_LIBRARY_COMPILER_H_
 
+#include <functional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "core/result.h"
-#include "neutron/v1/options.pb.h"
+#include "neutron/v1/compile_service.pb.h"
 
 namespace nforge {
+
+struct CallOptions {
+  neutron::v1::JobOptions job;
+  // Told in a few words what the call is waiting for, on the calling thread.
+  std::function<void(std::string_view)> on_progress;
+};
 
 // A compiler in this process (MakeLocalCompiler) or behind a daemon (MakeRemoteCompiler). Both give
 // the same bytes, and may be called from several threads.
@@ -15,10 +22,13 @@ class Compiler {
  public:
   virtual ~Compiler() = default;
 
-  // `file` holds a .pt2 archive, or a neutron.v1.Graph in binary, text or JSON form. The status
-  // codes are those of neutron.v1.CompileService, and UNAVAILABLE if the daemon cannot be reached.
+  // `file` holds a .pt2 archive, a .tflite model, or a neutron.v1.Graph in binary, text or JSON
+  // form. The status codes are those of docs/api.md.
   virtual absl::StatusOr<CompileResult> Compile(std::string_view file,
-                                                const neutron::v1::CompileOptions& options) = 0;
+                                                const neutron::v1::CompileOptions& options,
+                                                const CallOptions& call) = 0;
+
+  virtual absl::StatusOr<neutron::v1::GetCapabilitiesResponse> GetCapabilities() = 0;
 };
 
 }  // namespace nforge

@@ -1,42 +1,74 @@
 #include "client/library/local_compiler.h"
 
+#include <future>
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "core/import/graph_file.h"
-#include "server/engine/engine.h"
+#include "core/origins.h"
 
 namespace nforge {
 namespace {
 
-class LocalCompiler final : public Compiler, private EngineObserver {
- public:
-  LocalCompiler(std::optional<DiskCache> cache, LocalSettings settings)
-      : settings_(std::move(settings)), engine_(std::move(cache), *this) {}
+namespace v1 = neutron::v1;
 
-  absl::StatusOr<CompileResult> Compile(std::string_view file,
-                                        const neutron::v1::CompileOptions& options) override {
-    NFORGE_ASSIGN_OR_RETURN(auto graph, ParseGraphFile(file));
-    return engine_.Run({std::move(graph), options});
+class LocalCompiler final : public Compiler, private Observer {
+ public:
+  explicit LocalCompiler(LocalSettings settings) : settings_(std::move(settings)) {}
+
+  absl::Status Start() {
+    NFORGE_ASSIGN_OR_RETURN(engine_, Engine::Create(settings_.engine, *this));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<CompileResult> Compile(std::string_view file, const v1::CompileOptions& options,
+                                        const CallOptions& call) override {
+    // A .tflite is copied, since a converter's thread may outlast this call.
+    NFORGE_ASSIGN_OR_RETURN(
+        const Model model,
+        ReadModel(IsLiteRt(file) ? SharedBytes(std::string(file)) : SharedBytes::Borrow(file)));
+    NFORGE_ASSIGN_OR_RETURN(
+        Request request, engine_->Prepare(std::string(kDefaultTenant), model, options, call.job));
+    const std::unique_ptr<Task> task = engine_->Start(std::move(request));
+    while (true) {
+      NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> result, task->Run(settings_.check));
+      if (result) {
+        if (model.graph) AttachOrigins(*model.graph, result->report);
+        return *std::move(result);
+      }
+      NFORGE_RETURN_IF_ERROR(Await(*task, call));
+    }
+  }
+
+  absl::StatusOr<v1::GetCapabilitiesResponse> GetCapabilities() override {
+    return engine_->Capabilities();
   }
 
  private:
+  absl::Status Await(Task& task, const CallOptions& call) const {
+    const auto ready = std::make_shared<std::promise<void>>();
+    const std::future<void> converted = ready->get_future();
+    task.WhenReady([ready] { ready->set_value(); });
+    while (converted.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+      NFORGE_RETURN_IF_ERROR(settings_.check());
+      if (call.on_progress) call.on_progress("converting");
+    }
+    return absl::OkStatus();
+  }
+
   void OnCacheError(const absl::Status& error) override {
     if (settings_.on_cache_error) settings_.on_cache_error(error);
   }
 
   const LocalSettings settings_;
-  const Engine engine_;
+  std::unique_ptr<Engine> engine_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Compiler>> MakeLocalCompiler(LocalSettings settings) {
-  std::optional<DiskCache> cache;
-  if (!settings.cache_dir.empty()) {
-    NFORGE_ASSIGN_OR_RETURN(cache, DiskCache::Open(settings.cache_dir));
-  }
-  return std::make_unique<LocalCompiler>(std::move(cache), std::move(settings));
+  auto compiler = std::make_unique<LocalCompiler>(std::move(settings));
+  NFORGE_RETURN_IF_ERROR(compiler->Start());
+  return compiler;
 }
 
 }  // namespace nforge

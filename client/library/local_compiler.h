@@ -1,19 +1,21 @@
 #ifndef NFORGE_CLIENT_LIBRARY_LOCAL_COMPILER_H_
 #define NFORGE_CLIENT_LIBRARY_LOCAL_COMPILER_H_
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 
 #include "client/library/compiler.h"
+#include "server/engine/engine.h"
 
 namespace nforge {
 
 struct LocalSettings {
-  // Empty for no cache. A daemon may use the same folder.
-  std::filesystem::path cache_dir;
+  // A daemon may use the same cache folder.
+  EngineSettings engine = {.cache = {.memory_bytes = 0}};
   // A cache that fails does not fail the compile.
   std::function<void(const absl::Status&)> on_cache_error;
+  // Asked often. A compile ends with its error, and takes its converters with it.
+  std::function<absl::Status()> check = absl::OkStatus;
 };
 
 absl::StatusOr<std::unique_ptr<Compiler>> MakeLocalCompiler(LocalSettings settings = {});

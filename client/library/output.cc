@@ -1,13 +1,10 @@
 #include "client/library/output.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -40,7 +37,8 @@ std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
   // Parsing it all would take longer than the compile. Quotes inside a JSON string are escaped.
   const std::string_view view = text->view();
   for (const std::string_view key :
-       {R"("litert": ")", R"("pte": ")", R"("c_header": ")", R"("kernel_list": ")"}) {
+       {R"("litert": ")", R"("pte": ")", R"("c_header": ")", R"("kernel_list": ")",
+        R"("payload": ")", R"("tflite": ")", R"("kernel_selection": ")", R"("converter_log": ")"}) {
     for (size_t at = view.find(key); at != std::string_view::npos; at = view.find(key, at)) {
       at += key.size();
       const std::string_view name = view.substr(at, view.find('"', at) - at);
@@ -52,15 +50,15 @@ std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
 
 }  // namespace
 
-std::string ManifestJson(const neutron::v1::Report& report) {
+std::string ToJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
   options.add_whitespace = true;
   options.always_print_fields_with_no_presence = true;
   options.preserve_proto_field_names = true;
   options.unquote_int64_if_possible = true;
   std::string json;
-  // It fails only for message types that a report does not have.
-  google::protobuf::json::MessageToJsonString(report, &json, options).IgnoreError();
+  // It fails only for message types that ours do not have.
+  google::protobuf::json::MessageToJsonString(message, &json, options).IgnoreError();
   return json;
 }
 
@@ -68,8 +66,7 @@ absl::Status WriteOutput(const CompileResult& result, const fs::path& folder) {
   NFORGE_RETURN_IF_ERROR(CreateFolders(folder));
   std::vector<PendingFile> files;
   const auto stage = [&](std::string_view name, std::string_view bytes) -> absl::Status {
-    NFORGE_ASSIGN_OR_RETURN(PendingFile file,
-                            PendingFile::Write(folder / name, std::span(&bytes, 1), folder));
+    NFORGE_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Write(folder / name, bytes));
     files.push_back(std::move(file));
     return absl::OkStatus();
   };
@@ -81,12 +78,10 @@ absl::Status WriteOutput(const CompileResult& result, const fs::path& folder) {
     NFORGE_RETURN_IF_ERROR(stage(artifact.name, artifact.data.view()));
     names.insert(artifact.name);
   }
-  NFORGE_RETURN_IF_ERROR(stage(kManifestName, ManifestJson(result.report)));
+  NFORGE_RETURN_IF_ERROR(stage(kManifestName, ToJson(result.report)));
 
   // Two compiles into one folder take turns, where the file system has locks.
-  const int lock = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  const absl::Cleanup unlock = [lock] { close(lock); };
-  flock(lock, LOCK_EX);
+  const FileLock lock(folder, /*wait=*/true);
   const std::vector<std::string> earlier = EarlierArtifacts(folder);
   unlink((folder / kManifestName).c_str());
   for (const std::string& name : earlier) {

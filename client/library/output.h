@@ -9,8 +9,8 @@
 
 namespace nforge {
 
-// The text of manifest.json.
-std::string ManifestJson(const neutron::v1::Report& report);
+// As manifest.json is written: with the names of the .proto files, and every field.
+std::string ToJson(const google::protobuf::Message& message);
 
 // Writes the artifacts and manifest.json into a folder, which may hold other files. Nothing is
 // replaced until all is written, and the manifest is there only while every file that it names is

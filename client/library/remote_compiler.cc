@@ -1,114 +1,180 @@
 #include "client/library/remote_compiler.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "client/library/channel.h"
+#include "client/library/outgoing_model.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "core/import/graph_file.h"
 #include "neutron/v1/compile_service.grpc.pb.h"
 
 namespace nforge {
 namespace {
 
 namespace v1 = neutron::v1;
-using Stream = grpc::ClientReaderWriter<v1::CompileStreamRequest, v1::CompileStreamResponse>;
+using Stub = v1::CompileService::Stub;
 
-constexpr size_t kChunkBytes = size_t{1} << 20;
+// Long enough for the first retries to find the job still running.
+constexpr uint32_t kLingerSeconds = 3;
 
-// A failed write means that the server has already answered; Finish tells how.
-void Send(Stream& stream, std::string_view file, const v1::CompileOptions& options) {
-  v1::CompileStreamRequest request;
-  *request.mutable_options() = options;
-  size_t offset = 0;
-  do {
-    request.set_graph_chunk(file.substr(offset, kChunkBytes));
-    if (!stream.Write(request)) return;
-    request.clear_options();
-    offset += kChunkBytes;
-  } while (offset < file.size());
-  stream.WritesDone();
-}
-
-// False if the reply has no valid report.
-bool Receive(Stream& stream, CompileResult& result) {
-  std::string report;
-  std::vector<std::pair<std::string, std::string>> files;
-  for (v1::CompileStreamResponse reply; stream.Read(&reply);) {
-    if (reply.has_cache()) {
-      result.cache_key = reply.cache().key();
-      result.cache_hit = reply.cache().hit();
-    } else if (reply.has_artifact_chunk()) {
-      const v1::Artifact& chunk = reply.artifact_chunk();
-      if (files.empty() || files.back().first != chunk.name()) files.emplace_back(chunk.name(), "");
-      files.back().second += chunk.data();
-    }
-    report += reply.report_chunk();
-  }
-  for (auto& [name, data] : files)
-    result.artifacts.push_back({std::move(name), SharedBytes(std::move(data))});
-  return !report.empty() && result.report.ParseFromString(report);
-}
-
-class RemoteCompiler final : public Compiler {
+// Collects the parts of a stream's reply.
+class Reply {
  public:
-  explicit RemoteCompiler(const RemoteSettings& settings)
-      : settings_(settings),
-        stub_(v1::CompileService::NewStub(
-            grpc::CreateChannel(settings.address, grpc::InsecureChannelCredentials()))) {}
+  explicit Reply(const CallOptions& call) : call_(&call) {}
 
-  absl::StatusOr<CompileResult> Compile(std::string_view file,
-                                        const v1::CompileOptions& options) override {
-    std::string graph;
-    if (IsArchive(file)) {
-      // Most of an export is float weights that its graph no longer uses.
-      NFORGE_ASSIGN_OR_RETURN(const auto message, ParseGraphFile(file));
-      file = graph = message->SerializeAsString();
+  const std::string& job_id() const { return job_id_; }
+
+  void Add(const v1::CompileStreamResponse& part) {
+    if (part.has_job()) {
+      job_id_ = part.job().id();
+      const v1::JobStage stage = part.job().stage();
+      Progress(stage == v1::JOB_STAGE_CONVERTING ? "converting"
+               : stage == v1::JOB_STAGE_QUEUED   ? "queued"
+                                                 : "compiling");
+    } else if (part.has_cache()) {
+      result_.cache_hit = part.cache().hit();
+      Progress("downloading");
+    } else if (part.has_artifact_chunk()) {
+      const v1::Artifact& chunk = part.artifact_chunk();
+      if (files_.empty() || files_.back().first != chunk.name())
+        files_.emplace_back(chunk.name(), "");
+      files_.back().second += chunk.data();
     }
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + settings_.timeout);
-    const std::unique_ptr<Stream> stream = stub_->CompileStream(&context);
-    Send(*stream, file, options);
-    CompileResult result;
-    const bool complete = Receive(*stream, result);
-    const grpc::Status status = stream->Finish();
-    if (!status.ok()) return Explain(status);
-    if (!complete) return absl::InternalError("the server's reply has no valid report");
-    return result;
+    report_ += part.report_chunk();
+  }
+
+  void Progress(std::string_view text) const {
+    if (call_->on_progress) call_->on_progress(text);
+  }
+
+  absl::StatusOr<CompileResult> Result() && {
+    if (report_.empty() || !result_.report.ParseFromString(report_))
+      return absl::InternalError("the server's reply has no valid report");
+    for (auto& [name, data] : files_)
+      result_.artifacts.push_back({std::move(name), SharedBytes(std::move(data))});
+    return std::move(result_);
   }
 
  private:
-  absl::Status Explain(const grpc::Status& status) const {
-    const std::string server = Quoted(settings_.address),
-                      detail = Printable(status.error_message(), 400);
-    switch (status.error_code()) {
-      case grpc::StatusCode::UNAVAILABLE:
-        return absl::UnavailableError(absl::StrCat("cannot reach the server at ", server, " (",
-                                                   detail,
-                                                   "). Start nforged there, or use --local"));
-      case grpc::StatusCode::UNIMPLEMENTED:
-        return absl::UnavailableError(
-            absl::StrCat("the server at ", server, " is not nforged (", detail, ")"));
-      case grpc::StatusCode::DEADLINE_EXCEEDED:
-        return absl::DeadlineExceededError(
-            absl::StrCat("the server at ", server, " did not answer in time"));
-      default:
-        return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-    }
+  const CallOptions* call_;
+  std::string job_id_;
+  std::string report_;
+  std::vector<std::pair<std::string, std::string>> files_;
+  CompileResult result_;
+};
+
+class GrpcCompiler final : public RemoteCompiler {
+ public:
+  explicit GrpcCompiler(Channel channel)
+      : channel_(std::move(channel)), stub_(v1::CompileService::NewStub(channel_.get())) {}
+
+  absl::StatusOr<CompileResult> Compile(std::string_view file, const v1::CompileOptions& options,
+                                        const CallOptions& call) override {
+    NFORGE_ASSIGN_OR_RETURN(Reply reply, Stream(file, options, call, /*detach=*/false));
+    return std::move(reply).Result();
   }
 
-  const RemoteSettings settings_;
-  const std::unique_ptr<v1::CompileService::Stub> stub_;
+  absl::StatusOr<std::string> Detach(std::string_view file, const v1::CompileOptions& options,
+                                     const CallOptions& call) override {
+    NFORGE_ASSIGN_OR_RETURN(const Reply reply, Stream(file, options, call, /*detach=*/true));
+    return Printable(reply.job_id());
+  }
+
+  absl::StatusOr<CompileResult> Attach(const std::string& job_id,
+                                       const CallOptions& call) override {
+    v1::WatchJobRequest request;
+    request.set_id(Printable(job_id));
+    Reply reply(call);
+    const auto attempt = [&](grpc::ClientContext& context) {
+      reply = Reply(call);
+      const auto stream = stub_->WatchJob(&context, request);
+      for (v1::CompileStreamResponse part; stream->Read(&part);) reply.Add(part);
+      return stream->Finish();
+    };
+    NFORGE_RETURN_IF_ERROR(channel_.Call(attempt, call));
+    return std::move(reply).Result();
+  }
+
+  absl::StatusOr<v1::GetCapabilitiesResponse> GetCapabilities() override {
+    return Unary(&Stub::GetCapabilities, v1::GetCapabilitiesRequest());
+  }
+
+  absl::StatusOr<v1::ListJobsResponse> ListJobs() override {
+    return Unary(&Stub::ListJobs, v1::ListJobsRequest());
+  }
+
+  absl::Status CancelJob(const std::string& job_id) override {
+    v1::CancelJobRequest request;
+    request.set_id(Printable(job_id));
+    return Unary(&Stub::CancelJob, request).status();
+  }
+
+  absl::StatusOr<bool> Evict(const v1::EvictRequest& request) override {
+    NFORGE_ASSIGN_OR_RETURN(const v1::EvictResponse response, Unary(&Stub::Evict, request));
+    return response.found();
+  }
+
+ private:
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Unary(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                              Response*),
+                                 const Request& request) {
+    Response response;
+    NFORGE_RETURN_IF_ERROR(channel_.Call([&](grpc::ClientContext& context) {
+      return ((*stub_).*method)(&context, request, &response);
+    }));
+    return response;
+  }
+
+  // A retry sends the same request. It finds its blobs uploaded, and its work running or cached.
+  absl::StatusOr<Reply> Stream(std::string_view file, const v1::CompileOptions& options,
+                               const CallOptions& call, bool detach) {
+    NFORGE_ASSIGN_OR_RETURN(const OutgoingModel model, OutgoingModel::From(file));
+    v1::CompileStreamRequest first;
+    *first.mutable_start()->mutable_file() = model.file();
+    *first.mutable_start()->mutable_options() = options;
+    v1::JobOptions& job = *first.mutable_start()->mutable_job() = call.job;
+    job.set_detach(detach);
+    if (job.linger_seconds() == 0) job.set_linger_seconds(kLingerSeconds);
+
+    Reply reply(call);
+    const auto attempt = [&](grpc::ClientContext& context) {
+      reply = Reply(call);
+      const auto stream = stub_->CompileStream(&context);
+      uint64_t sent = 0;
+      const auto write = [&](const v1::CompileStreamRequest& request) {
+        reply.Progress(absl::StrCat("uploading, ",
+                                    FormatBytes(sent += request.chunk().data().size()), " sent"));
+        return stream->Write(request);
+      };
+      // After a failed write the server has answered already, and Finish tells how.
+      bool can_write = stream->Write(first);
+      for (v1::CompileStreamResponse part; stream->Read(&part);) {
+        for (const v1::MissingBlob& wanted : part.missing().blobs()) {
+          if (can_write && !model.Send(wanted, write)) {
+            can_write = false;
+            stream->WritesDone();
+          }
+        }
+        reply.Add(part);
+      }
+      return stream->Finish();
+    };
+    NFORGE_RETURN_IF_ERROR(channel_.Call(attempt, call));
+    return reply;
+  }
+
+  const Channel channel_;
+  const std::unique_ptr<Stub> stub_;
 };
 
 }  // namespace
 
-std::unique_ptr<Compiler> MakeRemoteCompiler(const RemoteSettings& settings) {
-  return std::make_unique<RemoteCompiler>(settings);
+absl::StatusOr<std::unique_ptr<RemoteCompiler>> MakeRemoteCompiler(RemoteSettings settings) {
+  NFORGE_ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(settings)));
+  return std::make_unique<GrpcCompiler>(std::move(channel));
 }
 
 }  // namespace nforge

@@ -1,7 +1,7 @@
 #ifndef NFORGE_CLIENT_LIBRARY_REMOTE_COMPILER_H_
 #define NFORGE_CLIENT_LIBRARY_REMOTE_COMPILER_H_
 
-#include <chrono>
+#include <limits>
 #include <memory>
 #include <string>
 
@@ -12,12 +12,45 @@ namespace nforge {
 struct RemoteSettings {
   // HOST:PORT, or any other gRPC target.
   std::string address;
-  // For each call.
-  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+  // For each call, with its retries. It is also its job's deadline.
+  double timeout_seconds = 3600;
+  // After the connection has failed, and after the daemon has said that it is busy.
+  int retries = 5;
+  int busy_retries = std::numeric_limits<int>::max();
+
+  // Implied by any of the three files. Without `ca_file`, the system's roots are trusted.
+  bool tls = false;
+  std::string ca_file;
+  std::string certificate_file;
+  std::string key_file;
+  // The file, if there is one, is read instead.
+  std::string token;
+  std::string token_file;
+  // Send the token beyond loopback even without TLS.
+  bool allow_plaintext = false;
+  // For a daemon that asks for no credentials.
+  std::string tenant;
 };
 
-// It connects on first use.
-std::unique_ptr<Compiler> MakeRemoteCompiler(const RemoteSettings& settings);
+// Calls are retried with backoff. UNAVAILABLE means that the daemon could not be reached in the
+// end.
+class RemoteCompiler : public Compiler {
+ public:
+  // Returns the id of a job that goes on without this client.
+  virtual absl::StatusOr<std::string> Detach(std::string_view file,
+                                             const neutron::v1::CompileOptions& options,
+                                             const CallOptions& call) = 0;
+  // Waits for a job's result.
+  virtual absl::StatusOr<CompileResult> Attach(const std::string& job_id,
+                                               const CallOptions& call) = 0;
+  virtual absl::StatusOr<neutron::v1::ListJobsResponse> ListJobs() = 0;
+  virtual absl::Status CancelJob(const std::string& job_id) = 0;
+  // False if there was no such result.
+  virtual absl::StatusOr<bool> Evict(const neutron::v1::EvictRequest& request) = 0;
+};
+
+// It reads the files, and connects on first use.
+absl::StatusOr<std::unique_ptr<RemoteCompiler>> MakeRemoteCompiler(RemoteSettings settings);
 
 }  // namespace nforge
 

@@ -2,6 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 
 namespace nforge {
 namespace {
@@ -24,7 +26,57 @@ size_t PrintableLength(std::string_view text) {
   return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
 }
 
+// Windows PowerShell's `>` writes UTF-16.
+std::string Utf16ToUtf8(std::string_view bytes, bool little_endian) {
+  const auto unit = [&](size_t i) -> uint32_t {
+    if (i + 1 >= bytes.size()) return 0;
+    return static_cast<uint8_t>(bytes[i + (little_endian ? 1 : 0)]) << 8 |
+           static_cast<uint8_t>(bytes[i + (little_endian ? 0 : 1)]);
+  };
+  std::string text;
+  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    uint32_t code = unit(i);
+    if (code >> 10 == 0x36 && unit(i + 2) >> 10 == 0x37) {
+      i += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(i) & 0x3FF));
+    }
+    const int trailing =
+        (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
+    constexpr uint32_t kLead[] = {0, 0xC0, 0xE0, 0xF0};
+    text += static_cast<char>(kLead[trailing] | code >> (6 * trailing));
+    for (int k = trailing - 1; k >= 0; --k)
+      text += static_cast<char>(0x80 | (code >> (6 * k) & 0x3F));
+  }
+  return text;
+}
+
 }  // namespace
+
+bool IsUtf16(std::string_view bytes) {
+  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+}
+
+std::string DecodeText(std::string_view bytes) {
+  if (IsUtf16(bytes)) return DecodeText(Utf16ToUtf8(bytes.substr(2), bytes[0] == '\xFF'));
+  absl::ConsumePrefix(&bytes, "\xEF\xBB\xBF");
+  absl::ConsumeSuffix(&bytes, "\x1A");  // DOS's end-of-file mark.
+  return absl::StrReplaceAll(bytes, {{"\r\n", "\n"}, {"\r", "\n"}});
+}
+
+std::string JsonString(std::string_view text) {
+  std::string json = "\"";
+  while (!text.empty()) {
+    const size_t length = PrintableLength(text);
+    if (text[0] == '"' || text[0] == '\\') json += '\\';
+    if (length > 0) {
+      json += text.substr(0, length);
+    } else {
+      absl::StrAppendFormat(&json, "\\u%04x", static_cast<uint8_t>(text[0]));
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return json + '"';
+}
 
 std::string Printable(std::string_view text, size_t max_bytes) {
   std::string result;

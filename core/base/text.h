@@ -14,6 +14,15 @@ std::string Printable(std::string_view text, size_t max_bytes = 200);
 // Printable text in single quotes.
 std::string Quoted(std::string_view text);
 
+// In double quotes, with all escaped that is not printable.
+std::string JsonString(std::string_view text);
+
+// Whether a file starts with UTF-16's byte-order mark.
+bool IsUtf16(std::string_view bytes);
+
+// A text file as UTF-8 with plain line feeds, however an editor saved it.
+std::string DecodeText(std::string_view bytes);
+
 // "512 B", "3.4 MiB"
 std::string FormatBytes(uint64_t bytes);
 

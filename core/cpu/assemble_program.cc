@@ -173,6 +173,7 @@ class ProgramAssembler {
       return TensorType{DataType::kInt8, graph_[id].type().shape, graph_[id].type().dim_order};
     };
     std::vector<ValueId> arguments;
+    arguments.reserve(partition.inputs.size() + partition.outputs.size());
     for (const NodeId id : partition.inputs) arguments.push_back(As(id, port_type(id)));
     for (const NodeId id : partition.outputs) {
       results_[id] = {a_.NewTensor(port_type(id))};
@@ -189,6 +190,7 @@ class ProgramAssembler {
 
   void UpdateStates() {
     std::vector<std::pair<ValueId, ValueId>> copies;
+    copies.reserve(graph_.state_updates.size());
     for (const auto& [state, value] : graph_.state_updates)
       copies.emplace_back(Held(state), Preserved(As(value, a_.TypeOf(Held(state)))));
     for (const auto& [state, value] : copies)

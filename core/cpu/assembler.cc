@@ -14,8 +14,8 @@ ValueId Assembler::Add(pte::Value value) {
   return static_cast<ValueId>(program_.values.size()) - 1;
 }
 
-ValueId Assembler::Shared(std::string key, pte::Value value) {
-  const auto [entry, is_new] = shared_.try_emplace(std::move(key));
+ValueId Assembler::Shared(const std::string& key, pte::Value value) {
+  const auto [entry, is_new] = shared_.try_emplace(key);
   if (is_new) entry->second = Add(std::move(value));
   return entry->second;
 }

@@ -53,7 +53,7 @@ class Assembler {
 
  private:
   ValueId Add(pte::Value value);
-  ValueId Shared(std::string key, pte::Value value);
+  ValueId Shared(const std::string& key, pte::Value value);
 
   pte::Program program_;
   absl::flat_hash_map<std::string, ValueId> shared_;

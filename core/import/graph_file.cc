@@ -5,7 +5,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/import/foreign_files.h"
@@ -19,7 +18,6 @@
 namespace nforge {
 namespace {
 
-using namespace std::string_view_literals;
 namespace protobuf = google::protobuf;
 
 class FirstError : public protobuf::io::ErrorCollector {
@@ -38,35 +36,9 @@ bool LooksLikeText(std::string_view bytes) {
   });
 }
 
-// Windows PowerShell's `>` writes UTF-16.
-std::string Utf16ToUtf8(std::string_view bytes, bool little_endian) {
-  const auto unit = [&](size_t i) -> uint32_t {
-    if (i + 1 >= bytes.size()) return 0;
-    return static_cast<uint8_t>(bytes[i + (little_endian ? 1 : 0)]) << 8 |
-           static_cast<uint8_t>(bytes[i + (little_endian ? 0 : 1)]);
-  };
-  std::string text;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    uint32_t code = unit(i);
-    if (code >> 10 == 0x36 && unit(i + 2) >> 10 == 0x37) {
-      i += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(i) & 0x3FF));
-    }
-    const int trailing =
-        (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-    constexpr uint32_t kLead[] = {0, 0xC0, 0xE0, 0xF0};
-    text += static_cast<char>(kLead[trailing] | code >> (6 * trailing));
-    for (int k = trailing - 1; k >= 0; --k)
-      text += static_cast<char>(0x80 | (code >> (6 * k) & 0x3F));
-  }
-  return text;
-}
-
 absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
-  absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
-  absl::ConsumeSuffix(&text, "\x1A");  // DOS's end-of-file mark.
   if (absl::StripLeadingAsciiWhitespace(text).starts_with('{')) {
-    const absl::Status status = protobuf::json::JsonStringToMessage(text, &graph);
+    absl::Status status = protobuf::json::JsonStringToMessage(text, &graph);
     if (status.ok()) return status;
     return absl::InvalidArgumentError(
         absl::StrCat("not a neutron.v1.Graph in JSON form: ", Printable(status.message(), 400)));
@@ -81,10 +53,7 @@ absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
 }
 
 absl::Status ParseMessage(std::string_view bytes, neutron::v1::Graph& graph) {
-  if (bytes.starts_with("\xFF\xFE"sv) || bytes.starts_with("\xFE\xFF"sv)) {
-    return ParseText(Utf16ToUtf8(bytes.substr(2), bytes[0] == '\xFF'), graph);
-  }
-  if (LooksLikeText(bytes)) return ParseText(bytes, graph);
+  if (IsUtf16(bytes) || LooksLikeText(bytes)) return ParseText(DecodeText(bytes), graph);
   if (graph.ParseFromString(bytes)) return absl::OkStatus();
   if (graph.nodes_size() < 2) {
     return absl::InvalidArgumentError(
@@ -98,7 +67,7 @@ absl::Status ParseMessage(std::string_view bytes, neutron::v1::Graph& graph) {
 
 absl::Status Parse(std::string_view bytes, neutron::v1::Graph& graph) {
   if (pt2::IsZip(bytes)) return pt2::ReadPt2(bytes, graph);
-  const absl::Status status = ParseMessage(bytes, graph);
+  absl::Status status = ParseMessage(bytes, graph);
   // A foreign file may well parse, as a message with unknown fields only.
   if (!status.ok() || graph.outputs().empty()) NFORGE_RETURN_IF_ERROR(RefuseForeignFile(bytes));
   return status;
@@ -106,11 +75,9 @@ absl::Status Parse(std::string_view bytes, neutron::v1::Graph& graph) {
 
 }  // namespace
 
-bool IsArchive(std::string_view bytes) { return pt2::IsZip(bytes); }
-
-absl::StatusOr<std::shared_ptr<const neutron::v1::Graph>> ParseGraphFile(std::string_view bytes) {
+absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes) {
   if (bytes.empty()) return absl::InvalidArgumentError("the graph file is empty");
-  if (bytes.size() > kMaxGraphFileBytes) {
+  if (bytes.size() > kMaxGraphFileBytes && !pt2::IsZip(bytes)) {
     return absl::ResourceExhaustedError("the graph file is over the limit of 2 GiB");
   }
   protobuf::ArenaOptions options;
@@ -119,7 +86,7 @@ absl::StatusOr<std::shared_ptr<const neutron::v1::Graph>> ParseGraphFile(std::st
   auto arena = std::make_shared<protobuf::Arena>(options);
   auto* graph = protobuf::Arena::Create<neutron::v1::Graph>(arena.get());
   NFORGE_RETURN_IF_ERROR(Parse(bytes, *graph));
-  return std::shared_ptr<const neutron::v1::Graph>(std::move(arena), graph);
+  return std::shared_ptr<neutron::v1::Graph>(std::move(arena), graph);
 }
 
 }  // namespace nforge

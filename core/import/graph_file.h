@@ -9,12 +9,9 @@
 
 namespace nforge {
 
-// Whether the file is a zip, most of which a .pt2 does not need.
-bool IsArchive(std::string_view bytes);
-
 // Reads a .pt2 archive, or a neutron.v1.Graph in binary, text or JSON form. It tells them apart by
 // content.
-absl::StatusOr<std::shared_ptr<const neutron::v1::Graph>> ParseGraphFile(std::string_view bytes);
+absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes);
 
 }  // namespace nforge
 

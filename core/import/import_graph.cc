@@ -55,13 +55,11 @@ absl::Status ImportType(const v1::TensorType& message, TensorType& type) {
 
 class Importer {
  public:
-  explicit Importer(const v1::Graph& message) : message_(message) {}
+  Importer(const v1::Graph& message, const Blobs& blobs) : message_(message), blobs_(blobs) {}
 
   absl::StatusOr<Graph> Run() && {
     if (message_.nodes().empty()) return Invalid("the graph has no nodes; is this a graph file?");
-    if (message_.nodes_size() > kMaxNodes) {
-      return Invalid("the graph has ", message_.nodes_size(), " nodes; the limit is ", kMaxNodes);
-    }
+    NFORGE_RETURN_IF_ERROR(CheckGraphSize(message_).status());
     NFORGE_RETURN_IF_ERROR(IndexNames());
     for (const v1::StateUpdate& update : message_.state_updates()) updated_.insert(update.state());
     for (const v1::Node& node : message_.nodes()) {
@@ -113,6 +111,11 @@ class Importer {
     node.is_static = !updated_.contains(node.name);
     node.kind = node.is_static ? Node::kConstant : Node::kState;
     node.data = message.constant().data();
+    if (message.constant().has_blob()) {
+      const auto blob = blobs_.find(message.constant().blob().sha256());
+      if (blob == blobs_.end()) return Invalid("its data is a blob, which only a daemon can hold");
+      node.data = blob->second.view();
+    }
     if (node.data.size() != node.type().bytes()) {
       return Invalid("the constant has ", node.data.size(), " bytes, but ", Name(node.type().type),
                      ToString(node.type().shape), " needs ", node.type().bytes());
@@ -231,6 +234,7 @@ class Importer {
   }
 
   const v1::Graph& message_;
+  const Blobs& blobs_;
   Graph graph_;
   absl::flat_hash_map<std::string_view, NodeId> ids_;
   absl::flat_hash_set<std::string_view> updated_;
@@ -239,6 +243,8 @@ class Importer {
 
 }  // namespace
 
-absl::StatusOr<Graph> ImportGraph(const v1::Graph& message) { return Importer(message).Run(); }
+absl::StatusOr<Graph> ImportGraph(const v1::Graph& message, const Blobs& blobs) {
+  return Importer(message, blobs).Run();
+}
 
 }  // namespace nforge

@@ -3,13 +3,14 @@
 
 #include "absl/status/statusor.h"
 #include "core/graph/graph.h"
+#include "core/import/model.h"
 #include "neutron/v1/graph.pb.h"
 
 namespace nforge {
 
 // Resolves names to ids, and checks all that can be checked without knowing the operators. The
 // result points into `message`.
-absl::StatusOr<Graph> ImportGraph(const neutron::v1::Graph& message);
+absl::StatusOr<Graph> ImportGraph(const neutron::v1::Graph& message, const Blobs& blobs);
 
 }  // namespace nforge
 

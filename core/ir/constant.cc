@@ -188,11 +188,19 @@ bool Constant::IsRowMajor() const {
   return true;
 }
 
+void Constant::CopyRowMajor(char* out) const {
+  if (IsRowMajor()) {
+    std::copy_n(data_.data(), bytes(), out);
+  } else {
+    StridedCopy(data_.data(), shape_, strides_, ByteSize(type_), out);
+  }
+}
+
 SharedBytes Constant::RowMajor() const {
   if (IsRowMajor()) return data_.Slice(0, bytes());
   const auto size = static_cast<size_t>(bytes());
   std::shared_ptr<char[]> copy = std::make_shared_for_overwrite<char[]>(size);
-  StridedCopy(data_.data(), shape_, strides_, ByteSize(type_), copy.get());
+  CopyRowMajor(copy.get());
   const std::string_view view(copy.get(), size);
   return {std::move(copy), view};
 }

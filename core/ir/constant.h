@@ -71,6 +71,8 @@ class Constant {
 
   // The stored values in row-major order, shared if they already are.
   SharedBytes RowMajor() const;
+  // The same, into bytes() bytes at `out`.
+  void CopyRowMajor(char* out) const;
   // The real values in row-major order.
   std::vector<double> Reals() const;
   Interval RealRange() const;

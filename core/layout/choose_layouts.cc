@@ -160,7 +160,7 @@ class LayoutProblem {
       if (use == uses.end()) {
         uses.push_back({layout, change});
         cost += weights_[tensor];
-      } else if ((use->count += change) == 0) {
+      } else if (use->count += change; use->count == 0) {
         uses.erase(use);
         cost -= weights_[tensor];
       }

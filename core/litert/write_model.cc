@@ -17,6 +17,7 @@ using ir::TensorId;
 constexpr uint32_t kSchemaVersion = 3;
 // Kernels load constants with vector instructions.
 constexpr size_t kBufferAlignment = 16;
+constexpr size_t kMaxModelBytes = FLATBUFFERS_MAX_BUFFER_SIZE - 1024;
 
 class ModelWriter {
  public:
@@ -26,15 +27,18 @@ class ModelWriter {
   absl::StatusOr<WrittenModel> Run() && {
     for (ir::Op& op : model_.ops) AddAttributeOperands(model_, op);
     CollectTensors();
-    if (size_bound_ >= FLATBUFFERS_MAX_BUFFER_SIZE) {
+    // Pages that are never written cost nothing, so room for every constant is cheap.
+    builder_ =
+        flatbuffers::FlatBufferBuilder(std::min(table_bytes_ + constant_bytes_, kMaxModelBytes));
+    // A flatbuffer is built backwards, so this puts the weights after all that describes them.
+    if (!WriteConstants()) {
       return absl::ResourceExhaustedError(
           "a partition is over the 2 GiB that a LiteRT model can hold");
     }
-    builder_ = flatbuffers::FlatBufferBuilder(size_bound_);
-    // A flatbuffer is built backwards, so this puts the weights after all that describes them.
-    const auto buffers = WriteBuffers();
+    const auto buffers = builder_.CreateVector(buffers_);
     const Offset<SubGraph> subgraph = WriteSubgraph();
     std::vector<Offset<OperatorCode>> codes;
+    codes.reserve(builtins_.size());
     for (const Builtin code : builtins_) {
       // Version 1 throughout, as in the models that NXP's tests convert.
       codes.push_back(CreateOperatorCode(
@@ -56,60 +60,72 @@ class ModelWriter {
   struct Entry {
     TensorId id;
     std::string name;
+    // The first operator that uses it.
+    size_t layer = 0;
     uint32_t buffer = 0;
   };
 
-  // Numbers the tensors that are in use, and lays out their constants.
+  // Numbers the tensors that are in use, and bounds the size of the model.
   void CollectTensors() {
     index_.assign(model_.tensors.size(), -1);
     for (const std::vector<ir::Port>* ports : {&model_.inputs, &model_.outputs}) {
       for (const ir::Port& port : *ports) Collect(port.tensor, std::string(graph_[port.node].name));
     }
     for (const ir::Op& op : model_.ops) {
-      const int64_t before = constant_bytes_;
       for (const TensorId input : op.inputs) {
         if (index_[input] < 0) Collect(input, absl::StrCat("#", entries_.size()));
       }
       if (index_[op.output] < 0)
         Collect(op.output, absl::StrCat(graph_[op.source].name, "#", entries_.size()));
-      result_.layers.push_back({EnumNameBuiltin(BuiltinOf(model_, op)), constant_bytes_ - before});
-      size_bound_ += 160 + 4 * op.inputs.size();
+      result_.layers.push_back({EnumNameBuiltin(BuiltinOf(model_, op))});
+      table_bytes_ += 160 + 4 * op.inputs.size();
     }
   }
 
   void Collect(TensorId id, std::string name) {
     index_[id] = static_cast<int32_t>(entries_.size());
-    size_bound_ += 200 + name.size();
-    Entry& entry = entries_.emplace_back(Entry{id, std::move(name)});
+    table_bytes_ += 200 + name.size();
+    entries_.push_back({id, std::move(name), result_.layers.size()});
     const ir::Constant* constant = model_.constant(id);
-    if (constant == nullptr || size_bound_ >= FLATBUFFERS_MAX_BUFFER_SIZE) return;
+    if (constant == nullptr) return;
     if (constant->quantization() != nullptr)
-      size_bound_ += 12 * constant->quantization()->scales.size();
-    SharedBytes bytes = constant->RowMajor();
-    // Buffer 0 is the empty one.
-    const auto [found, is_new] = buffer_of_.try_emplace(bytes.view(), buffers_.size() + 1);
-    entry.buffer = found->second;
-    if (!is_new) return;
-    constant_bytes_ += std::ssize(bytes);
-    size_bound_ += bytes.size();
-    buffers_.push_back(std::move(bytes));
+      table_bytes_ += 12 * constant->quantization()->scales.size();
+    constant_bytes_ += constant->bytes();
   }
 
-  Offset<flatbuffers::Vector<Offset<Buffer>>> WriteBuffers() {
-    std::vector<Offset<Buffer>> buffers = {CreateBuffer(builder_)};
-    for (const SharedBytes& bytes : buffers_) {
-      builder_.ForceVectorAlignment(bytes.size(), 1, kBufferAlignment);
-      buffers.push_back(CreateBuffer(
-          builder_,
-          builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size())));
+  // Lays each constant out in the model itself, and takes it back if an equal one is there.
+  bool WriteConstants() {
+    buffers_ = {CreateBuffer(builder_)};  // Buffer 0 is the empty one.
+    absl::flat_hash_map<std::string_view, uint32_t> buffer_of;
+    for (Entry& entry : entries_) {
+      const ir::Constant* constant = model_.constant(entry.id);
+      if (constant == nullptr) continue;
+      const size_t before = builder_.GetSize(), size = constant->bytes();
+      if (before + size + table_bytes_ > kMaxModelBytes) return false;
+      builder_.ForceVectorAlignment(size, 1, kBufferAlignment);
+      uint8_t* stored = nullptr;
+      const auto data = builder_.CreateUninitializedVector(size, &stored);
+      char* bytes = reinterpret_cast<char*>(stored);
+      constant->CopyRowMajor(bytes);
+      const auto [found, is_new] =
+          buffer_of.try_emplace(std::string_view(bytes, size), buffers_.size());
+      entry.buffer = found->second;
+      if (is_new) {
+        buffers_.push_back(CreateBuffer(builder_, data));
+        result_.layers[entry.layer].constant_bytes += constant->bytes();
+      } else {
+        builder_.PopBytes(builder_.GetSize() - before);
+      }
     }
-    return builder_.CreateVector(buffers);
+    return table_bytes_ <= kMaxModelBytes;
   }
 
   Offset<SubGraph> WriteSubgraph() {
     std::vector<Offset<Tensor>> tensors;
+    tensors.reserve(entries_.size());
     for (const Entry& entry : entries_) tensors.push_back(WriteTensor(entry));
     std::vector<Offset<Operator>> operators;
+    operators.reserve(model_.ops.size());
     for (const ir::Op& op : model_.ops) operators.push_back(WriteOperator(op));
     std::vector<int32_t> inputs, outputs;
     for (const ir::Port& port : model_.inputs) inputs.push_back(index_[port.tensor]);
@@ -162,12 +178,12 @@ class ModelWriter {
   WrittenModel result_;
   std::vector<Entry> entries_;
   std::vector<int32_t> index_;
-  std::vector<SharedBytes> buffers_;
-  absl::flat_hash_map<std::string_view, uint32_t> buffer_of_;
+  std::vector<Offset<Buffer>> buffers_;
   absl::flat_hash_map<size_t, Offset<flatbuffers::Vector<int64_t>>> zero_points_;
   std::vector<Builtin> builtins_;
-  int64_t constant_bytes_ = 0;
-  size_t size_bound_ = 1024;
+  // Upper bounds.
+  size_t constant_bytes_ = 0;
+  size_t table_bytes_ = 1024;
   flatbuffers::FlatBufferBuilder builder_;
 };
 

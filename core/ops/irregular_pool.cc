@@ -33,6 +33,7 @@ ir::TensorId PoolByRuns(ir::Builder& builder, ir::OpKind kind, ir::TensorId x,
   for (const WindowRun& row : rows) {
     const ir::TensorId band = cut(x, 2, row);
     std::vector<ir::TensorId> pieces;
+    pieces.reserve(columns.size());
     for (const WindowRun& column : columns) {
       pieces.push_back(
           builder.Add({.kind = kind,

@@ -9,15 +9,14 @@
 namespace nforge {
 namespace {
 
-constexpr Rule kBatchNorm = {
-    .code = "batch_norm",
-    .sentence = "A batch norm must be folded into the layer before it.",
-    .advice = "Fold it before quantizing.",
-    .rewrite = "It becomes a 1 x 1 depthwise convolution."};
+constexpr Rule kBatchNorm = {.code = "batch_norm",
+                             .sentence = "A batch norm must be folded into the layer before it.",
+                             .advice = "Fold it before quantizing.",
+                             .rewrite = "It becomes a 1 x 1 depthwise convolution."};
 
-constexpr Rule kBatchStatistics = {
-    "batch_statistics", "A batch norm must use its running statistics, and return none.",
-    "Call model.eval() before exporting."};
+constexpr Rule kBatchStatistics = {"batch_statistics",
+                                   "A batch norm must use its running statistics, and return none.",
+                                   "Call model.eval() before exporting."};
 
 constexpr std::string_view kPerChannel[] = {"weight", "bias", "running_mean", "running_var"};
 
@@ -90,14 +89,15 @@ void LowerBatchNorm(Lowering& call) {
 }  // namespace
 
 OperatorList NormalizationOperators() {
-  return {{.names = {"aten.batch_norm.default", "aten._native_batch_norm_legit_no_training.default"},
-           .signature =
-               "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
-               "running_var, bool training=False, float momentum, float eps, any cudnn_enabled=None",
-           .infer = InferBatchNorm,
-           .lower = LowerBatchNorm,
-           .rules = {&kBatchNorm, &kBatchStatistics, &kConstantWeights, &kFilterVolume},
-           .computes_first_result_only = true}};
+  return {
+      {.names = {"aten.batch_norm.default", "aten._native_batch_norm_legit_no_training.default"},
+       .signature =
+           "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
+           "running_var, bool training=False, float momentum, float eps, any cudnn_enabled=None",
+       .infer = InferBatchNorm,
+       .lower = LowerBatchNorm,
+       .rules = {&kBatchNorm, &kBatchStatistics, &kConstantWeights, &kFilterVolume},
+       .computes_first_result_only = true}};
 }
 
 }  // namespace nforge

@@ -20,7 +20,7 @@ void GuardSharedBuffers(ir::Program& model) {
       endangered[op.output] = endangered[x] || (borrows[x] && uses[x] > 1);
     for (ir::TensorId& input : op.inputs) {
       if (!works_in_place || !endangered[input] || uses[input] > 1) continue;
-      const Shape shape = model.shape(input);
+      const Shape& shape = model.shape(input);
       builder.set_source(op.source);
       input = builder.Add({.kind = kSlice, .inputs = {input}, .offsets = Dims(shape.size())}, shape,
                           model.quant(input));

@@ -264,7 +264,7 @@ absl::Status ReadPt2(std::string_view bytes, v1::Graph& graph) {
     NFORGE_RETURN_IF_ERROR(weights.AddIndex(
         absl::StrCat(model.root, "data/", kind, "/", model.name, "_", kind, "_config.json")));
   }
-  const absl::Status status = ProgramReader(program.root()["graph_module"], weights, graph).Run();
+  absl::Status status = ProgramReader(program.root()["graph_module"], weights, graph).Run();
   // What follows a malformed field is likely to be wrong too, so that fault comes first.
   NFORGE_RETURN_IF_ERROR(program.status());
   return status;

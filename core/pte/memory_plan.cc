@@ -53,8 +53,9 @@ class Heap {
 
   void Free(int64_t offset, int64_t bytes) {
     if (gaps_.contains(offset + bytes)) bytes += RemoveGap(offset + bytes);
-    if (auto before = gaps_.lower_bound(offset);
-        before != gaps_.begin() && (--before, before->first + before->second == offset)) {
+    const auto following = gaps_.lower_bound(offset);
+    if (const auto before = following == gaps_.begin() ? gaps_.end() : std::prev(following);
+        before != gaps_.end() && before->first + before->second == offset) {
       offset = before->first;
       bytes += RemoveGap(offset);
     }

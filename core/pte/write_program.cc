@@ -92,6 +92,7 @@ class ProgramWriter {
     std::vector<Offset<schema::Subsegments>> states;
     if (!states_.pieces().empty()) states.push_back(add_pool(states_));
     std::vector<Offset<schema::Delegate>> delegates;
+    delegates.reserve(program_.delegates.size());
     for (const Delegate& delegate : program_.delegates) {
       delegates.push_back(WriteDelegate(
           delegate, add_segment(std::array{delegate.payload.view()}, delegate.payload.size())));
@@ -140,6 +141,7 @@ class ProgramWriter {
 
   Offset<schema::ExecutionPlan> WritePlan(const std::vector<Offset<schema::Delegate>>& delegates) {
     std::vector<Offset<schema::Value>> values;
+    values.reserve(program_.values.size());
     for (const Value& value : program_.values)
       values.push_back(std::visit([this](const auto& content) { return Write(content); }, value));
     std::vector<Offset<schema::Instruction>> instructions;

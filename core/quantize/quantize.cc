@@ -166,7 +166,7 @@ class Quantizer {
       const TensorId lossless = scaling ? Find(scaling->input, scaling->InputFor(quant)) : -1;
       Inputs inputs;
       for (const TensorId id : op.inputs)
-        inputs.push_back(lossless >= 0 && id == scaling->input ? lossless : Primary(id));
+        inputs.push_back(scaling && lossless >= 0 && id == scaling->input ? lossless : Primary(id));
       AddVersion(op.output, Emit(op, std::move(inputs), quant));
     }
     if (!demand.needs_range()) return;

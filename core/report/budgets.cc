@@ -21,16 +21,17 @@ void AppendRest(std::string& message, size_t total) {
 }
 
 // The layers whose figure is above `threshold`, largest first.
-std::string BlameLayers(const v1::Report& report, uint64_t (v1::Layer::*figure)() const,
-                        uint64_t threshold) {
+std::string BlameLayers(const v1::Report& report, std::string_view heading,
+                        uint64_t (v1::Layer::*figure)() const, uint64_t threshold) {
   std::vector<const v1::Layer*> layers;
   for (const v1::Partition& partition : report.partitions()) {
     for (const v1::Layer& layer : partition.layers()) {
       if ((layer.*figure)() > threshold) layers.push_back(&layer);
     }
   }
+  if (layers.empty()) return "";
   std::ranges::stable_sort(layers, std::greater(), figure);
-  std::string text;
+  std::string text = absl::StrCat(". ", heading, ":");
   for (size_t i = 0; i < std::min(layers.size(), kMaxBlamed); ++i) {
     absl::StrAppend(&text, "\n  ", Printable(layers[i]->node(), 100), " (", layers[i]->op(),
                     "): ", FormatBytes((layers[i]->*figure)()));
@@ -50,6 +51,28 @@ std::string BlameFallbacks(const v1::Report& report) {
   return text;
 }
 
+struct Needs {
+  uint64_t flash = 0;
+  uint64_t sram = 0;
+};
+
+// By the converter's figures if it ran, and else by ours.
+Needs NeedsOf(const v1::Report& report) {
+  const v1::Totals& totals = report.totals();
+  if (!report.has_microcode())
+    return {totals.weight_bytes() + totals.cpu_constant_bytes(), totals.scratch_bytes()};
+  Needs needs = {totals.cpu_constant_bytes() + report.converted_model().bytes()};
+  const auto add = [&needs](const v1::Microcode& microcode) {
+    needs.sram = std::max(needs.sram, microcode.scratch_bytes() + microcode.sram_weight_bytes());
+  };
+  for (const v1::Partition& partition : report.partitions()) {
+    needs.flash += partition.payload_bytes();
+    add(partition.microcode());
+  }
+  std::ranges::for_each(report.converted_model().neutron_graphs(), add);
+  return needs;
+}
+
 }  // namespace
 
 absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& options) {
@@ -60,19 +83,21 @@ absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& op
     misses.push_back(absl::StrCat("full delegation is required, but the CPU is left with ",
                                   Counted(on_cpu, "operator"), ":", BlameFallbacks(report)));
   }
-  if (const uint64_t flash = totals.weight_bytes() + totals.cpu_constant_bytes();
-      options.max_flash_bytes() > 0 && flash > options.max_flash_bytes()) {
+  const Needs needs = NeedsOf(report);
+  if (options.max_flash_bytes() > 0 && needs.flash > options.max_flash_bytes()) {
     misses.push_back(
-        absl::StrCat("the constants take ", flash, " bytes of flash (", totals.cpu_constant_bytes(),
+        absl::StrCat("the constants ", report.has_microcode() ? "and the microcode " : "", "take ",
+                     needs.flash, " bytes of flash (", totals.cpu_constant_bytes(),
                      " for the CPU), over the budget of ", options.max_flash_bytes(),
-                     ". The largest layers:", BlameLayers(report, &v1::Layer::weight_bytes, 0)));
+                     BlameLayers(report, "The largest layers", &v1::Layer::weight_bytes, 0)));
   }
-  if (options.max_sram_bytes() > 0 && totals.scratch_bytes() > options.max_sram_bytes()) {
-    misses.push_back(
-        absl::StrCat("the NPU needs an estimated ", totals.scratch_bytes(),
-                     " bytes of SRAM, over the budget of ", options.max_sram_bytes(),
-                     ". The layers that exceed it:",
-                     BlameLayers(report, &v1::Layer::scratch_bytes, options.max_sram_bytes())));
+  if (const uint64_t budget = options.max_sram_bytes(); budget > 0 && needs.sram > budget) {
+    const bool by_estimate = totals.scratch_bytes() > budget;
+    misses.push_back(absl::StrCat(
+        "the NPU needs ", report.has_microcode() ? "" : "an estimated ", needs.sram,
+        " bytes of SRAM, over the budget of ", budget,
+        BlameLayers(report, by_estimate ? "The layers that exceed it" : "The largest layers",
+                    &v1::Layer::scratch_bytes, by_estimate ? budget : 0)));
   }
   return misses.empty() ? absl::OkStatus()
                         : absl::FailedPreconditionError(absl::StrJoin(misses, "\n"));

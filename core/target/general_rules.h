@@ -123,6 +123,11 @@ inline constexpr Rule kNoOpPartition = {
     "Nothing is lost: on its own this costs little on the CPU. --allow-no-op-partitions delegates "
     "it anyway."};
 
+inline constexpr Rule kConverterFailed = {
+    "converter_failed", "NXP's converter must turn the operator into microcode.",
+    "Change the layer, or try another version of the converter. --keep-node with its name spares "
+    "the search for it, and lets the result be cached."};
+
 inline constexpr const Rule* kGeneralRules[] = {
     &kCpuTarget,       &kKeptByRequest,  &kUnsupportedOperator, &kRecurrentLayer,
     &kFloatInput,      &kFloatOutput,    &kFloatNeighbour,      &kActivationType,
@@ -130,6 +135,7 @@ inline constexpr const Rule* kGeneralRules[] = {
     &kTensorSize,      &kNotFinite,      &kBiasRange,           &kScaleRatio,
     &kMatmulZeroPoint, &kRequantization, &kFloatChain,          &kFloatStretch,
     &kDerivedNoise,    &kDimOrder,       &kSpansCpuNode,        &kNoOpPartition,
+    &kConverterFailed,
 };
 
 }  // namespace nforge::rules

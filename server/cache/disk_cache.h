@@ -1,36 +1,61 @@
 #ifndef NFORGE_SERVER_CACHE_DISK_CACHE_H_
 #define NFORGE_SERVER_CACHE_DISK_CACHE_H_
 
-#include <filesystem>
+#include <atomic>
+#include <functional>
+#include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
-#include "core/result.h"
+#include "server/cache/entry.h"
+#include "server/cache/file_system.h"
+#include "server/observer/observer.h"
 
 namespace nforge {
 
-// Results by key, one file each: FOLDER/v1/KE/KEY. An entry appears by rename and carries a
-// checksum, so any number of threads and processes may share a folder, and a crash costs at most an
-// entry.
+// Records by key, one file each: FOLDER/v1/KE/KEY. An entry appears by rename and has a checksum,
+// so nothing is synced, any number of threads and processes may share a folder, and a crash costs
+// at most some entries.
+//
+// There is no index to load. FOLDER/v1/usage counts the bytes that all processes write. When that
+// reaches the limit, one of them lists the folder and removes the least recently used tenth.
 class DiskCache {
  public:
-  // Creates the folder, and checks that it can be written.
-  static absl::StatusOr<DiskCache> Open(const std::filesystem::path& folder);
+  // Entries for which `in_use` is true are not evicted.
+  DiskCache(const std::filesystem::path& folder, int64_t max_bytes,
+            std::function<bool(std::string_view)> in_use, FileSystem& files, Observer& observer);
 
-  // NOT_FOUND for a miss, and DATA_LOSS for a damaged entry, which the next Store replaces.
-  absl::StatusOr<CompileResult> Load(std::string_view key) const;
-  absl::Status Store(std::string_view key, const CompileResult& result) const;
+  // Creates the folder. A full disk is no error here, since requests are served without the cache.
+  absl::Status Open();
+
+  // NOT_FOUND for a miss, and DATA_LOSS for a damaged entry, which is removed.
+  absl::StatusOr<Record> Load(std::string_view key);
+  // It stores nothing if the entry cannot fit the limit.
+  absl::Status Store(std::string_view key, const Record& record);
+  bool Remove(std::string_view key) { return files_.Remove(PathOf(key)); }
+  void MarkUsed(std::string_view key) { files_.MarkUsed(PathOf(key)); }
+
+  // Counts the bytes anew, removes abandoned files, and evicts if there are too many. It takes time
+  // in proportion to the entries. False if another is at it.
+  bool Sweep(const std::function<bool()>& stopping = [] { return false; });
+
+  // An upper estimate.
+  int64_t bytes() { return Count(0); }
 
  private:
-  explicit DiskCache(std::filesystem::path root) : root_(std::move(root)) {}
-
   std::filesystem::path PathOf(std::string_view key) const {
     return root_ / key.substr(0, 2) / key;
   }
   std::filesystem::path TemporaryFolder() const { return root_ / "tmp"; }
-  void RemoveAbandonedFiles() const;
+  int64_t Count(int64_t bytes) { return files_.AddToCounter(root_ / "usage", bytes).value_or(0); }
+  // `pending` bytes are counted, and not written yet.
+  bool MakeRoom(int64_t pending, const std::function<bool()>& stopping);
+  absl::Status Write(std::string_view key, const Record& record);
 
-  std::filesystem::path root_;
+  const std::filesystem::path root_;
+  const int64_t max_bytes_;
+  const std::function<bool(std::string_view)> in_use_;
+  FileSystem& files_;
+  Observer& observer_;
 };
 
 }  // namespace nforge

@@ -1,16 +1,14 @@
 #include "server/cache/entry.h"
 
-#include <openssl/evp.h>
-
-#include <memory>
 #include <span>
+
+#include "core/base/sha256.h"
 
 namespace nforge {
 namespace {
 
 constexpr std::string_view kMagic("NFCACHE\0", 8);
-constexpr size_t kDigestBytes = 32;
-constexpr size_t kHeaderBytes = kMagic.size() + 8 + kDigestBytes;
+constexpr size_t kHeaderBytes = kMagic.size() + 8 + kSha256Bytes;
 
 void AppendNumber(std::string& out, uint64_t number) {
   for (int i = 0; i < 8; ++i) out += static_cast<char>(number >> (8 * i));
@@ -24,28 +22,24 @@ uint64_t NumberAt(std::string_view bytes, size_t index) {
 }
 
 std::string Header(std::string_view key, std::span<const std::string_view> body) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free);
-  EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr);
-  EVP_DigestUpdate(context.get(), key.data(), key.size());
-  for (const std::string_view piece : body)
-    EVP_DigestUpdate(context.get(), piece.data(), piece.size());
+  Sha256Hasher hasher;
+  hasher.Add(key);
+  for (const std::string_view piece : body) hasher.Add(piece);
   std::string header(kMagic);
   AppendNumber(header, kCacheEntryVersion);
-  header.resize(kHeaderBytes);
-  EVP_DigestFinal_ex(context.get(),
-                     reinterpret_cast<unsigned char*>(&header[kHeaderBytes - kDigestBytes]),
-                     nullptr);
-  return header;
+  return header + hasher.Finish();
 }
 
 }  // namespace
 
-EncodedEntry::EncodedEntry(std::string_view key, const CompileResult& result)
-    : report_(result.report.SerializeAsString()) {
-  pieces_ = {{}, {}, report_};
-  for (const Artifact& artifact : result.artifacts)
-    pieces_.insert(pieces_.end(), {artifact.name, artifact.data.view()});
+uint64_t EntryBytes(const Record& record) {
+  uint64_t bytes = kHeaderBytes + 8;
+  for (const SharedBytes& part : record) bytes += 8 + part.size();
+  return bytes;
+}
+
+EncodedEntry::EncodedEntry(std::string_view key, const Record& record) : pieces_(2) {
+  for (const SharedBytes& part : record) pieces_.push_back(part.view());
   AppendNumber(sizes_, pieces_.size() - 2);
   for (const std::string_view part : std::span(pieces_).subspan(2))
     AppendNumber(sizes_, part.size());
@@ -53,14 +47,14 @@ EncodedEntry::EncodedEntry(std::string_view key, const CompileResult& result)
   pieces_[0] = header_ = Header(key, std::span(pieces_).subspan(1));
 }
 
-absl::StatusOr<CompileResult> DecodeEntry(std::string_view key, const SharedBytes& bytes) {
+absl::StatusOr<Record> DecodeEntry(std::string_view key, const SharedBytes& bytes) {
   const absl::Status damaged = absl::DataLossError("the cache entry is damaged");
   if (bytes.size() < kHeaderBytes + 8) return damaged;
   const std::string_view body = bytes.view().substr(kHeaderBytes);
   if (!bytes.view().starts_with(Header(key, std::span(&body, 1)))) return damaged;
   const uint64_t count = NumberAt(body, 0);
-  if (count % 2 == 0 || count >= body.size() / 8) return damaged;
-  std::vector<SharedBytes> parts;
+  if (count >= body.size() / 8) return damaged;
+  Record parts;
   size_t offset = kHeaderBytes + 8 * (count + 1);
   for (uint64_t i = 0; i < count; ++i) {
     const uint64_t size = NumberAt(body, i + 1);
@@ -68,11 +62,7 @@ absl::StatusOr<CompileResult> DecodeEntry(std::string_view key, const SharedByte
     parts.push_back(bytes.Slice(offset, size));
     offset += size;
   }
-  CompileResult result;
-  if (!result.report.ParseFromString(parts[0].view())) return damaged;
-  for (size_t i = 1; i < count; i += 2)
-    result.artifacts.push_back({std::string(parts[i].view()), parts[i + 1]});
-  return result;
+  return parts;
 }
 
 }  // namespace nforge

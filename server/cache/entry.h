@@ -7,23 +7,28 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/result.h"
+#include "core/base/shared_bytes.h"
 
 namespace nforge {
 
-// A cached result. Integers are little-endian.
+// What the cache holds under one key. Its users give the parts their meaning.
+using Record = std::vector<SharedBytes>;
+
+// A record as a file. Integers are little-endian.
 //
 //   8 bytes   "NFCACHE\0"
 //   8 bytes   format version
 //   32 bytes  SHA-256 of the key and of all that follows, so an entry is valid under one key only
 //   8 bytes   number of parts, then 8 bytes for the size of each
-//   the parts: the serialized Report, then each artifact's name and data
+//   the parts
 inline constexpr uint64_t kCacheEntryVersion = 1;
 
-// The pieces of an entry, in order. They point into the result and into this object.
+uint64_t EntryBytes(const Record& record);
+
+// The pieces of an entry, in order. They point into the record and into this object.
 class EncodedEntry {
  public:
-  EncodedEntry(std::string_view key, const CompileResult& result);
+  EncodedEntry(std::string_view key, const Record& record);
   EncodedEntry(const EncodedEntry&) = delete;
   EncodedEntry& operator=(const EncodedEntry&) = delete;
 
@@ -32,12 +37,11 @@ class EncodedEntry {
  private:
   std::string header_;
   std::string sizes_;
-  std::string report_;
   std::vector<std::string_view> pieces_;
 };
 
-// The artifacts share `bytes`. DATA_LOSS if the entry is damaged.
-absl::StatusOr<CompileResult> DecodeEntry(std::string_view key, const SharedBytes& bytes);
+// The parts share `bytes`. DATA_LOSS if the entry is damaged.
+absl::StatusOr<Record> DecodeEntry(std::string_view key, const SharedBytes& bytes);
 
 }  // namespace nforge
 

@@ -1,49 +1,194 @@
 #include "server/engine/engine.h"
 
-#include <chrono>
 #include <utility>
 
 #include "core/base/status_macros.h"
 #include "core/cache_key.h"
 #include "core/compiler.h"
-#include "core/origins.h"
+#include "core/import/limits.h"
+#include "core/options.h"
+#include "core/target/target.h"
+#include "core/version.h"
+#include "server/converter/installations.h"
 
 namespace nforge {
+namespace {
 
-absl::StatusOr<std::optional<CompileResult>> Engine::Lookup(Job& job) const {
-  if (!cache_) return std::nullopt;
-  NFORGE_ASSIGN_OR_RETURN(job.key, ComputeCacheKey(*job.graph, job.options));
-  absl::StatusOr<CompileResult> result = cache_->Load(job.key);
-  if (!result.ok()) {
-    if (!absl::IsNotFound(result.status())) observer_.OnCacheError(result.status());
-    observer_.OnCacheMiss();
-    return std::nullopt;
-  }
-  observer_.OnCacheHit();
-  result->cache_key = job.key;
-  result->cache_hit = true;
-  AttachOrigins(*job.graph, result->report);
-  return *std::move(result);
+namespace v1 = neutron::v1;
+
+constexpr uint32_t kMaxLingerSeconds = 600;
+
+// The serialized Report, then each artifact's name and data.
+Record ToRecord(const CompileResult& result) {
+  Record record = {SharedBytes(result.report.SerializeAsString())};
+  for (const Artifact& artifact : result.artifacts)
+    record.insert(record.end(), {SharedBytes(artifact.name), artifact.data});
+  return record;
 }
 
-absl::StatusOr<CompileResult> Engine::CompileAndStore(const Job& job) const {
-  const auto start = std::chrono::steady_clock::now();
-  NFORGE_ASSIGN_OR_RETURN(CompileResult result, Compile(*job.graph, job.options));
-  observer_.OnCompilation(
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  if (cache_) {
-    if (const absl::Status stored = cache_->Store(job.key, result); !stored.ok())
-      observer_.OnCacheError(stored);
-  }
-  result.cache_key = job.key;
-  AttachOrigins(*job.graph, result.report);
+std::optional<CompileResult> FromRecord(const std::optional<Record>& record) {
+  CompileResult result;
+  if (!record || record->size() % 2 == 0 || !result.report.ParseFromString(record->front().view()))
+    return std::nullopt;
+  for (size_t i = 1; i < record->size(); i += 2)
+    result.artifacts.push_back({std::string((*record)[i].view()), (*record)[i + 1]});
   return result;
 }
 
-absl::StatusOr<CompileResult> Engine::Run(Job job) const {
-  NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> cached, Lookup(job));
-  if (cached) return *std::move(cached);
-  return CompileAndStore(job);
+CacheName ResultName(const Request& request) {
+  return {"result", request.tenant, request.key.digest()};
+}
+
+std::optional<CompileResult> FindResult(Cache& cache, const Request& request, Observer& observer) {
+  if (request.job.cache() != v1::CACHE_POLICY_UNSPECIFIED) return std::nullopt;
+  std::optional<CompileResult> result = FromRecord(cache.Get(ResultName(request)));
+  if (!result) return std::nullopt;
+  result->cache_hit = true;
+  observer.OnCacheHit();
+  return result;
+}
+
+// Tells the observer how long each stage took.
+class StageTimer {
+ public:
+  explicit StageTimer(Observer& observer) : observer_(observer) {}
+  ~StageTimer() { Enter(""); }
+
+  void Enter(std::string_view stage) {
+    if (stage == stage_) return;
+    const Clock::time_point now = Clock::now();
+    if (!stage_.empty()) observer_.OnStage(stage_, Seconds(now - since_));
+    stage_ = stage;
+    since_ = now;
+  }
+
+ private:
+  Observer& observer_;
+  std::string_view stage_;
+  Clock::time_point since_;
+};
+
+}  // namespace
+
+class Engine::CompileTask final : public Task {
+ public:
+  CompileTask(const Engine& engine, Request request)
+      : engine_(engine), request_(std::move(request)) {}
+
+  absl::StatusOr<std::optional<CompileResult>> Run(
+      const std::function<absl::Status()>& check) override {
+    const Converter* converter = request_.converter;
+    if (!compilation_) {
+      if (auto cached = FindResult(*engine_.cache_, request_, engine_.observer_)) return cached;
+      compilation_ = Compilation::Create(std::move(request_.model), request_.options,
+                                         converter != nullptr ? converter->info.version() : "");
+    }
+    const bool is_graph = !request_.key.weights().empty();
+    StageTimer timer(engine_.observer_);
+    NFORGE_ASSIGN_OR_RETURN(std::vector<Conversion> conversions,
+                            std::exchange(batch_, {}).Results());
+    NFORGE_ASSIGN_OR_RETURN(
+        Compilation::Step step,
+        compilation_->Advance(std::move(conversions), [&](std::string_view stage) {
+          timer.Enter(stage);
+          return check();
+        }));
+    timer.Enter("cache");
+    if (auto* result = std::get_if<CompileResult>(&step)) return Store(std::move(*result));
+    const ConverterSettings settings = {request_.options.target(),
+                                        WantedFeatures(request_.options.converter()), is_graph};
+    batch_ = engine_.pool_->Convert({converter, settings, request_.tenant, request_.job},
+                                    std::get<Compilation::ModelsToConvert>(step));
+    return std::nullopt;
+  }
+
+  void WhenReady(std::function<void()> ready) override { batch_.WhenDone(std::move(ready)); }
+
+ private:
+  CompileResult Store(CompileResult result) {
+    compilation_.reset();
+    engine_.observer_.OnCompilation();
+    *result.report.mutable_cache_key() = request_.key;
+    if (request_.job.cache() == v1::CACHE_POLICY_SKIP || !result.repeatable) return result;
+    // The cache's own parts keep the entry from being evicted while it is sent.
+    const Record stored = engine_.cache_->Put(ResultName(request_), ToRecord(result));
+    for (size_t i = 0; i < result.artifacts.size(); ++i)
+      result.artifacts[i].data = stored[2 * i + 2];
+    return result;
+  }
+
+  const Engine& engine_;
+  Request request_;
+  std::unique_ptr<Compilation> compilation_;
+  ConverterPool::Batch batch_;
+};
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& settings,
+                                                       Observer& observer) {
+  std::unique_ptr<Engine> engine(new Engine(observer));
+  NFORGE_ASSIGN_OR_RETURN(engine->cache_, Cache::Open(settings.cache, observer));
+  NFORGE_ASSIGN_OR_RETURN(engine->converters_,
+                          ProbeConverters(settings.converters, settings.converter_limits));
+  if (!engine->converters_.empty())
+    engine->pool_ = std::make_unique<ConverterPool>(
+        settings.converter_jobs, settings.converter_limits, *engine->cache_, observer);
+  return engine;
+}
+
+absl::StatusOr<Request> Engine::Prepare(std::string tenant, Model model,
+                                        const v1::CompileOptions& options,
+                                        const v1::JobOptions& job) const {
+  if (!job.unknown_fields().empty() || !v1::CachePolicy_IsValid(job.cache()))
+    return absl::InvalidArgumentError(
+        "the request has a job option that this version does not know");
+  if (job.priority() < -kMaxPriority || job.priority() > kMaxPriority ||
+      job.linger_seconds() > kMaxLingerSeconds)
+    return absl::InvalidArgumentError(
+        "the priority must be from -100 to 100, and linger_seconds at most 600");
+  Request request = {.tenant = std::move(tenant), .model = std::move(model), .job = job};
+  if (request.model.graph) NFORGE_RETURN_IF_ERROR(CheckGraphSize(*request.model.graph).status());
+  NFORGE_ASSIGN_OR_RETURN(request.options, NormalizeOptions(options, !request.model.graph));
+  NFORGE_ASSIGN_OR_RETURN(request.converter, ChooseConverter(converters_, request.options));
+  request.key = ComputeCacheKey(request.model, request.options,
+                                request.converter != nullptr ? &request.converter->info : nullptr);
+  return request;
+}
+
+std::optional<CompileResult> Engine::Lookup(const Request& request) const {
+  std::optional<CompileResult> result = FindResult(*cache_, request, observer_);
+  if (!result && request.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) observer_.OnCacheMiss();
+  return result;
+}
+
+std::unique_ptr<Task> Engine::Start(Request request) const {
+  return std::make_unique<CompileTask>(*this, std::move(request));
+}
+
+void Engine::KeepJobResult(std::string_view tenant, std::string_view id,
+                           const CompileResult& result) const {
+  cache_->Put({"job", tenant, id}, ToRecord(result));
+}
+
+std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,
+                                                   std::string_view id) const {
+  return FromRecord(cache_->Get({"job", tenant, id}));
+}
+
+bool Engine::Evict(std::string_view tenant, std::string_view key) const {
+  return cache_->Remove({"result", tenant, key});
+}
+
+v1::GetCapabilitiesResponse Engine::Capabilities() const {
+  v1::GetCapabilitiesResponse capabilities;
+  capabilities.set_version(FullVersion());
+  for (const Target& target : Targets()) capabilities.add_targets(target.name);
+  for (const Converter& converter : converters_) *capabilities.add_converters() = converter.info;
+  v1::Limits& limits = *capabilities.mutable_limits();
+  limits.set_file_bytes(kMaxGraphFileBytes);
+  limits.set_weight_bytes(kMaxWeightBytes);
+  limits.set_nodes(kMaxNodes);
+  limits.set_list_depth(kMaxListDepth);
+  return capabilities;
 }
 
 }  // namespace nforge

@@ -4,49 +4,76 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "absl/status/statusor.h"
-#include "core/result.h"
-#include "neutron/v1/graph.pb.h"
-#include "neutron/v1/options.pb.h"
-#include "server/cache/disk_cache.h"
+#include "core/import/model.h"
+#include "neutron/v1/compile_service.pb.h"
+#include "server/cache/cache.h"
+#include "server/converter/converter_pool.h"
+#include "server/engine/task.h"
 
 namespace nforge {
 
-struct Job {
-  std::shared_ptr<const neutron::v1::Graph> graph;
+// Whose requests these are where nobody has to say.
+inline constexpr std::string_view kDefaultTenant = "default";
+
+struct EngineSettings {
+  CacheSettings cache;
+  std::vector<std::string> converters;
+  int converter_jobs = 1;
+  ProcessLimits converter_limits;
+};
+
+// A request that has been checked, and has its converter and its key.
+struct Request {
+  std::string tenant;
+  Model model;
   neutron::v1::CompileOptions options;
-  // Set by Engine::Lookup.
-  std::string key;
+  neutron::v1::JobOptions job;
+  const Converter* converter = nullptr;
+  neutron::v1::CacheKey key;
 };
 
-// Told of what an engine does, from any thread.
-class EngineObserver {
- public:
-  virtual ~EngineObserver() = default;
-  virtual void OnCacheHit() {}
-  virtual void OnCacheMiss() {}
-  // The request goes on without the cache.
-  virtual void OnCacheError(const absl::Status& /*error*/) {}
-  virtual void OnCompilation(double /*seconds*/) {}
-};
-
-// The compiler behind its cache. The daemon and `nforge --local` both run this, so they give the
-// same bytes. It is safe to share between threads.
+// The compiler and the converter behind their cache. The daemon and `nforge --local` both run this,
+// so they give the same bytes. Its results have no origins. It is safe to share between threads.
 class Engine {
  public:
-  Engine(std::optional<DiskCache> cache, EngineObserver& observer)
-      : cache_(std::move(cache)), observer_(observer) {}
+  // ABORTED for a converter that does not work, and a file's error for the cache.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineSettings& settings,
+                                                        Observer& observer);
 
-  // The two halves of a request, apart so that a hit need not wait behind a compile.
-  absl::StatusOr<std::optional<CompileResult>> Lookup(Job& job) const;
-  absl::StatusOr<CompileResult> CompileAndStore(const Job& job) const;
+  // Neither of these needs the model's blobs.
+  absl::StatusOr<Request> Prepare(std::string tenant, Model model,
+                                  const neutron::v1::CompileOptions& options,
+                                  const neutron::v1::JobOptions& job) const;
+  std::optional<CompileResult> Lookup(const Request& request) const;
 
-  absl::StatusOr<CompileResult> Run(Job job) const;
+  // The task looks the result up once more, since another may have made it meanwhile.
+  std::unique_ptr<Task> Start(Request request) const;
+
+  // For a job whose result no client has collected.
+  void KeepJobResult(std::string_view tenant, std::string_view id,
+                     const CompileResult& result) const;
+  std::optional<CompileResult> FindJobResult(std::string_view tenant, std::string_view id) const;
+
+  bool Evict(std::string_view tenant, std::string_view key) const;
+
+  // All that does not depend on a daemon.
+  neutron::v1::GetCapabilitiesResponse Capabilities() const;
+
+  Cache& cache() const { return *cache_; }
+  FairPool::Load converter_load() const { return pool_ ? pool_->load() : FairPool::Load(); }
 
  private:
-  std::optional<DiskCache> cache_;
-  EngineObserver& observer_;
+  class CompileTask;
+
+  explicit Engine(Observer& observer) : observer_(observer) {}
+
+  Observer& observer_;
+  std::unique_ptr<Cache> cache_;
+  std::vector<Converter> converters_;
+  // Null without converters.
+  std::unique_ptr<ConverterPool> pool_;
 };
 
 }  // namespace nforge

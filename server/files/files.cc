@@ -1,6 +1,7 @@
 #include "server/files/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,16 +13,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "core/base/text.h"
 
 namespace nforge {
 namespace {
-
-absl::Status FileError(std::string_view action, const std::filesystem::path& path,
-                       int error = errno) {
-  return absl::ErrnoToStatus(
-      error, absl::StrCat("cannot ", action, " '", Printable(path.native(), 1000), "'"));
-}
 
 bool WriteAll(int file, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -33,6 +29,11 @@ bool WriteAll(int file, std::string_view bytes) {
 }
 
 }  // namespace
+
+absl::Status FileError(std::string_view action, const std::filesystem::path& path, int error) {
+  return absl::ErrnoToStatus(
+      error, absl::StrCat("cannot ", action, " '", Printable(path.native(), 1000), "'"));
+}
 
 absl::StatusOr<SharedBytes> ReadFile(const std::filesystem::path& path, size_t max_bytes) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -72,24 +73,32 @@ absl::StatusOr<SharedBytes> MapFile(const std::filesystem::path& path, size_t ma
                      {static_cast<const char*>(pages), size});
 }
 
-absl::StatusOr<PendingFile> PendingFile::Write(std::filesystem::path path,
-                                               std::span<const std::string_view> parts,
-                                               const std::filesystem::path& temporary_folder) {
-  // Not mkstemp, whose files ignore the umask and are private.
-  thread_local std::mt19937_64 random(std::random_device{}() ^
-                                      (static_cast<uint64_t>(getpid()) << 32));
-  const std::filesystem::path temporary =
-      temporary_folder / absl::StrCat(".nforge-", absl::Hex(random()), ".tmp");
-  const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+std::string RandomName() {
+  thread_local std::random_device random;
+  return absl::StrCat(absl::Hex(random(), absl::kZeroPad8), absl::Hex(random(), absl::kZeroPad8));
+}
+
+absl::Status WriteNewFile(const std::filesystem::path& path,
+                          std::span<const std::string_view> parts) {
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (file < 0) return FileError("write", path);
-  PendingFile pending;
-  pending.path_ = std::move(path);
-  pending.temporary_ = temporary;
   const bool written =
       std::ranges::all_of(parts, [file](std::string_view part) { return WriteAll(file, part); });
   const int error = errno;
-  if (close(file) != 0 || !written)
-    return FileError("write", pending.path_, written ? errno : error);
+  if (close(file) != 0 || !written) return FileError("write", path, written ? errno : error);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PendingFile> PendingFile::Write(std::filesystem::path path, std::string_view bytes) {
+  PendingFile pending;
+  // Not mkstemp, whose files ignore the umask and are private.
+  pending.temporary_ = path.parent_path() / absl::StrCat(".nforge-", RandomName(), ".tmp");
+  pending.path_ = std::move(path);
+  if (const absl::Status status = WriteNewFile(pending.temporary_, std::span(&bytes, 1));
+      !status.ok())
+    return absl::Status(status.code(), absl::StrReplaceAll(status.message(),
+                                                           {{pending.temporary_.filename().native(),
+                                                             pending.path_.filename().native()}}));
   return pending;
 }
 
@@ -101,6 +110,16 @@ absl::Status PendingFile::Commit() {
   if (rename(temporary_.c_str(), path_.c_str()) != 0) return FileError("write", path_);
   temporary_.clear();
   return absl::OkStatus();
+}
+
+FileLock::FileLock(const std::filesystem::path& path, bool wait) {
+  file_ = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  // A file system without locks leaves nothing to wait for.
+  held_ = file_ >= 0 && (flock(file_, LOCK_EX | (wait ? 0 : LOCK_NB)) == 0 || errno != EWOULDBLOCK);
+}
+
+FileLock::~FileLock() {
+  if (file_ >= 0) close(file_);
 }
 
 absl::Status CreateFolders(const std::filesystem::path& path) {

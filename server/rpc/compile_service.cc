@@ -1,146 +1,180 @@
 #include "server/rpc/compile_service.h"
 
-#include <chrono>
-#include <optional>
-#include <string>
+#include <grpc/grpc_security_constants.h>
+
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
-#include "core/import/graph_file.h"
-#include "core/import/limits.h"
-#include "server/rpc/reply_chunks.h"
+#include "core/base/text.h"
+#include "server/rpc/reactors.h"
 
 namespace nforge {
 namespace {
 
 namespace v1 = neutron::v1;
 
-// Logs and counts one request.
-class RequestRecord {
- public:
-  RequestRecord(const grpc::CallbackServerContext& context, Telemetry& telemetry)
-      : peer_(context.peer()), telemetry_(&telemetry) {}
+std::string_view View(grpc::string_ref text) { return {text.data(), text.size()}; }
 
-  grpc::Status Close(const absl::StatusOr<CompileResult>& result) const {
-    telemetry_->OnRequestDone(
-        peer_, result,
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count());
-    return {static_cast<grpc::StatusCode>(result.status().code()),
-            std::string(result.status().message())};
-  }
-
- private:
-  std::string peer_;
-  Telemetry* telemetry_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
-
-void FillResponse(CompileResult result, v1::CompileResponse& response) {
-  response.mutable_cache()->set_key(result.cache_key);
-  response.mutable_cache()->set_hit(result.cache_hit);
-  *response.mutable_report() = std::move(result.report);
-  for (const Artifact& artifact : result.artifacts) {
-    v1::Artifact& copy = *response.add_artifacts();
-    copy.set_name(artifact.name);
-    copy.set_data(artifact.data.view());
-  }
+std::string_view Metadata(const grpc::CallbackServerContext& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  return found == context.client_metadata().end() ? std::string_view() : View(found->second);
 }
 
-// Reads, then waits for the scheduler, then writes: only one of these is under way at a time.
-class StreamReactor final
-    : public grpc::ServerBidiReactor<v1::CompileStreamRequest, v1::CompileStreamResponse> {
- public:
-  StreamReactor(grpc::CallbackServerContext& context, Scheduler& scheduler, Telemetry& telemetry)
-      : context_(context), scheduler_(scheduler), record_(context, telemetry) {
-    StartRead(&request_);
-  }
-
-  void OnReadDone(bool ok) override {
-    if (!ok) return Submit();
-    if (const absl::Status status = Accept(); !status.ok()) return Reply(status);
-    StartRead(&request_);
-  }
-
-  void OnWriteDone(bool ok) override {
-    if (!ok) return Finish(grpc::Status::CANCELLED);
-    if (!chunks_ || !chunks_->Next(response_)) return Finish(grpc::Status::OK);
-    StartWrite(&response_);
-  }
-
-  void OnDone() override { delete this; }
-
- private:
-  absl::Status Accept() {
-    if (request_.has_options()) {
-      if (options_) return absl::InvalidArgumentError("the options were sent twice");
-      options_ = request_.options();
+// The common name, or else the first alternative name.
+std::string CertificateName(const grpc::CallbackServerContext& context) {
+  const std::shared_ptr<const grpc::AuthContext> auth = context.auth_context();
+  for (const char* property : {GRPC_X509_CN_PROPERTY_NAME, GRPC_X509_SAN_PROPERTY_NAME}) {
+    for (const grpc::string_ref& value :
+         auth ? auth->FindPropertyValues(property) : std::vector<grpc::string_ref>()) {
+      if (!value.empty()) return Printable(View(value), 4096);
     }
-    if (file_.size() + request_.graph_chunk().size() > kMaxGraphFileBytes) {
-      return absl::ResourceExhaustedError("the graph file is over the limit of 2 GiB");
-    }
-    try {
-      file_ += request_.graph_chunk();
-    } catch (const std::bad_alloc&) {
-      return absl::ResourceExhaustedError("the server ran out of memory for this graph");
-    }
-    return absl::OkStatus();
   }
+  return "";
+}
 
-  void Submit() {
-    scheduler_.Submit({
-        .load = [this]() -> absl::StatusOr<Job> {
-          NFORGE_ASSIGN_OR_RETURN(auto graph, ParseGraphFile(std::exchange(file_, {})));
-          return Job{std::move(graph), options_.value_or(v1::CompileOptions())};
-        },
-        .is_cancelled = [this] { return context_.IsCancelled(); },
-        .done = [this](absl::StatusOr<CompileResult> result) { Reply(std::move(result)); },
-    });
-  }
-
-  void Reply(absl::StatusOr<CompileResult> result) {
-    const grpc::Status status = record_.Close(result);
-    if (!result.ok()) return Finish(status);
-    chunks_.emplace(*std::move(result));
-    OnWriteDone(true);
-  }
-
-  grpc::CallbackServerContext& context_;
-  Scheduler& scheduler_;
-  const RequestRecord record_;
-  v1::CompileStreamRequest request_;
-  std::optional<v1::CompileOptions> options_;
-  std::string file_;
-  std::optional<ReplyChunks> chunks_;
-  v1::CompileStreamResponse response_;
-};
+Clock::time_point DeadlineOf(const grpc::CallbackServerContext& context) {
+  // A call without one has a deadline so far off that adding to it would overflow.
+  return Clock::now() +
+         std::min<Clock::duration>(context.deadline() - std::chrono::system_clock::now(),
+                                   std::chrono::years(1));
+}
 
 }  // namespace
 
-grpc::ServerUnaryReactor* CompileService::Compile(grpc::CallbackServerContext* context,
+absl::StatusOr<Caller> CompileService::Identify(const Context& context,
+                                                RequestRecord& record) const {
+  absl::StatusOr<Caller> caller =
+      authenticator_.Identify({Metadata(context, "authorization"),
+                               Metadata(context, "nforge-tenant"), CertificateName(context)},
+                              kDefaultTenant);
+  if (caller.ok()) {
+    record.set_tenant(caller->tenant);
+  } else {
+    telemetry_.OnRefusal("credentials");
+  }
+  return caller;
+}
+
+template <typename CallType, typename Start, typename... Arguments>
+CallType* CompileService::Open(std::string_view rpc, Context& context, const Start& start,
+                               Arguments&... arguments) {
+  RequestRecord record(rpc, context, telemetry_);
+  const absl::StatusOr<Session::Facts> facts = [&]() -> absl::StatusOr<Session::Facts> {
+    NFORGE_ASSIGN_OR_RETURN(const Caller caller, Identify(context, record));
+    NFORGE_ASSIGN_OR_RETURN(Reservation place, services_.requests.Reserve(caller.tenant, 1));
+    // After the place is taken, so that a daemon which waits for the last request sees this one.
+    if (stopping_ && !std::is_same_v<CallType, WatchCall>) {
+      telemetry_.OnRefusal("stopping");
+      return absl::UnavailableError("the server is stopping");
+    }
+    return Session::Facts{record.id(), caller.tenant, DeadlineOf(context), std::move(place)};
+  }();
+  const auto call = std::make_shared<CallType>(context, std::move(record), arguments...);
+  const auto session = facts.ok() ? std::make_shared<Session>(services_, *facts, call) : nullptr;
+  call->Adopt(call, session);
+  if (!session) {
+    call->End(facts.status());
+    return call.get();
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    calls_.push_back(call);
+  }
+  start(*call, *session);
+  return call.get();
+}
+
+void CompileService::CancelStalledCalls(Clock::duration patience) {
+  std::vector<std::shared_ptr<GrpcCall>> open;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(calls_, [&open](const std::weak_ptr<GrpcCall>& call) {
+      return open.emplace_back(call.lock()) == nullptr;
+    });
+  }
+  for (const std::shared_ptr<GrpcCall>& call : open) {
+    if (call) call->CancelIfStalled(Clock::now() - patience);
+  }
+}
+
+grpc::ServerUnaryReactor* CompileService::Compile(Context* context,
                                                   const v1::CompileRequest* request,
                                                   v1::CompileResponse* response) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  scheduler_.Submit({
-      // gRPC owns the request until the reply is sent.
-      .load =
-          [request] {
-            return Job{{std::shared_ptr<void>(), &request->graph()}, request->options()};
-          },
-      .is_cancelled = [context] { return context->IsCancelled(); },
-      .done =
-          [reactor, response,
-           record = RequestRecord(*context, telemetry_)](absl::StatusOr<CompileResult> result) {
-            const grpc::Status status = record.Close(result);
-            if (result.ok()) FillResponse(*std::move(result), *response);
-            reactor->Finish(status);
-          },
-  });
-  return reactor;
+  // Its job may outlive the call, and gRPC has no more use for the message.
+  const auto start = [request](Call& /*call*/, Session& session) {
+    session.Compile(std::move(*const_cast<v1::CompileRequest*>(request)));
+  };
+  return Open<UnaryCall>("Compile", *context, start, *response);
 }
 
 grpc::ServerBidiReactor<v1::CompileStreamRequest, v1::CompileStreamResponse>*
-CompileService::CompileStream(grpc::CallbackServerContext* context) {
-  return new StreamReactor(*context, scheduler_, telemetry_);
+CompileService::CompileStream(Context* context) {
+  return Open<CompileStreamCall>("CompileStream", *context,
+                                 [](Call& call, Session& /*session*/) { call.ReadMore(); });
+}
+
+grpc::ServerWriteReactor<v1::CompileStreamResponse>* CompileService::WatchJob(
+    Context* context, const v1::WatchJobRequest* request) {
+  return Open<WatchCall>("WatchJob", *context, [request](Call& /*call*/, Session& session) {
+    session.Watch(request->id());
+  });
+}
+
+grpc::ServerUnaryReactor* CompileService::Answer(
+    std::string_view rpc, Context& context,
+    const std::function<absl::Status(const Caller&)>& answer) {
+  RequestRecord record(rpc, context, telemetry_);
+  const absl::StatusOr<Caller> caller = Identify(context, record);
+  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+  reactor->Finish(record.Close(caller.ok() ? answer(*caller) : caller.status()));
+  return reactor;
+}
+
+grpc::ServerUnaryReactor* CompileService::ListJobs(Context* context,
+                                                   const v1::ListJobsRequest* /*request*/,
+                                                   v1::ListJobsResponse* response) {
+  return Answer("ListJobs", *context, [&](const Caller& caller) {
+    for (v1::Job& job : services_.scheduler.List(caller.tenant))
+      *response->add_jobs() = std::move(job);
+    return absl::OkStatus();
+  });
+}
+
+grpc::ServerUnaryReactor* CompileService::CancelJob(Context* context,
+                                                    const v1::CancelJobRequest* request,
+                                                    v1::CancelJobResponse* /*response*/) {
+  return Answer("CancelJob", *context, [&](const Caller& caller) {
+    if (services_.scheduler.Cancel(caller.tenant, request->id())) return absl::OkStatus();
+    return absl::NotFoundError(absl::StrCat("there is no unfinished job ", Quoted(request->id())));
+  });
+}
+
+grpc::ServerUnaryReactor* CompileService::GetCapabilities(
+    Context* context, const v1::GetCapabilitiesRequest* /*request*/,
+    v1::GetCapabilitiesResponse* response) {
+  return Answer("GetCapabilities", *context, [&](const Caller& caller) {
+    *response = services_.engine.Capabilities();
+    v1::Limits& limits = *response->mutable_limits();
+    limits.set_message_bytes(kMaxMessageBytes);
+    limits.set_bytes_in_flight(services_.bytes.limit());
+    limits.set_queue(services_.scheduler.max_queue());
+    limits.set_job_seconds(services_.max_job_time.count());
+    response->set_tenant(caller.tenant);
+    response->set_administrator(caller.is_administrator);
+    return absl::OkStatus();
+  });
+}
+
+grpc::ServerUnaryReactor* CompileService::Evict(Context* context, const v1::EvictRequest* request,
+                                                v1::EvictResponse* response) {
+  return Answer("Evict", *context, [&](const Caller& caller) {
+    if (!caller.is_administrator)
+      return absl::PermissionDeniedError("only an administrator can evict");
+    response->set_found(services_.engine.Evict(
+        request->tenant().empty() ? caller.tenant : request->tenant(), request->key()));
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace nforge

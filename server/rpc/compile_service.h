@@ -1,28 +1,71 @@
 #ifndef NFORGE_SERVER_RPC_COMPILE_SERVICE_H_
 #define NFORGE_SERVER_RPC_COMPILE_SERVICE_H_
 
+#include <atomic>
+#include <list>
+#include <memory>
+#include <mutex>
+
 #include "neutron/v1/compile_service.grpc.pb.h"
-#include "server/scheduler/scheduler.h"
+#include "server/auth/authenticator.h"
+#include "server/session/services.h"
 #include "server/telemetry/telemetry.h"
 
 namespace nforge {
 
-// Moves bytes between gRPC and the scheduler. No work is done on gRPC's threads.
+class GrpcCall;
+class RequestRecord;
+
+// For the unary call. A stream's chunks are smaller.
+inline constexpr int kMaxMessageBytes = 32 << 20;
+
+// Identifies each caller, and hands the call to a session.
 class CompileService final : public neutron::v1::CompileService::CallbackService {
  public:
-  CompileService(Scheduler& scheduler, Telemetry& telemetry)
-      : scheduler_(scheduler), telemetry_(telemetry) {}
+  using Context = grpc::CallbackServerContext;
 
-  grpc::ServerUnaryReactor* Compile(grpc::CallbackServerContext* context,
-                                    const neutron::v1::CompileRequest* request,
+  CompileService(Services& services, const Authenticator& authenticator, Telemetry& telemetry)
+      : services_(services), authenticator_(authenticator), telemetry_(telemetry) {}
+
+  // From now on new compiles get UNAVAILABLE. Jobs can still be watched, listed and cancelled.
+  void StopAccepting() { stopping_ = true; }
+  void CancelStalledCalls(Clock::duration patience);
+
+  grpc::ServerUnaryReactor* Compile(Context* context, const neutron::v1::CompileRequest* request,
                                     neutron::v1::CompileResponse* response) override;
-
   grpc::ServerBidiReactor<neutron::v1::CompileStreamRequest, neutron::v1::CompileStreamResponse>*
-  CompileStream(grpc::CallbackServerContext* context) override;
+  CompileStream(Context* context) override;
+  grpc::ServerWriteReactor<neutron::v1::CompileStreamResponse>* WatchJob(
+      Context* context, const neutron::v1::WatchJobRequest* request) override;
+  grpc::ServerUnaryReactor* ListJobs(Context* context, const neutron::v1::ListJobsRequest* request,
+                                     neutron::v1::ListJobsResponse* response) override;
+  grpc::ServerUnaryReactor* CancelJob(Context* context,
+                                      const neutron::v1::CancelJobRequest* request,
+                                      neutron::v1::CancelJobResponse* response) override;
+  grpc::ServerUnaryReactor* GetCapabilities(
+      Context* context, const neutron::v1::GetCapabilitiesRequest* request,
+      neutron::v1::GetCapabilitiesResponse* response) override;
+  grpc::ServerUnaryReactor* Evict(Context* context, const neutron::v1::EvictRequest* request,
+                                  neutron::v1::EvictResponse* response) override;
 
  private:
-  Scheduler& scheduler_;
+  absl::StatusOr<Caller> Identify(const Context& context, RequestRecord& record) const;
+
+  // Makes a call with its session, and gives `start` both unless the caller is refused.
+  template <typename CallType, typename Start, typename... Arguments>
+  CallType* Open(std::string_view rpc, Context& context, const Start& start,
+                 Arguments&... arguments);
+
+  // For calls that are answered at once.
+  grpc::ServerUnaryReactor* Answer(std::string_view rpc, Context& context,
+                                   const std::function<absl::Status(const Caller&)>& answer);
+
+  Services& services_;
+  const Authenticator& authenticator_;
   Telemetry& telemetry_;
+  std::atomic<bool> stopping_ = false;
+  std::mutex mutex_;
+  std::list<std::weak_ptr<GrpcCall>> calls_;
 };
 
 }  // namespace nforge

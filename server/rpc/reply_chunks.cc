@@ -4,6 +4,17 @@
 
 namespace nforge {
 
+void FillResponse(CompileResult result, neutron::v1::CompileResponse& response) {
+  response.mutable_cache()->set_key(result.report.cache_key().digest());
+  response.mutable_cache()->set_hit(result.cache_hit);
+  *response.mutable_report() = std::move(result.report);
+  for (const Artifact& artifact : result.artifacts) {
+    neutron::v1::Artifact& copy = *response.add_artifacts();
+    copy.set_name(artifact.name);
+    copy.set_data(artifact.data.view());
+  }
+}
+
 ReplyChunks::ReplyChunks(CompileResult result)
     : result_(std::move(result)), report_(result_.report.SerializeAsString()) {}
 
@@ -11,7 +22,7 @@ bool ReplyChunks::Next(neutron::v1::CompileStreamResponse& message) {
   if (part_ == std::ssize(result_.artifacts)) return false;
   std::string_view whole;
   if (part_ == -2) {
-    message.mutable_cache()->set_key(result_.cache_key);
+    message.mutable_cache()->set_key(result_.report.cache_key().digest());
     message.mutable_cache()->set_hit(result_.cache_hit);
   } else if (part_ == -1) {
     whole = report_;

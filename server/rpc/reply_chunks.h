@@ -8,6 +8,9 @@
 
 namespace nforge {
 
+// A result as the one message of Compile.
+void FillResponse(CompileResult result, neutron::v1::CompileResponse& response);
+
 // Cuts a result into the messages of CompileStream.
 class ReplyChunks {
  public:

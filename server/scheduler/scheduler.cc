@@ -1,55 +1,326 @@
 #include "server/scheduler/scheduler.h"
 
-#include <new>
+#include <algorithm>
+#include <atomic>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
+#include "core/base/text.h"
 
 namespace nforge {
+namespace {
 
-struct Scheduler::State {
-  Request request;
-  Job job;
+namespace v1 = neutron::v1;
+
+constexpr auto kHeartbeat = std::chrono::seconds(1);
+constexpr size_t kMaxListed = 1000;
+
+// A request that skips the cache must not be handed a result that came from it.
+std::string WorkKey(const Scheduler::Submission& submission) {
+  return absl::StrCat(submission.options.cache(), submission.cache_key, submission.tenant);
+}
+
+absl::StatusOr<std::optional<CompileResult>> RunGuarded(Task& task,
+                                                        const std::atomic<bool>& abandoned) try {
+  return task.Run([&abandoned] { return abandoned ? absl::CancelledError() : absl::OkStatus(); });
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError("the server ran out of memory for this graph");
+} catch (const std::exception& error) {
+  return absl::InternalError(absl::StrCat("unexpected exception: ", error.what()));
+}
+
+}  // namespace
+
+// Its jobs own it, and so does the worker that is running it.
+struct Scheduler::Work {
+  std::string key;
+  std::string tenant;
+  std::unique_ptr<Task> task;
+  Reservation place_in_queue;
+  std::vector<Job*> jobs;
+  int priority = -kMaxPriority;
+  v1::JobStage stage = v1::JOB_STAGE_QUEUED;
+  std::atomic<bool> abandoned = false;
 };
 
-void Scheduler::Submit(Request request) {
-  Post(intake_, std::make_shared<State>(State{std::move(request), {}}), &Scheduler::LookUp);
-}
+struct Scheduler::Job : std::enable_shared_from_this<Job> {
+  Submission submission;
+  // Null once it has ended.
+  std::shared_ptr<Work> work;
+  std::vector<std::weak_ptr<JobWatcher>> watchers;
+  Clock::time_point started;
+  Clock::time_point last_status;
+  // When it ends if no watcher comes back.
+  Clock::time_point deserted_at = Clock::time_point::max();
+};
 
-// A step that fails leaves the reply to this function.
-void Scheduler::Post(WorkerPool& pool, const std::shared_ptr<State>& state, Step step) {
-  const bool accepted = pool.TryPost([this, state, step] {
-    absl::Status status = absl::CancelledError("the request was cancelled");
-    try {
-      if (!state->request.is_cancelled()) status = (this->*step)(state);
-    } catch (const std::bad_alloc&) {
-      status = absl::ResourceExhaustedError("the server ran out of memory for this graph");
-    } catch (const std::exception& error) {
-      status = absl::InternalError(absl::StrCat("unexpected exception: ", error.what()));
-    }
-    if (!status.ok()) state->request.done(std::move(status));
-  });
-  if (!accepted)
-    state->request.done(
-        absl::ResourceExhaustedError("the server's queue is full; try again later"));
-}
-
-absl::Status Scheduler::LookUp(const std::shared_ptr<State>& state) {
-  NFORGE_ASSIGN_OR_RETURN(state->job, state->request.load());
-  NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> cached, engine_.Lookup(state->job));
-  if (cached) {
-    state->request.done(*std::move(cached));
-  } else {
-    Post(compilers_, state, &Scheduler::Compile);
+// Calls to watchers, and objects to free, put off until the lock is released. It is declared before
+// the lock, so that it is destroyed after it.
+class Scheduler::Notices {
+ public:
+  Notices() = default;
+  Notices(const Notices&) = delete;
+  Notices& operator=(const Notices&) = delete;
+  ~Notices() {
+    for (const auto& call : calls_) call();
   }
+
+  void Tell(const Job& job, const std::function<void(JobWatcher&)>& tell) {
+    for (const std::weak_ptr<JobWatcher>& weak : job.watchers) {
+      calls_.emplace_back([weak, tell] {
+        if (const std::shared_ptr<JobWatcher> watcher = weak.lock()) tell(*watcher);
+      });
+    }
+  }
+
+  void TellStatus(const Job& job, const v1::Job& status) {
+    Tell(job, [status](JobWatcher& watcher) { watcher.OnStatus(status); });
+  }
+
+  void FreeLater(std::shared_ptr<void> object) { objects_.push_back(std::move(object)); }
+
+ private:
+  std::vector<std::function<void()>> calls_;
+  std::vector<std::shared_ptr<void>> objects_;
+};
+
+Scheduler::Scheduler(int workers, int max_queue, Observer& observer,
+                     std::function<Clock::time_point()> now)
+    : observer_(observer),
+      now_(std::move(now)),
+      queue_("queue", "jobs in its queue", max_queue, observer),
+      pool_("compiler", workers, observer) {}
+
+Scheduler::~Scheduler() {
+  CancelAll(absl::UnavailableError("the server is stopping"));
+  // A converter's thread may hold a piece of work for a moment, and be about to call us.
+  while (queue_.used() > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+bool Scheduler::Join(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher) {
+  Notices notices;
+  const std::lock_guard lock(mutex_);
+  const auto found = work_.find(WorkKey(submission));
+  if (found == work_.end()) return false;
+  AddJob(submission, watcher, found->second.lock(), notices);
+  return true;
+}
+
+absl::Status Scheduler::Submit(const Submission& submission,
+                               const std::shared_ptr<JobWatcher>& watcher,
+                               std::unique_ptr<Task> task) {
+  Notices notices;
+  const std::lock_guard lock(mutex_);
+  const std::string key = WorkKey(submission);
+  if (const auto found = work_.find(key); found != work_.end()) {
+    AddJob(submission, watcher, found->second.lock(), notices);
+    return absl::OkStatus();
+  }
+  NFORGE_ASSIGN_OR_RETURN(Reservation place, queue_.Reserve(submission.tenant, 1));
+  const auto work =
+      std::make_shared<Work>(key, submission.tenant, std::move(task), std::move(place));
+  work_.emplace(key, work);
+  AddJob(submission, watcher, work, notices);
   return absl::OkStatus();
 }
 
-absl::Status Scheduler::Compile(const std::shared_ptr<State>& state) {
-  NFORGE_ASSIGN_OR_RETURN(CompileResult result, engine_.CompileAndStore(state->job));
-  state->request.done(std::move(result));
-  return absl::OkStatus();
+void Scheduler::AddJob(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher,
+                       const std::shared_ptr<Work>& work, Notices& notices) {
+  const auto job = std::make_shared<Job>();
+  job->submission = submission;
+  job->work = work;
+  job->started = job->last_status = now_();
+  job->watchers.push_back(watcher);
+  jobs_.emplace(submission.id, job);
+  const bool is_first = work->jobs.empty();
+  if (!is_first) observer_.OnMerge("request");
+  work->jobs.push_back(job.get());
+  notices.TellStatus(*job, StatusOf(*job));
+  if (!is_first && submission.options.priority() <= work->priority) return;
+  // More urgent now, so it is queued again further ahead. The later of its two turns does nothing.
+  work->priority = submission.options.priority();
+  if (work->stage == v1::JOB_STAGE_QUEUED) Enqueue(work);
+}
+
+void Scheduler::Enqueue(const std::shared_ptr<Work>& work) {
+  pool_.Post(work->tenant, work->priority, [this, weak = std::weak_ptr(work)] { RunStep(weak); });
+}
+
+void Scheduler::SetStage(Work& work, v1::JobStage stage, Notices& notices) const {
+  work.stage = stage;
+  for (const Job* job : work.jobs) notices.TellStatus(*job, StatusOf(*job));
+}
+
+void Scheduler::RunStep(const std::weak_ptr<Work>& queued) {
+  const std::shared_ptr<Work> work = queued.lock();
+  {
+    Notices notices;
+    const std::lock_guard lock(mutex_);
+    if (!work || work->abandoned || work->stage != v1::JOB_STAGE_QUEUED) return;
+    SetStage(*work, v1::JOB_STAGE_COMPILING, notices);
+  }
+  absl::StatusOr<std::optional<CompileResult>> step = RunGuarded(*work->task, work->abandoned);
+  if (!step.ok()) return Deliver(work, step.status());
+  if (std::optional<CompileResult>& result = *step) return Deliver(work, *std::move(result));
+  {
+    Notices notices;
+    const std::lock_guard lock(mutex_);
+    SetStage(*work, v1::JOB_STAGE_CONVERTING, notices);
+  }
+  work->task->WhenReady([this, queued] {
+    const std::shared_ptr<Work> waiting = queued.lock();
+    if (!waiting) return;
+    const std::lock_guard lock(mutex_);
+    waiting->stage = v1::JOB_STAGE_QUEUED;
+    if (!waiting->abandoned) Enqueue(waiting);
+  });
+}
+
+void Scheduler::Deliver(const std::shared_ptr<Work>& work,
+                        const absl::StatusOr<CompileResult>& result) {
+  work->task.reset();
+  std::vector<std::shared_ptr<Job>> jobs;
+  {
+    const std::lock_guard lock(mutex_);
+    Unlist(*work);
+    work->place_in_queue = nullptr;
+    for (Job* job : work->jobs) jobs.push_back(job->shared_from_this());
+  }
+  for (const std::shared_ptr<Job>& job : jobs) {
+    const Submission& submission = job->submission;
+    absl::StatusOr<CompileResult> own = result;
+    if (own.ok()) submission.personalize(*own);
+    Notices notices;
+    std::unique_lock lock(mutex_);
+    if (own.ok() && job->work && (submission.options.detach() || job->watchers.empty())) {
+      // Before the job ends, so that a client always finds one or the other.
+      lock.unlock();
+      submission.keep(*own);
+      lock.lock();
+    }
+    EndJob(job, std::move(own), notices);
+  }
+}
+
+void Scheduler::Unlist(const Work& work) {
+  // Only once: new work may have taken the key since.
+  const auto listed = work_.find(work.key);
+  if (listed != work_.end() && listed->second.lock().get() == &work) work_.erase(listed);
+}
+
+void Scheduler::EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileResult> result,
+                       Notices& notices) {
+  if (!job->work) return;
+  v1::Job status = StatusOf(*job);
+  status.set_stage(v1::JOB_STAGE_FINISHED);
+  status.set_code(absl::StatusCodeToString(result.status().code()));
+  status.set_error(Printable(result.status().message(), 1000));
+  finished_.emplace_front(job->submission.tenant, std::move(status));
+  if (finished_.size() > kMaxListed) finished_.pop_back();
+
+  std::erase(job->work->jobs, job.get());
+  if (job->work->jobs.empty()) {
+    job->work->abandoned = true;
+    Unlist(*job->work);
+  }
+  notices.FreeLater(std::move(job->work));
+  notices.FreeLater(job);
+  notices.Tell(*job, [shared = std::make_shared<absl::StatusOr<CompileResult>>(std::move(result)),
+                      alone = job->watchers.size() == 1](JobWatcher& watcher) {
+    watcher.OnDone(alone ? std::move(*shared) : *shared);
+  });
+  jobs_.erase(job->submission.id);
+}
+
+bool Scheduler::Watch(const std::string& tenant, const std::string& id,
+                      const std::shared_ptr<JobWatcher>& watcher) {
+  Notices notices;
+  const std::lock_guard lock(mutex_);
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end() || found->second->submission.tenant != tenant) return false;
+  Job& job = *found->second;
+  job.watchers.push_back(watcher);
+  job.deserted_at = Clock::time_point::max();
+  notices.TellStatus(job, StatusOf(job));
+  return true;
+}
+
+bool Scheduler::Cancel(const std::string& tenant, const std::string& id) {
+  Notices notices;
+  const std::lock_guard lock(mutex_);
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end() || found->second->submission.tenant != tenant) return false;
+  EndJob(std::shared_ptr(found->second), absl::CancelledError("the job was cancelled"), notices);
+  return true;
+}
+
+void Scheduler::Unwatch(const std::string& id) {
+  Notices notices;
+  const std::lock_guard lock(mutex_);
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return;
+  const std::shared_ptr<Job> job = found->second;
+  std::erase_if(job->watchers, std::mem_fn(&std::weak_ptr<JobWatcher>::expired));
+  const v1::JobOptions& options = job->submission.options;
+  if (!job->watchers.empty() || options.detach()) return;
+  job->deserted_at = now_() + std::chrono::seconds(options.linger_seconds());
+  if (options.linger_seconds() == 0) EndJob(job, absl::CancelledError("its client left"), notices);
+}
+
+void Scheduler::CancelAll(const absl::Status& reason) {
+  Notices notices;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, job] : decltype(jobs_)(jobs_)) EndJob(job, reason, notices);
+}
+
+void Scheduler::Tick() {
+  Notices notices;
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point now = now_();
+  std::vector<std::shared_ptr<Job>> expired;
+  for (const auto& [id, job] : jobs_) {
+    if (now >= std::min(job->submission.deadline, job->deserted_at)) {
+      expired.push_back(job);
+    } else if (now - job->last_status >= kHeartbeat) {
+      job->last_status = now;
+      notices.TellStatus(*job, StatusOf(*job));
+    }
+  }
+  for (const std::shared_ptr<Job>& job : expired) {
+    EndJob(job,
+           now >= job->submission.deadline
+               ? absl::DeadlineExceededError("the job's deadline has passed")
+               : absl::CancelledError("its client left"),
+           notices);
+  }
+}
+
+std::vector<v1::Job> Scheduler::List(const std::string& tenant) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<v1::Job> listed;
+  for (const auto& [id, job] : jobs_) {
+    if (job->submission.tenant == tenant) listed.push_back(StatusOf(*job));
+  }
+  std::ranges::sort(listed, std::greater(), &v1::Job::seconds);
+  listed.resize(std::min(listed.size(), kMaxListed));
+  for (const auto& [owner, status] : finished_) {
+    if (owner == tenant) listed.push_back(status);
+  }
+  return listed;
+}
+
+v1::Job Scheduler::StatusOf(const Job& job) const {
+  v1::Job status;
+  status.set_id(job.submission.id);
+  status.set_name(job.submission.name);
+  status.set_stage(job.work->stage);
+  status.set_cache_key(job.submission.cache_key);
+  status.set_priority(job.submission.options.priority());
+  status.set_seconds(Seconds(now_() - job.started));
+  status.set_sharers(job.work->jobs.size());
+  return status;
 }
 
 }  // namespace nforge

@@ -1,44 +1,103 @@
 #ifndef NFORGE_SERVER_SCHEDULER_SCHEDULER_H_
 #define NFORGE_SERVER_SCHEDULER_SCHEDULER_H_
 
+#include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
 
-#include "server/engine/engine.h"
-#include "server/scheduler/worker_pool.h"
+#include "absl/container/flat_hash_map.h"
+#include "neutron/v1/compile_service.pb.h"
+#include "server/engine/task.h"
+#include "server/pool/fair_pool.h"
+#include "server/pool/quota.h"
 
 namespace nforge {
 
-// Runs requests on two pools: one parses, hashes and answers hits, the other compiles. So a hit
-// never waits behind a compile.
+// Called on any thread, and never under the scheduler's lock.
+class JobWatcher {
+ public:
+  virtual ~JobWatcher() = default;
+  virtual void OnStatus(const neutron::v1::Job& status) = 0;
+  // Once.
+  virtual void OnDone(absl::StatusOr<CompileResult> result) = 0;
+};
+
+// A job is one request's claim on a piece of work. Jobs of one tenant with the same key share their
+// work, which is cancelled when the last of them ends.
 class Scheduler {
  public:
-  struct Request {
-    // Parses the request. It runs on a worker.
-    std::function<absl::StatusOr<Job>()> load;
-    // A request that nobody waits for any more is not started.
-    std::function<bool()> is_cancelled;
-    // Called exactly once, on any thread. The other two are not called after it.
-    std::function<void(absl::StatusOr<CompileResult>)> done;
+  struct Submission {
+    std::string id;
+    std::string tenant;
+    std::string name;
+    std::string cache_key;
+    neutron::v1::JobOptions options;
+    Clock::time_point deadline = Clock::time_point::max();
+    // Adds what the shared result lacks for this request.
+    std::function<void(CompileResult&)> personalize;
+    // Stores a result that no watcher is there to take.
+    std::function<void(const CompileResult&)> keep;
+    // Given back when the job ends.
+    Reservation reservation;
   };
 
-  Scheduler(const Engine& engine, int workers, int max_waiting)
-      : engine_(engine), compilers_(workers, max_waiting), intake_(workers, max_waiting) {}
+  Scheduler(int workers, int max_queue, Observer& observer,
+            std::function<Clock::time_point()> now = Clock::now);
+  // Cancels every job.
+  ~Scheduler();
 
-  void Submit(Request request);
+  // False if the work is not under way. A detached job needs no watcher.
+  bool Join(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher);
+  // Drops the task if the work is under way. RESOURCE_EXHAUSTED if the queue is full.
+  absl::Status Submit(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher,
+                      std::unique_ptr<Task> task);
+
+  // False unless the tenant has such a job that is not finished.
+  bool Watch(const std::string& tenant, const std::string& id,
+             const std::shared_ptr<JobWatcher>& watcher);
+  bool Cancel(const std::string& tenant, const std::string& id);
+  // One of the job's watchers has been destroyed.
+  void Unwatch(const std::string& id);
+  void CancelAll(const absl::Status& reason);
+
+  std::vector<neutron::v1::Job> List(const std::string& tenant) const;
+
+  // Ends the jobs whose deadline or linger is over, and sends heartbeats. To be called often.
+  void Tick();
+
+  FairPool::Load load() const { return pool_.load(); }
+  int64_t queued() const { return queue_.used(); }
+  int64_t max_queue() const { return queue_.limit(); }
 
  private:
-  struct State;
-  using Step = absl::Status (Scheduler::*)(const std::shared_ptr<State>&);
+  struct Work;
+  struct Job;
+  class Notices;
 
-  void Post(WorkerPool& pool, const std::shared_ptr<State>& state, Step step);
-  absl::Status LookUp(const std::shared_ptr<State>& state);
-  absl::Status Compile(const std::shared_ptr<State>& state);
+  void AddJob(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher,
+              const std::shared_ptr<Work>& work, Notices& notices);
+  void EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileResult> result,
+              Notices& notices);
+  void SetStage(Work& work, neutron::v1::JobStage stage, Notices& notices) const;
+  void Enqueue(const std::shared_ptr<Work>& work);
+  void RunStep(const std::weak_ptr<Work>& queued);
+  void Deliver(const std::shared_ptr<Work>& work, const absl::StatusOr<CompileResult>& result);
+  void Unlist(const Work& work);
+  neutron::v1::Job StatusOf(const Job& job) const;
 
-  const Engine& engine_;
-  // In this order, because intake posts to the compilers until it is destroyed.
-  WorkerPool compilers_;
-  WorkerPool intake_;
+  Observer& observer_;
+  const std::function<Clock::time_point()> now_;
+  Quota queue_;
+  mutable std::mutex mutex_;
+  absl::flat_hash_map<std::string, std::shared_ptr<Job>> jobs_;
+  absl::flat_hash_map<std::string, std::weak_ptr<Work>> work_;
+  // With their tenants, the latest first.
+  std::deque<std::pair<std::string, neutron::v1::Job>> finished_;
+  // Last, since its threads use the rest.
+  FairPool pool_;
 };
 
 }  // namespace nforge

@@ -2,49 +2,95 @@
 
 #include <prometheus/counter.h>
 #include <prometheus/exposer.h>
+#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
-#include <spdlog/spdlog.h>
 
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
+#include "server/telemetry/log.h"
 
 namespace nforge {
+namespace {
+
+using Counters = prometheus::Family<prometheus::Counter>;
+using Gauges = prometheus::Family<prometheus::Gauge>;
+using Histograms = prometheus::Family<prometheus::Histogram>;
+
+prometheus::Labels Label(const char* name, std::string_view value) {
+  return {{name, std::string(value)}};
+}
+
+void Observe(Histograms& family, const prometheus::Labels& labels, double seconds) {
+  static const auto* const buckets = new prometheus::Histogram::BucketBoundaries{
+      0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
+      0.5,    1,     2.5,    10,    30,   60,    150,  300, 1200};
+  family.Add(labels, *buckets).Observe(seconds);
+}
+
+}  // namespace
 
 struct Telemetry::Metrics {
-  prometheus::Family<prometheus::Counter>& Counters(const std::string& name,
-                                                    const std::string& help) const {
-    return prometheus::BuildCounter().Name(name).Help(help).Register(*registry);
+  Counters& Counter(const std::string& name, const std::string& help) const {
+    return prometheus::BuildCounter()
+        .Name("nforge_" + name + "_total")
+        .Help(help)
+        .Register(*registry);
   }
-
-  prometheus::Histogram& Seconds(const std::string& name, const std::string& help) const {
-    const prometheus::Histogram::BucketBoundaries buckets = {
-        0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300};
-    return prometheus::BuildHistogram().Name(name).Help(help).Register(*registry).Add({}, buckets);
+  Gauges& Gauge(const std::string& name, const std::string& help) const {
+    return prometheus::BuildGauge().Name("nforge_" + name).Help(help).Register(*registry);
+  }
+  Histograms& Seconds(const std::string& name, const std::string& help) const {
+    return prometheus::BuildHistogram()
+        .Name("nforge_" + name + "_seconds")
+        .Help(help)
+        .Register(*registry);
   }
 
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
-  prometheus::Family<prometheus::Counter>& requests =
-      Counters("nforge_requests_total", "Finished requests, by gRPC status code.");
-  prometheus::Counter& hits =
-      Counters("nforge_cache_hits_total", "Requests answered from the cache.").Add({});
+  Counters& requests = Counter("requests", "Finished calls, by RPC and status code.");
+  Counters& refusals = Counter("refusals", "Calls turned away, by reason.");
+  Counters& merges = Counter("merged", "Requests and conversions that joined an identical one.");
+  Counters& lookups =
+      Counter("cache_lookups", "Lookups, by kind of entry and the tier that had it.");
+  Counters& evictions = Counter("cache_evictions", "Entries removed to make room.");
+  Counters& converter_runs = Counter("converter_runs", "Runs of NXP's converter, by outcome.");
+  prometheus::Counter& hits = Counter("cache_hits", "Requests answered from the cache.").Add({});
   prometheus::Counter& misses =
-      Counters("nforge_cache_misses_total", "Lookups that found no usable entry.").Add({});
+      Counter("cache_misses", "Requests that found no result in the cache.").Add({});
+  prometheus::Counter& damaged =
+      Counter("cache_damaged", "Damaged entries that were found and removed.").Add({});
   prometheus::Counter& errors =
-      Counters("nforge_cache_errors_total", "Damaged entries, and failed reads and writes.")
-          .Add({});
+      Counter("cache_errors", "Damaged entries, and failed reads and writes.").Add({});
   prometheus::Counter& compilations =
-      Counters("nforge_compilations_total", "Graphs compiled to a result.").Add({});
-  prometheus::Histogram& compile_seconds =
-      Seconds("nforge_compile_seconds", "Time in the compiler.");
-  prometheus::Histogram& request_seconds =
-      Seconds("nforge_request_seconds", "Time from a request's start to its result.");
+      Counter("compilations", "Models compiled to a result.").Add({});
+  prometheus::Counter& uploaded =
+      Counter("uploaded_bytes", "Bytes of blobs, as they were sent.").Add({});
+  Histograms& request_seconds = Seconds("request", "Time from a call's start to its outcome.");
+  Histograms& wait_seconds = Seconds("queue_wait", "Time until a thread of a pool was free.");
+  Histograms& stage_seconds = Seconds("stage", "Time in each stage of a compile.");
+  Histograms& converter_seconds = Seconds("converter", "Time of one run of NXP's converter.");
+  Gauges& cache_bytes = Gauge("cache_bytes", "Size of a cache tier.");
+  Gauges& cache_limit = Gauge("cache_limit_bytes", "Limit of a cache tier.");
+  Gauges& running = Gauge("pool_running", "Busy threads of a pool.");
+  Gauges& waiting = Gauge("pool_waiting", "Tasks that wait for a pool.");
+  Gauges& in_flight = Gauge("in_flight", "Requests, jobs in the queue, and bytes that are held.");
+  Gauges& in_flight_limit = Gauge("in_flight_limit", "Their limits.");
+  Gauges& versions = Gauge("version_info", "The compiler's and each converter's version.");
   std::unique_ptr<prometheus::Exposer> exposer;
 };
 
+// A series that starts at 0 shows its first increase.
 Telemetry::Telemetry() : metrics_(std::make_unique<Metrics>()) {
-  metrics_->requests.Add({{"code", "OK"}});
+  for (const char* rpc : {"Compile", "CompileStream"})
+    metrics_->requests.Add({{"rpc", rpc}, {"code", "OK"}});
+  for (const char* kind : {"request", "conversion"}) metrics_->merges.Add(Label("kind", kind));
+  for (const char* tier : {"memory", "disk"}) metrics_->evictions.Add(Label("tier", tier));
+  for (const char* reason : {"queue", "requests", "bytes", "too_large", "credentials", "stopping"})
+    metrics_->refusals.Add(Label("reason", reason));
+  metrics_->converter_runs.Add(Label("outcome", "converted"));
 }
+
 Telemetry::~Telemetry() = default;
 
 absl::StatusOr<int> Telemetry::Expose(const std::string& address) {
@@ -61,32 +107,76 @@ absl::StatusOr<int> Telemetry::Expose(const std::string& address) {
 void Telemetry::OnCacheHit() { metrics_->hits.Increment(); }
 void Telemetry::OnCacheMiss() { metrics_->misses.Increment(); }
 
+void Telemetry::OnCacheLookup(std::string_view kind, std::string_view found_in) {
+  metrics_->lookups.Add({{"kind", std::string(kind)}, {"found_in", std::string(found_in)}})
+      .Increment();
+}
+
 void Telemetry::OnCacheError(const absl::Status& error) {
   metrics_->errors.Increment();
-  spdlog::warn("cache: {}", error.message());
+  if (absl::IsDataLoss(error)) metrics_->damaged.Increment();
+  LogLine(LogLevel::kWarning, "cache_error").Text("error", error.message());
 }
 
-void Telemetry::OnCompilation(double seconds) {
-  metrics_->compilations.Increment();
-  metrics_->compile_seconds.Observe(seconds);
+void Telemetry::OnEviction(std::string_view tier) {
+  metrics_->evictions.Add(Label("tier", tier)).Increment();
 }
 
-void Telemetry::OnRequestDone(std::string_view peer, const absl::StatusOr<CompileResult>& result,
-                              double seconds) {
-  const std::string code = absl::StatusCodeToString(result.status().code());
-  metrics_->requests.Add({{"code", code}}).Increment();
-  metrics_->request_seconds.Observe(seconds);
-  if (result.ok()) {
-    spdlog::info(
-        "request peer={} code=OK ms={:.1f} cache={} key={} graph={} partitions={} fallbacks={}",
-        peer, seconds * 1000, result->cache_hit ? "hit" : "miss", result->cache_key,
-        Quoted(result->report.graph_name()), result->report.partitions_size(),
-        result->report.fallbacks_size());
-  } else {
-    spdlog::log(absl::IsInternal(result.status()) ? spdlog::level::err : spdlog::level::info,
-                "request peer={} code={} ms={:.1f} error={}", peer, code, seconds * 1000,
-                Quoted(result.status().message()));
-  }
+void Telemetry::OnStage(std::string_view stage, double seconds) {
+  Observe(metrics_->stage_seconds, Label("stage", stage), seconds);
+}
+
+void Telemetry::OnCompilation() { metrics_->compilations.Increment(); }
+
+void Telemetry::OnConverterRun(std::string_view outcome, double seconds) {
+  metrics_->converter_runs.Add(Label("outcome", outcome)).Increment();
+  Observe(metrics_->converter_seconds, {}, seconds);
+  const bool is_fine = outcome == "converted" || outcome == "cancelled";
+  LogLine(is_fine ? LogLevel::kDebug : LogLevel::kWarning, "converter_run")
+      .Text("outcome", outcome)
+      .Number("seconds", seconds);
+}
+
+void Telemetry::OnQueueWait(std::string_view pool, double seconds) {
+  Observe(metrics_->wait_seconds, Label("pool", pool), seconds);
+}
+
+void Telemetry::OnMerge(std::string_view kind) {
+  metrics_->merges.Add(Label("kind", kind)).Increment();
+}
+
+void Telemetry::OnRefusal(std::string_view reason) {
+  metrics_->refusals.Add(Label("reason", reason)).Increment();
+}
+
+void Telemetry::OnUpload(uint64_t bytes) {
+  metrics_->uploaded.Increment(static_cast<double>(bytes));
+}
+
+void Telemetry::OnRequestDone(std::string_view rpc, absl::StatusCode code, double seconds) {
+  metrics_->requests.Add({{"rpc", std::string(rpc)}, {"code", absl::StatusCodeToString(code)}})
+      .Increment();
+  Observe(metrics_->request_seconds, Label("rpc", rpc), seconds);
+}
+
+void Telemetry::SetCacheBytes(std::string_view tier, int64_t bytes, int64_t limit) {
+  metrics_->cache_bytes.Add(Label("tier", tier)).Set(static_cast<double>(bytes));
+  metrics_->cache_limit.Add(Label("tier", tier)).Set(static_cast<double>(limit));
+}
+
+void Telemetry::SetPoolLoad(std::string_view pool, int running, int waiting) {
+  metrics_->running.Add(Label("pool", pool)).Set(running);
+  metrics_->waiting.Add(Label("pool", pool)).Set(waiting);
+}
+
+void Telemetry::SetInFlight(std::string_view resource, int64_t used, int64_t limit) {
+  metrics_->in_flight.Add(Label("resource", resource)).Set(static_cast<double>(used));
+  metrics_->in_flight_limit.Add(Label("resource", resource)).Set(static_cast<double>(limit));
+}
+
+void Telemetry::SetVersion(std::string_view component, std::string_view version) {
+  metrics_->versions.Add({{"component", std::string(component)}, {"version", std::string(version)}})
+      .Set(1);
 }
 
 }  // namespace nforge

@@ -5,12 +5,13 @@
 #include <string>
 #include <string_view>
 
-#include "server/engine/engine.h"
+#include "absl/status/statusor.h"
+#include "server/observer/observer.h"
 
 namespace nforge {
 
-// The daemon's metrics and its log of requests. docs/daemon.md lists the metrics.
-class Telemetry : public EngineObserver {
+// The daemon's metrics. docs/daemon.md lists them.
+class Telemetry : public Observer {
  public:
   Telemetry();
   ~Telemetry() override;
@@ -20,10 +21,22 @@ class Telemetry : public EngineObserver {
 
   void OnCacheHit() override;
   void OnCacheMiss() override;
+  void OnCacheLookup(std::string_view kind, std::string_view found_in) override;
   void OnCacheError(const absl::Status& error) override;
-  void OnCompilation(double seconds) override;
-  void OnRequestDone(std::string_view peer, const absl::StatusOr<CompileResult>& result,
-                     double seconds);
+  void OnEviction(std::string_view tier) override;
+  void OnStage(std::string_view stage, double seconds) override;
+  void OnCompilation() override;
+  void OnConverterRun(std::string_view outcome, double seconds) override;
+  void OnQueueWait(std::string_view pool, double seconds) override;
+  void OnMerge(std::string_view kind) override;
+  void OnRefusal(std::string_view reason) override;
+  void OnUpload(uint64_t bytes) override;
+
+  void OnRequestDone(std::string_view rpc, absl::StatusCode code, double seconds);
+  void SetCacheBytes(std::string_view tier, int64_t bytes, int64_t limit);
+  void SetPoolLoad(std::string_view pool, int running, int waiting);
+  void SetInFlight(std::string_view resource, int64_t used, int64_t limit);
+  void SetVersion(std::string_view component, std::string_view version);
 
  private:
   struct Metrics;

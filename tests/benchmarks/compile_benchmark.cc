@@ -22,7 +22,8 @@ namespace {
 void MeasureCompile(benchmark::State& state, std::string_view file) {
   while (state.KeepRunning()) {
     const auto graph = ParseGraphFile(file);
-    absl::StatusOr<CompileResult> result = graph.ok() ? Compile(**graph, {}) : graph.status();
+    absl::StatusOr<CompileResult> result =
+        graph.ok() ? Compile({.graph = *graph}, {}) : graph.status();
     if (!result.ok()) return state.SkipWithError(result.status().ToString());
     AttachOrigins(**graph, result->report);
     state.counters["nodes"] = (*graph)->nodes_size();

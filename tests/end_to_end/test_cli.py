@@ -9,7 +9,7 @@ import socket
 import pytest
 from google.protobuf import json_format
 
-from tests.support.compiled import nforge, run_on
+from tests.support.compiled import files_in, nforge, run_on
 from tests.support.protos import ROOT
 from tests.support.samples import bad_files, find, small_network
 
@@ -19,10 +19,6 @@ def graph():
     message = small_network().proto()
     message.name = "größe 🙂"
     return message
-
-
-def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 SAVED_AS = {
@@ -72,7 +68,7 @@ def test_exit_codes(graph, tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        run = run_on(graph, tmp_path, "--server", address)
+        run = run_on(graph, tmp_path, "--server", address, "--retries=1")
         assert (run.returncode, "--local" in run.stderr) == (4, True)
         assert (
             nforge(
@@ -80,6 +76,8 @@ def test_exit_codes(graph, tmp_path):
             ).returncode
             == 0
         )
+        run = run_on(graph, tmp_path, "--server", address, "--retries=1", "--fallback-local")
+        assert (run.returncode, "compiling here" in run.stderr) == (0, True)
         unused.listen()
         assert run_on(graph, tmp_path, "--server", address, "--timeout=0.2").returncode == 4
     for flags in (
@@ -149,8 +147,51 @@ def test_a_failed_write_leaves_the_old_result_whole(graph, tmp_path):
     assert files_in(tmp_path / "out") == before
 
 
+def test_many_files_at_once(graph, tmp_path):
+    run_on(graph, tmp_path).check_returncode()
+    paths = [tmp_path / name / "model.pb" for name in ("a", "bad", "c")]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_bytes(b"" if path.parent.name == "bad" else graph.SerializeToString())
+    run = nforge("compile", *paths, "--out", tmp_path / "many", "--json")
+    assert (run.returncode, f"{paths[1]}: the graph file is empty" in run.stderr) == (3, True)
+    assert ["manifest" in entry for entry in json.loads(run.stdout)] == [True, False, True]
+    assert files_in(tmp_path / "many/a-model") == files_in(tmp_path / "many/c-model") == files_in(tmp_path / "out")
+    assert nforge("compile", paths[0], paths[0], "--out", tmp_path / "many").returncode == 2
+
+
+def test_explain_miss(graph, tmp_path):
+    def explain(a, b):
+        run = nforge("explain-miss", tmp_path / a, tmp_path / b)
+        assert run.returncode == 0, run.stderr
+        return run.stdout
+
+    for name in "abc":
+        (tmp_path / name).mkdir()
+    run_on(graph, tmp_path / "a")
+    graph.nodes[0].origin.line += 1
+    (tmp_path / "b/printed.json").write_text(run_on(graph, tmp_path / "b", "--json").stdout)
+    assert "keys are the same" in explain("a/out", "b/printed.json")
+    assert "the same model" in explain("a/graph.pb", "b/graph.pb")
+
+    weights = find(graph, "c_")
+    weights.constant.data = weights.constant.data[::-1]
+    run_on(graph, tmp_path / "c", "--rewrites=exact")
+    assert re.fullmatch(
+        r"weights: .*\noptions: rewrites: REWRITES_ALL -> REWRITES_EXACT\n", explain("a/out", "c/out/manifest.json")
+    )
+    find(graph, "sin").call.op = "aten.cos.default"
+    run_on(graph, tmp_path / "c")
+    assert re.fullmatch(rf"graph: .*: 'sin_\d+'\nweights: .*: '{weights.name}'\n", explain("a/graph.pb", "c/graph.pb"))
+
+
 def test_every_flag_is_in_the_manual():
-    manual = (ROOT / "docs/cli.md").read_text()
-    flags = set(re.findall(r"--[a-z-]+", nforge("compile", "--help").stdout)) - {"--help"}
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cli", "converter", "security"))
+    commands = re.findall(r"^  ([a-z][a-z-]+) ", nforge("--help").stdout, re.MULTILINE)
+    assert len(commands) > 5
+    assert [command for command in commands if f"nforge {command}" not in manual] == []
+    flags = set(re.findall(r"--[a-z-]+", "".join(nforge(command, "--help").stdout for command in commands))) - {
+        "--help"
+    }
     assert len(flags) > 10
     assert [flag for flag in flags if flag not in manual] == []

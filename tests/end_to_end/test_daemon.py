@@ -2,8 +2,6 @@
 
 import re
 import resource
-import subprocess
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -12,25 +10,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from tests.support.builder import Builder
-from tests.support.compiled import nforge, run_on
-from tests.support.daemon import NFORGED, SERVICE, Daemon
-from tests.support.protos import CompileRequest, CompileStreamRequest
-from tests.support.samples import bad_files, find, small_network
-
-
-@pytest.fixture
-def daemon(tmp_path):
-    with Daemon(tmp_path) as running:
-        yield running
-
-
-@pytest.fixture
-def graph():
-    return small_network().proto()
-
-
-def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+from tests.support.compiled import files_in, nforge, run_on
+from tests.support.daemon import SERVICE, Daemon
+from tests.support.protos import CompileRequest
+from tests.support.samples import bad_files, find
 
 
 def test_health_and_reflection(daemon):
@@ -98,7 +81,8 @@ def test_every_option_is_part_of_the_key(daemon):
         "program": "PROGRAM_KIND_PREVIEW",
         "c_header": True,
     }
-    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} == changes.keys()
+    # The converter's tests cover its options.
+    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - {"converter"} == changes.keys()
     assert not daemon.compile(graph).cache.hit
     for name, value in changes.items():
         needed = {"program": "PROGRAM_KIND_PREVIEW"} if name == "c_header" else {}
@@ -121,17 +105,28 @@ def test_new_origins_are_a_hit_that_shows_them(daemon, graph):
 def test_the_encoding_is_not_part_of_the_key(daemon, graph):
     key = daemon.compile(graph).cache.key
     graph.nodes[0].results[0].dim_order[:] = [0, 1, 2, 3]
-    cache = daemon.compile_file(str(graph).encode(), chunk=1000)[0].cache
+    cache = daemon.compile_file(str(graph).encode(), chunk=1000)[1].cache
     assert (cache.key, cache.hit) == (key, True)
 
 
-def test_a_damaged_entry_is_replaced(daemon, graph):
-    first = daemon.compile(graph)
-    (entry,) = daemon.cache.glob(f"v1/*/{first.cache.key}")
+def test_a_damaged_entry_is_replaced(graph, tmp_path):
+    with Daemon(tmp_path, "--memory-cache-size=0") as daemon:
+        first = daemon.compile(graph)
+        (entry,) = daemon.entries()
     entry.write_bytes(entry.read_bytes()[:-1] + b"?")
-    second = daemon.compile(graph)
-    assert (second.cache.hit, second.artifacts) == (False, first.artifacts)
-    assert daemon.metric("nforge_cache_errors_total") == 1
+    with Daemon(tmp_path, "--memory-cache-size=0") as daemon:
+        second = daemon.compile(graph)
+        assert (second.cache.hit, second.artifacts) == (False, first.artifacts)
+        assert daemon.metric("nforge_cache_damaged_total") == daemon.metric("nforge_cache_errors_total") == 1
+        assert daemon.compile(graph).cache.hit
+
+
+def test_a_request_can_skip_or_refresh_the_cache(daemon, graph):
+    policies = ["SKIP", "UNSPECIFIED", "SKIP", "REFRESH", "UNSPECIFIED"]
+    hits = [daemon.compile(graph, job={"cache": f"CACHE_POLICY_{policy}"}).cache.hit for policy in policies]
+    assert hits == [False, False, False, False, True]
+    assert daemon.call("Evict", key=daemon.compile(graph).cache.key).found
+    daemon.compile(graph, job={"cache": "CACHE_POLICY_REFRESH"})
     assert daemon.compile(graph).cache.hit
 
 
@@ -139,7 +134,7 @@ def test_a_cache_that_cannot_be_written_fails_no_request(graph, tmp_path):
     with Daemon(tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))) as daemon:
         assert len(daemon.compile(graph).artifacts) == 2
         assert daemon.metric("nforge_cache_errors_total") == 1
-        assert not [path for path in daemon.cache.rglob("*") if path.is_file()]
+        assert not daemon.entries()
 
 
 def test_graphs_and_results_past_the_default_message_size(daemon, tmp_path):
@@ -166,7 +161,7 @@ def test_bad_input_is_refused_and_the_daemon_goes_on(daemon, graph):
         assert re.search(pattern, error.value.details()), name
     assert daemon.metric("nforge_requests_total", code="INVALID_ARGUMENT") == len(cases)
     assert len(daemon.compile(graph).artifacts) == 2
-    assert len([path for path in daemon.cache.rglob("*") if path.is_file()]) == 1
+    assert daemon.metric("nforge_compilations_total") == 1
 
 
 @pytest.mark.parametrize(
@@ -185,40 +180,13 @@ def test_bad_options_and_missed_budgets(daemon, graph, options, code):
 
 def test_concurrent_and_abandoned_requests(daemon, graph):
     def compile_variant(i):
-        released = threading.Event()
-
-        def half_an_upload():
-            yield CompileStreamRequest(graph_chunk=graph.SerializeToString()[:100])
-            released.wait(60)
-
-        daemon.stream(half_an_upload()).cancel()
-        released.set()
+        file = graph.SerializeToString()
+        stream = daemon.stream(file)
+        stream.upload(file, end=100)
+        stream.replies.cancel()
         return daemon.compile(graph, max_flash_bytes=10**6 + i % 10).artifacts
 
     with ThreadPoolExecutor(16) as pool:
         results = list(pool.map(compile_variant, range(100)))
     assert all(result == results[0] for result in results)
     assert daemon.metric("nforge_requests_total", code="OK") == 100
-
-
-def test_names_stay_text_in_the_log(daemon, graph):
-    graph.name = "x\nforged line\x1b[2J"
-    daemon.compile(graph)
-    assert r"graph='x\x0aforged line\x1b[2J'" in daemon.log.read_text()
-
-
-def test_it_does_not_start_half_working(daemon, tmp_path):
-    (tmp_path / "file").touch()
-    for flag, message in [
-        (f"--listen={daemon.address}", "cannot listen"),
-        (f"--metrics={daemon.metrics_address}", "cannot serve metrics"),
-        (f"--cache-dir={tmp_path}/file/cache", "cannot create"),
-    ]:
-        flags = {"--listen": "127.0.0.1:0", "--metrics": "127.0.0.1:0", "--cache-dir": daemon.cache} | dict(
-            [flag.split("=")]
-        )
-        run = subprocess.run(
-            [NFORGED, *(f"{k}={v}" for k, v in flags.items())], capture_output=True, text=True, timeout=60, check=False
-        )
-        assert run.returncode == 1
-        assert message in run.stderr

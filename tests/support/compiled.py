@@ -16,7 +16,7 @@ NFORGE = BIN / "client/nforge"
 
 
 def nforge(*arguments, env=None, **more):
-    clean = {name: value for name, value in os.environ.items() if name != "NFORGE_SERVER"}
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("NFORGE_")}
     return subprocess.run(
         [NFORGE, *map(str, arguments)],
         capture_output=True,
@@ -35,6 +35,14 @@ def run_on(graph, folder, *flags):
     return nforge("compile", path, "--out", Path(folder) / "out", *flags)
 
 
+def manifest_of(folder):
+    return json.loads(Path(folder, "out/manifest.json").read_text())
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
 class Compiled:
     def __init__(self, builder, *flags):
         self.builder = builder
@@ -43,7 +51,7 @@ class Compiled:
             run = run_on(builder.proto(), folder, *flags)
             assert run.returncode == 0, f"exit {run.returncode}: {run.stderr}"
             self.summary = run.stdout
-            self.manifest = json.loads(Path(folder, "out/manifest.json").read_text())
+            self.manifest = manifest_of(folder)
             self.partitions = self.manifest["partitions"]
             self.models = [Model(Path(folder, "out", p["litert"]).read_bytes()) for p in self.partitions]
         self.fallbacks = {f["node"]: f["reasons"] for f in self.manifest["fallbacks"]}

@@ -1,11 +1,17 @@
-"""Runs nforged on free loopback ports."""
+"""Runs nforged on free loopback ports, and calls it with a stock gRPC client."""
 
+import contextlib
+import hashlib
+import json
+import os
+import queue
 import re
 import subprocess
 import time
 import urllib.request
 
 import grpc
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from . import protos
@@ -14,56 +20,167 @@ NFORGED = protos.BIN / "server/nforged"
 SERVICE = "neutron.v1.CompileService"
 
 
-class Daemon:
-    def __init__(self, folder, *flags, **popen):
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.01)
+    return value
+
+
+@contextlib.contextmanager
+def refusal(code, pattern=""):
+    with pytest.raises(grpc.RpcError) as caught:
+        yield caught
+    assert caught.value.code().name == code, caught.value.details()
+    assert re.search(pattern, caught.value.details()), caught.value.details()
+
+
+def _launch(folder, flags, env, **popen):
+    """The folder and the ports are variables, so that flags can replace them."""
+    settings = {
+        "NFORGED_LISTEN": "127.0.0.1:0",
+        "NFORGED_METRICS": "127.0.0.1:0",
+        "NFORGED_CACHE_DIR": str(folder / "cache"),
+    }
+    return subprocess.Popen([NFORGED, *map(str, flags)], env=os.environ | settings | (env or {}), **popen)
+
+
+def start_error(folder, *flags, env=None):
+    """What a daemon says that must not start."""
+    with _launch(folder, flags, env, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            message = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode in (1, 2), message
+    return message
+
+
+def blob_of(data):
+    return {"sha256": hashlib.sha256(data).digest(), "size": len(data)}
+
+
+class Stream:
+    """A CompileStream call, one message at a time."""
+
+    def __init__(self, method, **call):
+        self._outbox = queue.Queue()
+        self.replies = method(iter(self._outbox.get, None), **call)
+        self.replies.add_callback(self.close)
+
+    def send(self, **part):
+        self._outbox.put(protos.CompileStreamRequest(**part))
+        return self
+
+    def close(self):
+        self._outbox.put(None)
+
+    def missing(self):
+        return [(blob.sha256, blob.offset) for blob in next(self.replies).missing.blobs]
+
+    def upload(self, data, start=0, end=None, chunk=1 << 20):
+        digest, end = hashlib.sha256(data).digest(), end or len(data)
+        for offset in range(start, end, chunk):
+            self.send(chunk={"sha256": digest, "offset": offset, "data": data[offset : min(offset + chunk, end)]})
+
+    def finish(self, *blobs, chunk=1 << 20):
+        """Sends what is asked for, and returns all replies."""
+        by_digest, replies = {hashlib.sha256(data).digest(): data for data in blobs}, []
+        for reply in self.replies:
+            for wanted in reply.missing.blobs:
+                self.upload(by_digest[wanted.sha256], wanted.offset, chunk=chunk)
+            replies.append(reply)
+        return replies
+
+
+class Client:
+    """It sets no channel options: its limits are those that every client has by default."""
+
+    def __init__(self, address, credentials=None, **metadata):
+        self.channel = grpc.secure_channel(address, credentials) if credentials else grpc.insecure_channel(address)
+        self.metadata = [(key.replace("_", "-"), value) for key, value in metadata.items()]
+
+    def _method(self, kind, name, reply=None):
+        reply = getattr(protos, reply or f"{name}Response")
+        return getattr(self.channel, kind)(
+            f"/{SERVICE}/{name}", lambda message: message.SerializeToString(), reply.FromString
+        )
+
+    def call(self, name, **fields):
+        return self._method("unary_unary", name)(
+            getattr(protos, f"{name}Request")(**fields), timeout=120, metadata=self.metadata
+        )
+
+    def start(self, model, job=None, timeout=120, **options):
+        """A unary compile of a graph or of a file's bytes, as a future."""
+        request = protos.CompileRequest(
+            **{"file" if isinstance(model, bytes) else "graph": model}, options=options, job=job
+        )
+        return self._method("unary_unary", "Compile").future(request, timeout=timeout, metadata=self.metadata)
+
+    def compile(self, model, **more):
+        return self.start(model, **more).result()
+
+    def stream(self, file=None, **start):
+        stream = Stream(self._method("stream_stream", "CompileStream"), timeout=120, metadata=self.metadata)
+        return stream if file is None else stream.send(start={"file": blob_of(file), **start})
+
+    def compile_file(self, data, chunk=1 << 20):
+        return self.stream(data).finish(data, chunk=chunk)
+
+    def watch(self, job):
+        method = self._method("unary_stream", "WatchJob", "CompileStreamResponse")
+        return method(protos.WatchJobRequest(id=job), timeout=120, metadata=self.metadata)
+
+
+class Daemon(Client):
+    def __init__(self, folder, *flags, env=None, **popen):
         self.cache = folder / "cache"
-        self.log = folder / "nforged.log"
+        self.log = folder / f"nforged-{time.monotonic_ns()}.log"
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [NFORGED, "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", f"--cache-dir={self.cache}", *flags],
-                stderr=log,
-                **popen,
-            )
-        deadline = time.monotonic() + 60
-        while not (ready := re.search(r"ready listen=(\S+) metrics=(\S+) ", self.log.read_text())):
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                self.process.kill()
-                raise RuntimeError(f"nforged did not start: {self.log.read_text()}")
-            time.sleep(0.01)
-        self.address, self.metrics_address = ready.groups()
-        # No options: the limits are those that every client has by default.
-        self.channel = grpc.insecure_channel(self.address)
-        self.stream = self.channel.stream_stream(
-            f"/{SERVICE}/CompileStream",
-            protos.CompileStreamRequest.SerializeToString,
-            protos.CompileStreamResponse.FromString,
-        )
-        self._unary = self.channel.unary_unary(
-            f"/{SERVICE}/Compile", protos.CompileRequest.SerializeToString, protos.CompileResponse.FromString
-        )
+            self.process = _launch(folder, flags, env, stderr=log, **popen)
+        try:
+            wait_until(lambda: '"ready"' in self.log.read_text() or self.process.poll() is not None)
+            (ready,) = self.events("ready")
+        except (AssertionError, ValueError):
+            self.process.kill()
+            raise RuntimeError(f"nforged did not start: {self.log.read_text()}") from None
+        self.address, self.metrics_address = ready["listen"], ready["metrics"]
+        self.flag = f"--server={self.address}"
+        super().__init__(self.address)
 
     def __enter__(self):
         return self
 
-    def __exit__(self, *error):
+    def __exit__(self, error, *details):
         self.channel.close()
         self.process.terminate()
         try:
-            assert self.process.wait(60) == 0, self.log.read_text()
+            assert error or self.process.wait(60) == 0, self.log.read_text()[-5000:]
         finally:
-            self.process.kill()
+            self.kill()
 
-    def compile(self, graph, **options):
-        return self._unary(protos.CompileRequest(graph=graph, options=options), timeout=120)
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
-    def compile_file(self, data, chunk=1 << 20):
-        requests = (protos.CompileStreamRequest(graph_chunk=data[i : i + chunk]) for i in range(0, len(data), chunk))
-        return list(self.stream(requests, timeout=120))
+    def events(self, name):
+        lines = [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
+        return [line for line in lines if line["event"] == name]
+
+    def entries(self):
+        return list(self.cache.glob("v1/*/*"))
+
+    def samples(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.metrics_address}/metrics", timeout=30) as page:
+            return [
+                sample for family in text_string_to_metric_families(page.read().decode()) for sample in family.samples
+            ]
 
     def metric(self, name, **labels):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"http://{self.metrics_address}/metrics", timeout=30
-        ) as page:
-            families = text_string_to_metric_families(page.read().decode())
-        (value,) = (s.value for family in families for s in family.samples if s.name == name and s.labels == labels)
-        return value
+        """The sum over the series that have these labels."""
+        named = [sample for sample in self.samples() if sample.name == name]
+        assert named, f"there is no {name}"
+        return sum(sample.value for sample in named if labels.items() <= sample.labels.items())

@@ -11,8 +11,10 @@ BIN = Path(os.environ.get("NFORGE_BIN", ROOT / "bazel-bin"))
 _files = descriptor_pb2.FileDescriptorSet.FromString((BIN / "proto/descriptors.pb").read_bytes())
 _messages = message_factory.GetMessages(list(_files.file))
 
-Graph = _messages["neutron.v1.Graph"]
-CompileRequest = _messages["neutron.v1.CompileRequest"]
-CompileResponse = _messages["neutron.v1.CompileResponse"]
-CompileStreamRequest = _messages["neutron.v1.CompileStreamRequest"]
-CompileStreamResponse = _messages["neutron.v1.CompileStreamResponse"]
+
+def __getattr__(name):
+    """A message by its name, such as Graph."""
+    try:
+        return _messages[f"neutron.v1.{name}"]
+    except KeyError:
+        raise AttributeError(name) from None

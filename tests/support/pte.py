@@ -106,9 +106,13 @@ class Preview:
             output.copy_(result)
 
     def _call_delegate(self, delegate, arguments):
-        assert delegate.id == "NeutronLiteRtPreview"
-        model = Model(bytes(self.file.program.backend_delegate_data[delegate.processed.index].data))
-        (flags,) = (spec.value for spec in delegate.compile_specs if spec.key == "channels_last")
+        data = bytes(self.file.program.backend_delegate_data[delegate.processed.index].data)
+        if delegate.id == "NeutronBackend":
+            data, arguments, flags = _unpack_stand_in(data, arguments)
+        else:
+            assert delegate.id == "NeutronLiteRtPreview"
+            (flags,) = (spec.value for spec in delegate.compile_specs if spec.key == "channels_last")
+        model = Model(data)
         ports = [
             t.permute(0, 2, 3, 1) if flag else torch.atleast_1d(t) for t, flag in zip(arguments, flags, strict=True)
         ]
@@ -135,3 +139,21 @@ class Preview:
 
 def _overlap(a, b):
     return a.numel() and b.numel() and a.data_ptr() < b.data_ptr() + b.nbytes and b.data_ptr() < a.data_ptr() + a.nbytes
+
+
+def _unpack_stand_in(payload, arguments):
+    """Binds a payload's ports as ExecuTorch's runtime does, and returns them in the order of the model inside it."""
+    inputs, outputs, input_arguments = payload[:3]
+    count = inputs + outputs
+    flags, positions = payload[3 : 3 + count], payload[3 + count : 3 + 2 * count]
+    bound = [arguments[position + input_arguments * (port >= inputs)] for port, position in enumerate(positions)]
+
+    def after(start, size):
+        return start + size + -size % 16
+
+    microcode_at = after(0, 4 + 2 * count)
+    words = np.frombuffer(payload, "<u4", 8, microcode_at).tolist()
+    model_at = after(microcode_at, words[6])
+    input_order, output_order = json.loads(payload[after(model_at, words[7]) :].rstrip(b"\0"))
+    ports = np.argsort(input_order + [inputs + position for position in output_order])
+    return payload[model_at : model_at + words[7]], [bound[port] for port in ports], [flags[port] for port in ports]

@@ -1,5 +1,6 @@
 """Graphs that several tests use."""
 
+import hashlib
 import math
 
 from .builder import Builder
@@ -10,6 +11,29 @@ def small_network():
     b = Builder()
     y = b.op("sin", self=b.op("relu", self=b.conv(b.input([1, 3, 6, 6]), 4)))
     return b.returns(b.quantized(b.linear(b.op("view_copy", y.quant, self=y, size=[1, 64]), 5)))
+
+
+def heavy_network(layers, width=512, convolutions=False):
+    """A chain of layers with width x width weights each, which the same arguments always give."""
+    b = Builder()
+    x = b.input([1, width // 4, 2, 2] if convolutions else [1, width])
+    for _ in range(layers):
+        if convolutions:
+            image = b.op("view_copy", x.quant, self=x, size=[1, width // 4, 2, 2])
+            x = b.quantized(b.conv(image, width, (2, 2)))
+        else:
+            x = b.quantized(b.linear(x, width))
+    return b.returns(x).proto()
+
+
+def split_blobs(graph):
+    """Replaces the large constants by their digests. Returns the graph's bytes and theirs."""
+    blobs = []
+    for constant in (node.constant for node in graph.nodes if len(node.constant.data) >= 16384):
+        blobs.append(constant.data)
+        constant.blob.sha256, constant.blob.size = hashlib.sha256(constant.data).digest(), len(constant.data)
+        constant.ClearField("data")
+    return graph.SerializeToString(), blobs
 
 
 def find(graph, prefix):

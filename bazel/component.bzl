@@ -1,0 +1,26 @@
+"""The shape that most folders have."""
+
+def component(name, deps = [], test_deps = [], visibility = ["//server:__subpackages__"]):
+    """A library of the folder's sources, and one test program of its *_test.cc files.
+
+    Args:
+      name: The library's name.
+      deps: The library's dependencies.
+      test_deps: What the tests need besides.
+      visibility: Who may use the library.
+    """
+    tests = native.glob(["*_test.cc"], allow_empty = True)
+    native.cc_library(
+        name = name,
+        srcs = native.glob(["*.cc"], exclude = tests, allow_empty = True),
+        hdrs = native.glob(["*.h"]),
+        deps = deps,
+        visibility = visibility,
+    )
+    if tests:
+        native.cc_test(
+            name = name + "_test",
+            size = "medium",
+            srcs = tests,
+            deps = [name, "@sys//:gtest_main"] + test_deps,
+        )

@@ -1,0 +1,125 @@
+#include "client/cli/console.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "core/base/text.h"
+#include "core/import/limits.h"
+#include "server/files/files.h"
+
+namespace nforge {
+namespace {
+
+constexpr std::string_view kClearLine = "\r\x1b[K";
+
+// It may come from a server.
+std::string MessageOf(const Failure& failure) {
+  std::vector<std::string> lines;
+  for (const std::string_view line : absl::StrSplit(failure.status.message(), '\n'))
+    lines.push_back(Printable(line, 2000));
+  return absl::StrJoin(lines, "\n");
+}
+
+ExitCode ExitCodeFor(absl::StatusCode code, bool remote) {
+  switch (code) {
+    case absl::StatusCode::kOk:
+      return ExitCode::kSuccess;
+    case absl::StatusCode::kInvalidArgument:
+      return ExitCode::kBadGraph;
+    case absl::StatusCode::kFailedPrecondition:
+      return ExitCode::kRequirementNotMet;
+    case absl::StatusCode::kResourceExhausted:
+      return remote ? ExitCode::kServerUnavailable : ExitCode::kBadGraph;
+    case absl::StatusCode::kUnavailable:
+    case absl::StatusCode::kDeadlineExceeded:
+      return ExitCode::kServerUnavailable;
+    case absl::StatusCode::kAborted:
+      return ExitCode::kConverterFailed;
+    case absl::StatusCode::kUnauthenticated:
+    case absl::StatusCode::kPermissionDenied:
+      return ExitCode::kAccessDenied;
+    case absl::StatusCode::kNotFound:
+      return ExitCode::kNotFound;
+    case absl::StatusCode::kCancelled:
+      return ExitCode::kCancelled;
+    default:
+      return ExitCode::kInternalError;
+  }
+}
+
+}  // namespace
+
+Failure CompilerFailure(absl::Status status, bool remote) {
+  return {ExitCodeFor(status.code(), remote), std::move(status)};
+}
+
+std::string ToJson(const Failure& failure) {
+  return absl::StrCat(R"({"code": ")", absl::StatusCodeToString(failure.status.code()),
+                      R"(", "exit_code": )", static_cast<int>(failure.code), R"(, "message": )",
+                      JsonString(MessageOf(failure)), "}");
+}
+
+Failure ReadInput(const std::string& path, SharedBytes& bytes) {
+  // Only an archive can be larger than a graph, and it is of no use to read one of those from a
+  // pipe.
+  std::error_code ignored;
+  const std::string name = path == "-" ? "/dev/stdin" : path;
+  absl::StatusOr<SharedBytes> file =
+      MapFile(name, std::filesystem::is_regular_file(name, ignored) ? kMaxArchiveBytes
+                                                                    : kMaxGraphFileBytes);
+  if (!file.ok())
+    return {absl::IsResourceExhausted(file.status()) ? ExitCode::kBadGraph : ExitCode::kFileError,
+            file.status()};
+  bytes = *std::move(file);
+  return {};
+}
+
+void Console::Write(std::FILE* stream, std::string_view text) {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(progress_, "").empty())
+    std::fwrite(kClearLine.data(), 1, kClearLine.size(), stderr);
+  std::fwrite(text.data(), 1, text.size(), stream);
+  std::fflush(stream);
+}
+
+void Console::Print(std::string_view text) { Write(stdout, text); }
+
+void Console::Warn(std::string_view text) {
+  Write(stderr, absl::StrCat("nforge: warning: ", Printable(text, 2000), "\n"));
+}
+
+void Console::Error(const Failure& failure, std::string_view subject) {
+  Write(stderr,
+        absl::StrCat(
+            "nforge: ", failure.code == ExitCode::kInternalError ? "internal error: " : "error: ",
+            Printable(subject, 1000), subject.empty() ? "" : ": ", MessageOf(failure), "\n"));
+}
+
+ExitCode Console::Fail(const Failure& failure, std::string_view subject) {
+  Error(failure, subject);
+  if (json) Print(absl::StrCat(R"({"error": )", ToJson(failure), "}\n"));
+  return failure.code;
+}
+
+void Console::Progress(std::string_view text) {
+  const auto elapsed = std::chrono::steady_clock::now() - started_;
+  winsize window = {};
+  if (quiet || elapsed < std::chrono::milliseconds(300) ||
+      ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0)
+    return;
+  // A line that wraps could not be cleared.
+  const size_t width = window.ws_col > 20 ? window.ws_col - 15 : 65;
+  const std::string line =
+      absl::StrCat(kClearLine, std::chrono::duration_cast<std::chrono::seconds>(elapsed).count(),
+                   " s  ", Printable(text, width));
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(progress_, line) != line) std::fwrite(line.data(), 1, line.size(), stderr);
+}
+
+}  // namespace nforge

@@ -1,0 +1,59 @@
+#ifndef NFORGE_CLIENT_CLI_CONSOLE_H_
+#define NFORGE_CLIENT_CLI_CONSOLE_H_
+
+#include <chrono>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "client/cli/exit_code.h"
+#include "core/base/shared_bytes.h"
+
+namespace nforge {
+
+// Why a command ends without a result.
+struct Failure {
+  ExitCode code = ExitCode::kSuccess;
+  absl::Status status;
+
+  explicit operator bool() const { return code != ExitCode::kSuccess; }
+};
+
+// For what a compiler returned.
+Failure CompilerFailure(absl::Status status, bool remote);
+
+// {"code": ..., "exit_code": ..., "message": ...}
+std::string ToJson(const Failure& failure);
+
+// Maps a file that the user has named; "-" is standard input.
+Failure ReadInput(const std::string& path, SharedBytes& bytes);
+
+// Standard output and error, for any number of threads.
+class Console {
+ public:
+  bool json = false;
+  bool quiet = false;
+
+  void Print(std::string_view text);
+  void Warn(std::string_view text);
+  // On standard error. `subject` is the file that it is about, if any.
+  void Error(const Failure& failure, std::string_view subject = "");
+  // The same, and with --json also on standard output.
+  ExitCode Fail(const Failure& failure, std::string_view subject = "");
+
+  // A line that the next output replaces. It shows only on a terminal, and only if the command is
+  // slow.
+  void Progress(std::string_view text);
+
+ private:
+  void Write(std::FILE* stream, std::string_view text);
+
+  std::mutex mutex_;
+  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  std::string progress_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_CLIENT_CLI_CONSOLE_H_

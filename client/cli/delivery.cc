@@ -1,0 +1,30 @@
+#include "client/cli/delivery.h"
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/summary.h"
+#include "client/library/output.h"
+#include "core/base/text.h"
+
+namespace nforge {
+
+void Delivery::AddFlags(CLI::App& command, Console& console) {
+  command.add_option("-o,--out", out, "Folder for the results")->type_name("DIR");
+  command.add_flag("-q,--quiet", console.quiet, "Print errors only");
+  command.add_flag("-v,--verbose", verbose, "List every partition, fallback and derived range");
+}
+
+Failure Delivery::Write(const CompileResult& result, std::string_view name,
+                        const std::string& folder, Console& console) const {
+  if (const absl::Status written = WriteOutput(result, folder); !written.ok())
+    return {absl::IsInternal(written) ? ExitCode::kInternalError : ExitCode::kFileError, written};
+  console.Print(console.json || console.quiet ? "" : Summarize(result, name, folder, verbose));
+  return {};
+}
+
+std::string JsonMembers(const CompileResult& result) {
+  return absl::StrCat(R"("cache": {"key": )", JsonString(result.report.cache_key().digest()),
+                      R"(, "hit": )", result.cache_hit ? "true" : "false",
+                      "},\n\"manifest\": ", ToJson(result.report));
+}
+
+}  // namespace nforge

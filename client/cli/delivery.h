@@ -1,0 +1,27 @@
+#ifndef NFORGE_CLIENT_CLI_DELIVERY_H_
+#define NFORGE_CLIENT_CLI_DELIVERY_H_
+
+#include <string>
+
+#include "client/cli/command.h"
+
+namespace nforge {
+
+// Where a result goes, and how much is said of it.
+struct Delivery {
+  std::string out;
+  bool verbose = false;
+
+  void AddFlags(CLI::App& command, Console& console);
+
+  // Writes the result into `folder`, and prints its summary unless --json or --quiet is set.
+  Failure Write(const CompileResult& result, std::string_view name, const std::string& folder,
+                Console& console) const;
+};
+
+// The members "cache" and "manifest" of what --json prints.
+std::string JsonMembers(const CompileResult& result);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CLIENT_CLI_DELIVERY_H_

@@ -1,0 +1,145 @@
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/backend.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/inspect/inspect.h"
+#include "core/neutron/conversion.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+struct Flags {
+  Backend backend;
+  std::string target;
+};
+
+// Each check compiles the tiny graph afresh, and says in a few words what came of it.
+class Doctor {
+ public:
+  Doctor(Compiler& compiler, const std::string& version, const std::string& target)
+      : compiler_(compiler), target_(target) {
+    options_.mutable_converter()->set_version(version);
+    options_.mutable_converter()->set_no_recovery(true);
+    call_.job.set_cache(v1::CACHE_POLICY_SKIP);
+  }
+
+  absl::StatusOr<std::string> CheckProgram() {
+    v1::CompileOptions options = options_;
+    options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
+    NFORGE_ASSIGN_OR_RETURN(const CompileResult result,
+                            compiler_.Compile(ProbeGraph(), options, call_));
+    if (!result.report.warnings().empty())
+      return absl::AbortedError(result.report.warnings(0).message());
+    const auto pte =
+        std::ranges::find(result.artifacts, result.report.program().pte(), &Artifact::name);
+    NFORGE_ASSIGN_OR_RETURN(const v1::Inspection inspection,
+                            Inspect(pte != result.artifacts.end() ? pte->data.view() : ""));
+    if (inspection.regions_size() != 1 || !inspection.regions(0).has_microcode())
+      return absl::AbortedError("the .pte holds no microcode");
+    return absl::StrCat("a .pte with a payload of ", inspection.regions(0).bytes(),
+                        " bytes, version ", inspection.regions(0).microcode().payload_version());
+  }
+
+  // As a .tflite, which any target can take.
+  absl::StatusOr<std::string> CheckModel(const std::string& feature) {
+    NFORGE_ASSIGN_OR_RETURN(const CompileResult first, ConvertModel(feature));
+    if (feature != "deterministic")
+      return absl::StrCat(first.artifacts[0].data.size(), " bytes for ", first.report.target());
+    NFORGE_ASSIGN_OR_RETURN(const CompileResult second, ConvertModel(feature));
+    if (first.artifacts[0].data.view() != second.artifacts[0].data.view())
+      return absl::AbortedError("two runs gave different bytes");
+    return "two runs gave the same bytes";
+  }
+
+ private:
+  absl::StatusOr<CompileResult> ConvertModel(const std::string& feature) {
+    v1::CompileOptions plain;
+    plain.mutable_converter()->set_skip(true);
+    NFORGE_ASSIGN_OR_RETURN(const CompileResult tiny,
+                            compiler_.Compile(ProbeGraph(), plain, call_));
+    v1::CompileOptions options = options_;
+    options.set_target(target_);
+    if (const auto* field = v1::ConverterOptions::descriptor()->FindFieldByName(feature);
+        field != nullptr && field->type() == field->TYPE_BOOL)
+      v1::ConverterOptions::GetReflection()->SetBool(options.mutable_converter(), field, true);
+    NFORGE_ASSIGN_OR_RETURN(CompileResult result,
+                            compiler_.Compile(tiny.artifacts.at(0).data.view(), options, call_));
+    if (result.artifacts.empty()) return absl::InternalError("the result has no model");
+    return result;
+  }
+
+  Compiler& compiler_;
+  const std::string target_;
+  v1::CompileOptions options_;
+  CallOptions call_;
+};
+
+ExitCode Run(Program& program, Flags& flags) {
+  Console& console = program.console;
+  if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
+  const absl::StatusOr<v1::GetCapabilitiesResponse> capabilities =
+      flags.backend.compiler().GetCapabilities();
+  if (!capabilities.ok()) return console.Fail(CompilerFailure(capabilities.status(), true));
+  if (capabilities->converters().empty())
+    return console.Fail(
+        {ExitCode::kRequirementNotMet,
+         absl::FailedPreconditionError(
+             "there is no converter to check. Name one with --converter, here or on the daemon")});
+
+  bool healthy = true;
+  std::vector<std::string> json;
+  std::set<std::pair<std::string, std::string>> checked;
+  for (const v1::ConverterInfo& converter : capabilities->converters()) {
+    const std::string version = Printable(converter.version());
+    if (!console.json)
+      console.Print(absl::StrCat("Converter ", version, " (", Printable(converter.route()), ")\n"));
+    const auto check = [&](const std::string& name,
+                           const std::function<absl::StatusOr<std::string>()>& run) {
+      // A request takes the Python of a version wherever it can, so the program has only the rest.
+      if (!checked.emplace(version, name).second) return;
+      console.Progress(name);
+      const absl::StatusOr<std::string> outcome = run();
+      healthy &= outcome.ok();
+      const std::string detail =
+          Printable(outcome.ok() ? *outcome : outcome.status().message(), 2000);
+      json.push_back(absl::StrCat(R"({"converter": )", JsonString(version), R"(, "check": )",
+                                  JsonString(name), R"(, "ok": )", outcome.ok() ? "true" : "false",
+                                  R"(, "detail": )", JsonString(detail), "}"));
+      console.Print(console.json ? ""
+                                 : absl::StrCat(outcome.ok() ? "  ok      " : "  FAILED  ",
+                                                Printable(name), ": ", detail, "\n"));
+    };
+    Doctor doctor(flags.backend.compiler(), converter.version(), flags.target);
+    if (flags.target.empty() || std::ranges::count(capabilities->targets(), flags.target) > 0)
+      check("graph", [&] { return doctor.CheckProgram(); });
+    check("tflite", [&] { return doctor.CheckModel(""); });
+    for (const std::string& feature : converter.features())
+      check(feature, [&] { return doctor.CheckModel(feature); });
+  }
+  if (console.json) {
+    console.Print(absl::StrCat(R"({"ok": )", healthy ? "true" : "false", R"(, "checks": [)",
+                               absl::StrJoin(json, ",\n"), "]}\n"));
+  } else if (healthy) {
+    console.Print(
+        "All checks passed. They show that the converter runs and that its output is well-formed, "
+        "not what a board computes.\n");
+  }
+  return healthy ? ExitCode::kSuccess : ExitCode::kConverterFailed;
+}
+
+}  // namespace
+
+void AddDoctorCommand(Program& program) {
+  auto [command, flags] =
+      program.AddCommand("doctor", "Check each installed converter with a tiny model", Run);
+  command.add_option("--target", flags.target, "The chip to convert for (default: imxrt700)")
+      ->type_name("NAME");
+  flags.backend.AddFlags(command);
+}
+
+}  // namespace nforge

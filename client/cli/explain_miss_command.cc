@@ -1,0 +1,166 @@
+#include <filesystem>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/command.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/cache_key.h"
+#include "core/options.h"
+#include "google/protobuf/json/json.h"
+#include "google/protobuf/util/message_differencer.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+namespace protobuf = google::protobuf;
+
+struct Flags {
+  std::array<std::string, 2> paths;
+};
+
+// One of the two requests. A manifest has its whole key, and a model has its nodes.
+struct Side {
+  v1::CacheKey key;
+  bool is_manifest = false;
+  Model model;
+  bool was_recovered = false;
+};
+
+absl::StatusOr<Side> ReadSide(const SharedBytes& file) {
+  Side side;
+  if (IsUtf16(file.view()) || file.view().substr(0, 256).find('{') != std::string_view::npos) {
+    const std::string text = DecodeText(file.view());
+    protobuf::json::ParseOptions options;
+    options.ignore_unknown_fields = true;
+    // What --json prints has the manifest inside it.
+    constexpr std::string_view kMember = "\"manifest\":";
+    const size_t inner = text.find(kMember);
+    const std::string manifest =
+        inner == std::string::npos
+            ? text
+            : text.substr(inner + kMember.size(), text.rfind('}') - inner - kMember.size());
+    v1::Report report;
+    if (protobuf::json::JsonStringToMessage(manifest, &report, options).ok() &&
+        report.has_cache_key())
+      return Side{
+          report.cache_key(),
+          true,
+          {},
+          std::ranges::count(report.warnings(), "converter_recovery", &v1::Warning::code) > 0};
+  }
+  NFORGE_ASSIGN_OR_RETURN(side.model, ReadModel(file));
+  if (side.model.graph && side.model.graph->nodes().empty())
+    return absl::InvalidArgumentError("it is neither a manifest nor a model");
+  side.key = ComputeCacheKey(side.model, {}, nullptr);
+  return side;
+}
+
+std::string Some(std::span<const std::string> names) {
+  constexpr size_t kShown = 5;
+  if (names.empty()) return "";
+  return absl::StrCat(
+      ": ", absl::StrJoin(names.first(std::min(names.size(), kShown)), ", "),
+      names.size() > kShown ? absl::StrCat(" and ", names.size() - kShown, " more") : "");
+}
+
+using Differences = std::vector<std::pair<std::string_view, std::string>>;
+
+void CompareModels(const Side& a, const Side& b, Differences& differences) {
+  GraphDifference nodes;
+  std::string sizes;
+  if (a.model.graph && b.model.graph) {
+    nodes = CompareGraphs(*a.model.graph, *b.model.graph);
+    if (a.model.graph->nodes_size() != b.model.graph->nodes_size())
+      sizes = absl::StrCat(", which have ", a.model.graph->nodes_size(), " and ",
+                           b.model.graph->nodes_size(), " nodes");
+  }
+  const std::string_view hint =
+      a.is_manifest || b.is_manifest ? "; compare the two model files to see where" : "";
+  if (a.key.graph() != b.key.graph())
+    differences.emplace_back(
+        "graph", absl::StrCat("names, operators, shapes or quantization differ between the graphs",
+                              sizes, Some(nodes.nodes), hint));
+  if (a.key.weights() != b.key.weights())
+    differences.emplace_back(
+        "weights", absl::StrCat("the data of constants differs", Some(nodes.constants), hint));
+}
+
+void CompareSettings(const v1::CacheKey& a, const v1::CacheKey& b, Differences& differences) {
+  std::string changes;
+  {
+    protobuf::util::MessageDifferencer differencer;
+    differencer.set_message_field_comparison(protobuf::util::MessageDifferencer::EQUIVALENT);
+    differencer.set_repeated_field_comparison(protobuf::util::MessageDifferencer::AS_SET);
+    differencer.set_report_moves(false);
+    differencer.ReportDifferencesToString(&changes);
+    differencer.Compare(a.options(), b.options());
+  }
+  for (std::string_view change : absl::StrSplit(changes, '\n', absl::SkipEmpty()))
+    differences.emplace_back("options", Printable(absl::StripPrefix(change, "modified: ")));
+  const auto change = [](const std::string& from, const std::string& to) {
+    return absl::StrCat(from.empty() ? "none" : Printable(from), " -> ",
+                        to.empty() ? "none" : Printable(to));
+  };
+  if (a.compiler() != b.compiler())
+    differences.emplace_back("compiler", change(a.compiler(), b.compiler()));
+  if (a.converter() != b.converter())
+    differences.emplace_back("converter", change(a.converter(), b.converter()));
+}
+
+ExitCode Run(Program& program, Flags& flags) {
+  Console& console = program.console;
+  std::vector<Side> sides;
+  for (std::string& path : flags.paths) {
+    if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
+      path += "/manifest.json";
+    SharedBytes file;
+    if (const Failure failure = ReadInput(path, file)) return console.Fail(failure);
+    absl::StatusOr<Side> side = ReadSide(file);
+    if (!side.ok()) return console.Fail({ExitCode::kBadGraph, side.status()}, path);
+    sides.push_back(*std::move(side));
+  }
+  Differences differences;
+  CompareModels(sides[0], sides[1], differences);
+  const bool has_keys = sides[0].is_manifest && sides[1].is_manifest;
+  if (has_keys) CompareSettings(sides[0].key, sides[1].key, differences);
+
+  std::vector<std::string> lines;
+  for (const auto& [part, detail] : differences)
+    lines.push_back(console.json ? absl::StrCat(R"({"part": ")", part, R"(", "detail": )",
+                                                JsonString(detail), "}")
+                                 : absl::StrCat(part, ": ", detail, "\n"));
+  if (console.json) {
+    console.Print(absl::StrCat(R"({"differences": [)", absl::StrJoin(lines, ",\n"), "]}\n"));
+  } else if (!lines.empty()) {
+    console.Print(absl::StrJoin(lines, ""));
+  } else if (!has_keys) {
+    console.Print(
+        "The two are the same model to the cache. Compare two output folders to see options and "
+        "versions.\n");
+  } else {
+    console.Print(sides[0].was_recovered
+                      ? "The keys are the same, but a result for which the converter failed is "
+                        "never cached.\n"
+                      : "The keys are the same. A miss then means another tenant or daemon, "
+                        "--no-cache or --refresh, or an eviction.\n");
+  }
+  return ExitCode::kSuccess;
+}
+
+}  // namespace
+
+void AddExplainMissCommand(Program& program) {
+  auto [command, flags] =
+      program.AddCommand("explain-miss", "Tell why two requests have different cache keys", Run);
+  command.add_option("A", flags.paths[0], "An output folder, its manifest, or a model")
+      ->required()
+      ->type_name("");
+  command.add_option("B", flags.paths[1], "Another")->required()->type_name("");
+}
+
+}  // namespace nforge

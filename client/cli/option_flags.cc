@@ -1,0 +1,135 @@
+#include "client/cli/option_flags.h"
+
+#include <map>
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+template <typename Enum, typename Setter>
+CLI::Option* AddChoice(CLI::App& app, const std::string& flag,
+                       const std::map<std::string, Enum>& choices, Setter set,
+                       const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          flag, [choices, set](const std::string& name) { set(choices.at(name)); }, help)
+      ->check(CLI::IsMember(choices))
+      ->type_name("");
+}
+
+}  // namespace
+
+void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
+  app.option_defaults()->group("Compiler");
+  app.add_option("--target", *options.mutable_target(),
+                 "imxrt700 (the default), cpu to delegate nothing, or for a .tflite any that the "
+                 "converter knows")
+      ->type_name("NAME");
+  AddChoice<v1::Rewrites>(
+      app, "--rewrites",
+      {{"all", v1::REWRITES_ALL}, {"exact", v1::REWRITES_EXACT}, {"none", v1::REWRITES_NONE}},
+      [&options](v1::Rewrites value) { options.set_rewrites(value); },
+      "How far to go beyond NXP's backend (default: all)");
+  AddChoice<v1::LayoutConversion>(
+      app, "--layout-conversion",
+      {{"model", v1::LAYOUT_CONVERSION_MODEL}, {"runtime", v1::LAYOUT_CONVERSION_RUNTIME}},
+      [&options](v1::LayoutConversion value) { options.set_layout_conversion(value); },
+      "Who transposes images to channels-last (default: model)");
+  const auto add_patterns = [&app](const std::string& flag,
+                                   google::protobuf::RepeatedPtrField<std::string>* patterns,
+                                   const std::string& help) {
+    app.add_option_function<std::vector<std::string>>(
+           flag, [patterns](const auto& given) { patterns->Add(given.begin(), given.end()); }, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->type_name("TEXT");
+  };
+  add_patterns("--keep-node", options.mutable_keep_nodes_on_cpu(),
+               "Keep nodes whose name contains this on the CPU");
+  add_patterns("--keep-op", options.mutable_keep_operators_on_cpu(),
+               "Keep calls of this operator on the CPU");
+  app.add_flag_callback(
+      "--allow-no-op-partitions", [&options] { options.set_allow_no_op_partitions(true); },
+      "Keep partitions that do no work");
+  app.add_flag_callback(
+      "--quantized-io", [&options] { options.set_quantized_io(true); },
+      "Take and return 8-bit tensors instead of floats");
+
+  const auto emit = [&options](const std::vector<std::string>& forms) {
+    const auto wanted = [&forms](std::string_view form) {
+      return std::ranges::count(forms, form) > 0;
+    };
+    if (wanted("pte") && wanted("preview-pte"))
+      throw CLI::ValidationError("--emit", "choose pte or preview-pte, not both");
+    if (wanted("pte")) options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
+    if (wanted("preview-pte")) options.set_program(v1::PROGRAM_KIND_PREVIEW);
+    options.set_c_header(wanted("c-header"));
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--emit", emit, "Also write the ExecuTorch program, and that as a C array")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"pte", "preview-pte", "c-header"}))
+      ->type_name("");
+
+  app.option_defaults()->group("Conversion");
+  v1::ConverterOptions& converter = *options.mutable_converter();
+  app.add_option("--converter-version", *converter.mutable_version(),
+                 "Use this version of NXP's converter, or fail")
+      ->type_name("VERSION");
+  const auto add_switch = [&](const std::string& flag, void (v1::ConverterOptions::*set)(bool),
+                              const std::string& help) {
+    app.add_flag_callback(flag, [&converter, set] { (converter.*set)(true); }, help);
+  };
+  add_switch("--fetch-constants-to-sram", &v1::ConverterOptions::set_fetch_constants_to_sram,
+             "Have the microcode copy weights from flash");
+  add_switch("--use-sequencer", &v1::ConverterOptions::set_use_sequencer,
+             "Have the microcode use the sequencer");
+  add_switch("--profiling", &v1::ConverterOptions::set_profiling,
+             "Have the microcode time its kernels");
+  add_switch("--kernel-selection", &v1::ConverterOptions::set_kernel_selection,
+             "Also write the C file that selects the NPU's kernels");
+  add_switch("--no-recovery", &v1::ConverterOptions::set_no_recovery,
+             "Fail if a partition does not convert");
+  add_switch("--no-convert", &v1::ConverterOptions::set_skip,
+             "Write LiteRT models only, even if there is a converter");
+
+  app.option_defaults()->group("Budgets");
+  app.add_flag_callback(
+      "--require-full-delegation", [&options] { options.set_require_full_delegation(true); },
+      "Fail if an operator stays on the CPU");
+  const auto add_size = [&](const std::string& flag, void (v1::CompileOptions::*set)(uint64_t),
+                            const std::string& help) {
+    app.add_option_function<int64_t>(
+           flag, [&options, set](int64_t bytes) { (options.*set)(bytes); }, help)
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+        ->check(CLI::PositiveNumber.description(""))
+        ->type_name("SIZE");
+  };
+  add_size("--max-flash", &v1::CompileOptions::set_max_flash_bytes,
+           "Fail if the constants take more, for example 512KiB");
+  add_size("--max-sram", &v1::CompileOptions::set_max_sram_bytes,
+           "Fail if the NPU's scratch is more");
+}
+
+void AddJobFlags(CLI::App& app, v1::JobOptions& job) {
+  app.option_defaults()->group("Job");
+  CLI::Option* skip = app.add_flag_callback(
+      "--no-cache", [&job] { job.set_cache(v1::CACHE_POLICY_SKIP); },
+      "Neither read nor write cached results");
+  app.add_flag_callback(
+         "--refresh", [&job] { job.set_cache(v1::CACHE_POLICY_REFRESH); },
+         "Compile and convert again, and replace what is cached")
+      ->excludes(skip);
+  app.add_option_function<int>(
+         "--priority", [&job](int priority) { job.set_priority(priority); },
+         "From -100 to 100; higher goes first")
+      ->check(CLI::Range(-100, 100).description(""))
+      ->type_name("N");
+  app.add_flag_callback(
+      "--detach", [&job] { job.set_detach(true); },
+      "Print the job's id once it is queued, for 'nforge attach'");
+}
+
+}  // namespace nforge

@@ -1,0 +1,131 @@
+#include "client/library/channel.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <random>
+#include <thread>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "server/files/files.h"
+#include "server/net/address.h"
+
+namespace nforge {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+constexpr Seconds kFirstBackoff(0.1), kMaxBackoff(10);
+
+absl::StatusOr<std::string> ReadText(const std::string& path) {
+  if (path.empty()) return "";
+  NFORGE_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(path, size_t{16} << 20));
+  return DecodeText(file.view());
+}
+
+std::optional<Seconds> RequestedDelay(const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto found = trailers.find("grpc-retry-pushback-ms");
+  uint32_t milliseconds = 0;
+  if (found == trailers.end() ||
+      !absl::SimpleAtoi({found->second.data(), found->second.size()}, &milliseconds))
+    return std::nullopt;
+  return Seconds(milliseconds / 1000.0);
+}
+
+}  // namespace
+
+absl::StatusOr<Channel> Channel::Open(RemoteSettings settings) {
+  settings.address = WithHost(settings.address);
+  if (!settings.token_file.empty()) {
+    NFORGE_ASSIGN_OR_RETURN(settings.token, ReadText(settings.token_file));
+  }
+  absl::StripAsciiWhitespace(&settings.token);
+  // gRPC aborts on other characters in metadata.
+  if (!std::ranges::all_of(settings.token + settings.tenant, absl::ascii_isgraph))
+    return absl::InvalidArgumentError("a token or a tenant must be one word of ASCII");
+  if (settings.certificate_file.empty() != settings.key_file.empty())
+    return absl::InvalidArgumentError("a client's certificate and its key go together");
+  grpc::SslCredentialsOptions tls;
+  NFORGE_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadText(settings.ca_file));
+  NFORGE_ASSIGN_OR_RETURN(tls.pem_cert_chain, ReadText(settings.certificate_file));
+  NFORGE_ASSIGN_OR_RETURN(tls.pem_private_key, ReadText(settings.key_file));
+  settings.tls |= !settings.ca_file.empty() || !settings.certificate_file.empty();
+  if (!settings.token.empty() && !settings.tls && !settings.allow_plaintext &&
+      !IsLoopback(settings.address))
+    return absl::InvalidArgumentError(
+        "the token would cross the network unencrypted. Use --tls or --tls-ca, or else "
+        "--allow-plaintext");
+
+  grpc::ChannelArguments arguments;
+  // Call does the retrying, and gRPC would keep a copy of the upload for its own.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  auto channel = grpc::CreateCustomChannel(
+      settings.address,
+      settings.tls ? grpc::SslCredentials(tls) : grpc::InsecureChannelCredentials(), arguments);
+  return Channel(std::move(settings), std::move(channel));
+}
+
+absl::Status Channel::Call(const std::function<grpc::Status(grpc::ClientContext&)>& attempt,
+                           const CallOptions& call) const {
+  using std::chrono::system_clock;
+  const auto deadline = system_clock::now() + std::chrono::duration_cast<system_clock::duration>(
+                                                  Seconds(settings_.timeout_seconds));
+  std::random_device random;
+  for (int failures = 0, refusals = 0;;) {
+    grpc::ClientContext context;
+    context.set_deadline(deadline);
+    if (!settings_.token.empty()) context.AddMetadata("authorization", "Bearer " + settings_.token);
+    if (!settings_.tenant.empty()) context.AddMetadata("nforge-tenant", settings_.tenant);
+    const grpc::Status status = attempt(context);
+    const std::optional<Seconds> asked = status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED
+                                             ? RequestedDelay(context)
+                                             : std::nullopt;
+    const Seconds backoff =
+        std::min(kFirstBackoff * std::exp2(std::min(failures + refusals, 16)), kMaxBackoff);
+    // Clients that were turned away together must not come back together.
+    const Seconds delay = std::max(backoff, asked.value_or(Seconds())) *
+                          std::uniform_real_distribution(1.0, 1.5)(random);
+    const bool may_retry = asked ? refusals++ < settings_.busy_retries
+                                 : status.error_code() == grpc::StatusCode::UNAVAILABLE &&
+                                       failures++ < settings_.retries;
+    if (!may_retry || system_clock::now() + delay >= deadline) return Explain(status);
+    if (call.on_progress) call.on_progress(asked ? "waiting for the busy server" : "reconnecting");
+    std::this_thread::sleep_for(delay);
+  }
+}
+
+absl::Status Channel::Explain(const grpc::Status& status) const {
+  const std::string server = Quoted(settings_.address),
+                    detail = Printable(status.error_message(), 400);
+  switch (status.error_code()) {
+    case grpc::StatusCode::UNAVAILABLE:
+      return absl::UnavailableError(absl::StrCat(
+          "cannot reach the server at ", server, " (", detail,
+          "). Start nforged there, check that both sides agree on TLS, or use --local"));
+    case grpc::StatusCode::UNIMPLEMENTED:
+      return absl::UnavailableError(
+          absl::StrCat("the server at ", server, " is not nforged (", detail, ")"));
+    case grpc::StatusCode::DEADLINE_EXCEEDED:
+      return absl::DeadlineExceededError(
+          absl::StrCat("the server at ", server, " did not answer in time"));
+    case grpc::StatusCode::UNAUTHENTICATED:
+      return absl::UnauthenticatedError(
+          absl::StrCat(detail, ". Set NFORGE_TOKEN, or use --token-file"));
+    default:
+      return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  }
+}
+
+}  // namespace nforge

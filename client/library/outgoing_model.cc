@@ -1,0 +1,77 @@
+#include "client/library/outgoing_model.h"
+
+#include <zstd.h>
+
+#include <utility>
+
+#include "core/base/sha256.h"
+#include "core/base/status_macros.h"
+#include "core/import/graph_file.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+// Each blob is a file on the server, so smaller constants travel with the graph.
+constexpr size_t kMinBlobBytes = size_t{16} << 10;
+constexpr size_t kChunkBytes = size_t{1} << 20;
+
+// False unless it saves a tenth.
+bool Compress(std::string_view bytes, std::string& out) {
+  out.resize(bytes.size() - bytes.size() / 10);
+  const size_t size =
+      ZSTD_compress(out.data(), out.size(), bytes.data(), bytes.size(), /*compressionLevel=*/1);
+  if (ZSTD_isError(size) != 0) return false;
+  out.resize(size);
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<OutgoingModel> OutgoingModel::From(std::string_view file) {
+  OutgoingModel model;
+  if (IsLiteRt(file)) {
+    model.file_ = model.Add(SharedBytes::Borrow(file));
+    return model;
+  }
+  NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph, ParseGraphFile(file));
+  NFORGE_RETURN_IF_ERROR(CheckGraphSize(*graph).status());
+  for (v1::Node& node : *graph->mutable_nodes()) {
+    if (node.constant().data().size() < kMinBlobBytes) continue;
+    v1::Constant& constant = *node.mutable_constant();
+    *constant.mutable_blob() = model.Add(SharedBytes(std::move(*constant.mutable_data())));
+    constant.clear_data();
+  }
+  model.file_ = model.Add(SharedBytes(graph->SerializeAsString()));
+  return model;
+}
+
+v1::Blob OutgoingModel::Add(SharedBytes bytes) {
+  v1::Blob blob;
+  blob.set_sha256(Sha256(bytes.view()));
+  blob.set_size(bytes.size());
+  blobs_.emplace(blob.sha256(), std::move(bytes));
+  return blob;
+}
+
+bool OutgoingModel::Send(const v1::MissingBlob& wanted,
+                         const std::function<bool(const v1::CompileStreamRequest&)>& write) const {
+  const auto found = blobs_.find(wanted.sha256());
+  if (found == blobs_.end() || wanted.offset() >= found->second.size()) return false;
+  v1::CompileStreamRequest request;
+  v1::BlobChunk& chunk = *request.mutable_chunk();
+  chunk.set_sha256(wanted.sha256());
+  chunk.set_zstd(true);
+  for (size_t offset = wanted.offset(); offset < found->second.size(); offset += kChunkBytes) {
+    const std::string_view bytes = found->second.view().substr(offset, kChunkBytes);
+    chunk.set_offset(offset);
+    // The rest of a tensor is like its start.
+    chunk.set_zstd(chunk.zstd() && Compress(bytes, *chunk.mutable_data()));
+    if (!chunk.zstd()) chunk.set_data(bytes);
+    if (!write(request)) return false;
+  }
+  return true;
+}
+
+}  // namespace nforge

@@ -1,0 +1,35 @@
+#ifndef NFORGE_CLIENT_LIBRARY_OUTGOING_MODEL_H_
+#define NFORGE_CLIENT_LIBRARY_OUTGOING_MODEL_H_
+
+#include <functional>
+#include <string_view>
+
+#include "core/import/model.h"
+#include "neutron/v1/compile_service.pb.h"
+
+namespace nforge {
+
+// A model as the blobs that a daemon may ask for: each large constant, and the graph without them.
+// The unused weights of an archive are in none.
+class OutgoingModel {
+ public:
+  // It points into `file`.
+  static absl::StatusOr<OutgoingModel> From(std::string_view file);
+
+  const neutron::v1::Blob& file() const { return file_; }
+
+  // Cuts the rest of a blob into chunks, compressed while that pays. False if `write` fails, or if
+  // the model has no such blob.
+  bool Send(const neutron::v1::MissingBlob& wanted,
+            const std::function<bool(const neutron::v1::CompileStreamRequest&)>& write) const;
+
+ private:
+  neutron::v1::Blob Add(SharedBytes bytes);
+
+  neutron::v1::Blob file_;
+  Blobs blobs_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_CLIENT_LIBRARY_OUTGOING_MODEL_H_

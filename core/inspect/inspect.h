@@ -1,0 +1,17 @@
+#ifndef NFORGE_CORE_INSPECT_INSPECT_H_
+#define NFORGE_CORE_INSPECT_INSPECT_H_
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "neutron/v1/inspection.pb.h"
+
+namespace nforge {
+
+// Describes a payload, a LiteRT model before or after conversion, or a .pte. INVALID_ARGUMENT for a
+// damaged file or any other.
+absl::StatusOr<neutron::v1::Inspection> Inspect(std::string_view file);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_INSPECT_INSPECT_H_

@@ -1,0 +1,32 @@
+#ifndef NFORGE_SERVER_CONFIG_H_
+#define NFORGE_SERVER_CONFIG_H_
+
+#include <string>
+#include <variant>
+
+#include "server/auth/authenticator.h"
+#include "server/session/services.h"
+#include "server/telemetry/log.h"
+
+namespace nforge {
+
+struct DaemonConfig {
+  std::string listen = "127.0.0.1:7411";
+  // Empty switches the metrics off.
+  std::string metrics = "127.0.0.1:7412";
+  EngineSettings engine;
+  ServiceSettings service;
+  AuthSettings auth;
+  double stall_seconds = 60;
+  double drain_delay_seconds = 0;
+  double shutdown_grace_seconds = 600;
+  LogLevel log_level = LogLevel::kInfo;
+};
+
+// From flags, then NFORGED_ variables, then the file that --config names. Returns the exit code
+// instead if it has printed help or an error.
+std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv);
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_CONFIG_H_

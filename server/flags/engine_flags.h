@@ -1,0 +1,30 @@
+#ifndef NFORGE_SERVER_FLAGS_ENGINE_FLAGS_H_
+#define NFORGE_SERVER_FLAGS_ENGINE_FLAGS_H_
+
+#include <CLI/CLI.hpp>
+#include <string>
+
+#include "server/engine/engine.h"
+
+namespace nforge {
+
+// A size in bytes, or with a unit such as 512MiB.
+template <typename Integer>
+CLI::Option* AddSize(CLI::App& app, const std::string& flag, Integer& bytes,
+                     const std::string& help) {
+  return app.add_option(flag, bytes, help)
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+      ->check(CLI::Range(int64_t{0}, int64_t{1} << 58).description(""))
+      ->type_name("SIZE");
+}
+
+// The flags that nforged and `nforge --local` share.
+void AddCacheFlags(CLI::App& app, CacheSettings& settings);
+void AddConverterFlags(CLI::App& app, EngineSettings& settings);
+
+// The cores that this process may use, within a container's quota.
+int UsableCores();
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_FLAGS_ENGINE_FLAGS_H_

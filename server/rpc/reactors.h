@@ -1,0 +1,197 @@
+#ifndef NFORGE_SERVER_RPC_REACTORS_H_
+#define NFORGE_SERVER_RPC_REACTORS_H_
+
+#include <grpcpp/support/server_callback.h>
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "server/rpc/reply_chunks.h"
+#include "server/rpc/request_record.h"
+#include "server/session/session.h"
+
+namespace nforge {
+
+// The Calls that gRPC drives. Each owns itself and its session until gRPC is done with it, and
+// moves messages only: no work is done on gRPC's threads.
+class GrpcCall : public Call {
+ public:
+  GrpcCall(grpc::CallbackServerContext& context, RequestRecord record)
+      : context_(context), record_(std::move(record)) {}
+
+  // Before it is handed to gRPC. `session` is null for a call that is refused.
+  void Adopt(std::shared_ptr<GrpcCall> self, std::shared_ptr<Session> session) {
+    self_ = std::move(self);
+    session_ = std::move(session);
+  }
+
+  // Ends a call whose client has not sent or taken a message since then.
+  void CancelIfStalled(Clock::time_point cutoff) {
+    const std::lock_guard lock(mutex_);
+    if (!finished_ && (reading_ || writing_) && waiting_since_ < cutoff) context_.TryCancel();
+  }
+
+ protected:
+  // gRPC reports a deadline that has passed as a cancellation.
+  absl::Status WhyCancelled() const {
+    const bool is_late =
+        std::chrono::system_clock::now() + std::chrono::milliseconds(50) >= context_.deadline();
+    return is_late ? absl::DeadlineExceededError("the call's deadline has passed")
+                   : absl::CancelledError("the client left");
+  }
+
+  void Release() {
+    const std::shared_ptr<GrpcCall> self = std::move(self_);
+    session_ = nullptr;
+  }
+
+  grpc::CallbackServerContext& context_;
+  const RequestRecord record_;
+  std::shared_ptr<Session> session_;
+  std::mutex mutex_;
+  bool reading_ = false;
+  bool writing_ = false;
+  bool finished_ = false;
+  Clock::time_point waiting_since_;
+
+ private:
+  std::shared_ptr<GrpcCall> self_;
+};
+
+class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
+ public:
+  UnaryCall(grpc::CallbackServerContext& context, RequestRecord record,
+            neutron::v1::CompileResponse& response)
+      : GrpcCall(context, std::move(record)), response_(response) {}
+
+  bool CanRead() const override { return false; }
+  void ReadMore() override {}
+  void Send(neutron::v1::CompileStreamResponse /*message*/) override {}
+
+  void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
+    if (const std::lock_guard lock(mutex_); std::exchange(finished_, true)) return;
+    std::optional<CompileResult> result = outcome.ok() ? *std::move(outcome) : std::nullopt;
+    const grpc::Status status = record_.Close(outcome.status(), result ? &*result : nullptr);
+    if (result) FillResponse(*std::move(result), response_);
+    Finish(status);
+  }
+
+  void OnCancel() override { End(WhyCancelled()); }
+  void OnDone() override { Release(); }
+
+ private:
+  neutron::v1::CompileResponse& response_;
+};
+
+// For CompileStream and WatchJob, which differ in whether the client sends.
+template <typename Reactor>
+class StreamCall : public Reactor, public GrpcCall {
+ public:
+  using GrpcCall::GrpcCall;
+
+  bool CanRead() const override { return false; }
+  void ReadMore() override {}
+
+  void Send(neutron::v1::CompileStreamResponse message) override {
+    std::unique_lock lock(mutex_);
+    if (status_) return;
+    // A slow client needs the latest status only.
+    if (message.has_job() && !outbox_.empty() && outbox_.back().has_job()) outbox_.pop_back();
+    outbox_.push_back(std::move(message));
+    Pump(lock);
+  }
+
+  void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
+    std::unique_lock lock(mutex_);
+    if (status_) return;
+    std::optional<CompileResult> result = outcome.ok() ? *std::move(outcome) : std::nullopt;
+    status_ = record_.Close(outcome.status(), result ? &*result : nullptr);
+    if (result) chunks_.emplace(*std::move(result));
+    Pump(lock);
+  }
+
+  void OnWriteDone(bool ok) override {
+    std::unique_lock lock(mutex_);
+    writing_ = false;
+    if (!ok) {
+      outbox_.clear();
+      chunks_.reset();
+      if (!status_) record_.Close(WhyCancelled());
+      status_ = grpc::Status::CANCELLED;
+    }
+    Pump(lock);
+  }
+
+  void OnCancel() override { End(WhyCancelled()); }
+  void OnDone() override { Release(); }
+
+ private:
+  // Starts the next write, or finishes. gRPC may run a reaction at once, so the lock is let go
+  // first.
+  void Pump(std::unique_lock<std::mutex>& lock) {
+    if (writing_ || finished_) return;
+    if (!outbox_.empty()) {
+      response_ = std::move(outbox_.front());
+      outbox_.pop_front();
+    } else if (!chunks_ || !chunks_->Next(response_)) {
+      if (!status_) return;
+      finished_ = true;
+      const grpc::Status status = *status_;
+      lock.unlock();
+      return this->Finish(status);
+    }
+    writing_ = true;
+    waiting_since_ = Clock::now();
+    lock.unlock();
+    this->StartWrite(&response_);
+  }
+
+  std::deque<neutron::v1::CompileStreamResponse> outbox_;
+  std::optional<ReplyChunks> chunks_;
+  neutron::v1::CompileStreamResponse response_;
+  // Set once the call's outcome is known.
+  std::optional<grpc::Status> status_;
+};
+
+using WatchCall = StreamCall<grpc::ServerWriteReactor<neutron::v1::CompileStreamResponse>>;
+
+class CompileStreamCall final
+    : public StreamCall<grpc::ServerBidiReactor<neutron::v1::CompileStreamRequest,
+                                                neutron::v1::CompileStreamResponse>> {
+ public:
+  using StreamCall::StreamCall;
+
+  bool CanRead() const override { return true; }
+
+  void ReadMore() override {
+    // Under the lock, since a read must not start after Finish.
+    const std::lock_guard lock(mutex_);
+    if (finished_) return;
+    reading_ = true;
+    waiting_since_ = Clock::now();
+    StartRead(&request_);
+  }
+
+  void OnReadDone(bool ok) override {
+    {
+      const std::lock_guard lock(mutex_);
+      reading_ = false;
+    }
+    if (ok) return session_->Receive(std::move(request_));
+    // The end of a cancelled stream can come before the news that it was cancelled.
+    End(context_.IsCancelled()
+            ? WhyCancelled()
+            : absl::CancelledError("the client stopped sending before the server had all blobs"));
+  }
+
+ private:
+  neutron::v1::CompileStreamRequest request_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_RPC_REACTORS_H_

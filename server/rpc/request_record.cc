@@ -1,0 +1,51 @@
+#include "server/rpc/request_record.h"
+
+#include "absl/strings/str_cat.h"
+#include "server/files/files.h"
+#include "server/pool/quota.h"
+#include "server/telemetry/log.h"
+
+namespace nforge {
+namespace {
+
+// A client drops a status that exceeds 8 KB once it is percent-encoded.
+std::string Shortened(std::string_view message) {
+  size_t encoded = 0;
+  for (size_t i = 0; i < message.size(); ++i) {
+    const auto byte = static_cast<uint8_t>(message[i]);
+    if (encoded > 7000 && (byte & 0xC0) != 0x80) return absl::StrCat(message.substr(0, i), "...");
+    encoded += byte < ' ' || byte > '~' || byte == '%' ? 3 : 1;
+  }
+  return std::string(message);
+}
+
+}  // namespace
+
+RequestRecord::RequestRecord(std::string_view rpc, grpc::CallbackServerContext& context,
+                             Telemetry& telemetry)
+    : rpc_(rpc), context_(&context), telemetry_(&telemetry), id_(RandomName()) {}
+
+grpc::Status RequestRecord::Close(const absl::Status& status, const CompileResult* result) const {
+  const double seconds = Seconds(Clock::now() - start_);
+  telemetry_->OnRequestDone(rpc_, status.code(), seconds);
+  LogLine line(absl::IsInternal(status) ? LogLevel::kError : LogLevel::kInfo, "request");
+  line.Text("id", id_).Text("rpc", rpc_).Text("tenant", tenant_).Text("peer", context_->peer());
+  line.Text("code", absl::StatusCodeToString(status.code()))
+      .Number("seconds", seconds)
+      .Text("error", status.message());
+  if (result != nullptr) {
+    const neutron::v1::Report& report = result->report;
+    line.Text("cache", result->cache_hit ? "hit" : "miss")
+        .Text("key", report.cache_key().digest())
+        .Text("graph", report.graph_name());
+    line.Text("converter", report.converter_version())
+        .Number("partitions", report.partitions_size())
+        .Number("fallbacks", report.fallbacks_size());
+  }
+  context_->AddTrailingMetadata("nforge-request-id", id_);
+  if (const auto delay = RetryDelay(status))
+    context_->AddTrailingMetadata("grpc-retry-pushback-ms", absl::StrCat(delay->count()));
+  return {static_cast<grpc::StatusCode>(status.code()), Shortened(status.message())};
+}
+
+}  // namespace nforge

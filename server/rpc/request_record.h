@@ -1,0 +1,36 @@
+#ifndef NFORGE_SERVER_RPC_REQUEST_RECORD_H_
+#define NFORGE_SERVER_RPC_REQUEST_RECORD_H_
+
+#include <grpcpp/server_context.h>
+
+#include <string>
+#include <string_view>
+
+#include "core/result.h"
+#include "server/telemetry/telemetry.h"
+
+namespace nforge {
+
+// Gives a call its id, and its one line in the log.
+class RequestRecord {
+ public:
+  RequestRecord(std::string_view rpc, grpc::CallbackServerContext& context, Telemetry& telemetry);
+
+  const std::string& id() const { return id_; }
+  void set_tenant(std::string tenant) { tenant_ = std::move(tenant); }
+
+  // Logs and counts the call, and returns the status to finish it with.
+  grpc::Status Close(const absl::Status& status, const CompileResult* result = nullptr) const;
+
+ private:
+  std::string_view rpc_;
+  grpc::CallbackServerContext* context_;
+  Telemetry* telemetry_;
+  std::string id_;
+  std::string tenant_;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_RPC_REQUEST_RECORD_H_

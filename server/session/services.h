@@ -1,0 +1,49 @@
+#ifndef NFORGE_SERVER_SESSION_SERVICES_H_
+#define NFORGE_SERVER_SESSION_SERVICES_H_
+
+#include <algorithm>
+#include <chrono>
+
+#include "server/engine/engine.h"
+#include "server/scheduler/scheduler.h"
+#include "server/session/upload.h"
+
+namespace nforge {
+
+struct ServiceSettings {
+  int workers = 1;
+  int max_queue = 1024;
+  int max_requests = 4096;
+  int64_t max_bytes_in_flight = int64_t{4} << 30;
+  int max_job_seconds = 3600;
+};
+
+// What all sessions share.
+struct Services {
+  Services(const ServiceSettings& settings, const Engine& engine, Observer& observer)
+      : engine(engine),
+        observer(observer),
+        max_job_time(settings.max_job_seconds),
+        requests("requests", "requests in flight", settings.max_requests, observer),
+        bytes("bytes", "bytes in flight", settings.max_bytes_in_flight, observer),
+        parked(settings.max_bytes_in_flight / 4),
+        scheduler(settings.workers, settings.max_queue, observer),
+        // A few more than the compilers, so that one large file does not hold up the hits.
+        intake("intake", settings.workers + 2, observer) {}
+
+  const Engine& engine;
+  Observer& observer;
+  const std::chrono::seconds max_job_time;
+  // A request counts until its call and its job have both ended.
+  Quota requests;
+  // Files, blobs and results.
+  Quota bytes;
+  ParkedUploads parked;
+  Scheduler scheduler;
+  // Receives, parses, hashes and answers hits. So a hit never waits behind a compile.
+  FairPool intake;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_SESSION_SERVICES_H_

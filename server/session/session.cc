@@ -1,0 +1,281 @@
+#include "server/session/session.h"
+
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/import/limits.h"
+#include "core/origins.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+// Keeps a message far below 4 MB.
+constexpr int kMaxMissingPerMessage = 10'000;
+// A blob costs a file and some bookkeeping, however small it is.
+constexpr uint64_t kLeastBlobBytes = 4096;
+
+// An owner for `object` that also holds the reservation which stands for its memory.
+template <typename T>
+std::shared_ptr<const T> Reserved(T object, Reservation reservation) {
+  const auto both =
+      std::make_shared<std::pair<T, Reservation>>(std::move(object), std::move(reservation));
+  return {both, &both->first};
+}
+
+SharedBytes ReservedBytes(const SharedBytes& bytes, Reservation reservation) {
+  return {Reserved(bytes, std::move(reservation)), bytes.view()};
+}
+
+int64_t BytesOf(const CompileResult& result) {
+  size_t bytes = result.report.ByteSizeLong();
+  for (const Artifact& artifact : result.artifacts) bytes += artifact.data.size();
+  return static_cast<int64_t>(bytes);
+}
+
+absl::StatusCode CodeNamed(std::string_view name) {
+  for (int number = 1; number <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++number) {
+    if (absl::StatusCodeToString(static_cast<absl::StatusCode>(number)) == name)
+      return static_cast<absl::StatusCode>(number);
+  }
+  return absl::StatusCode::kUnknown;
+}
+
+}  // namespace
+
+Session::~Session() {
+  if (!job_id_.empty()) services_.scheduler.Unwatch(job_id_);
+  for (auto& [digest, upload] : uploads_) services_.parked.Park(facts_.tenant, std::move(upload));
+}
+
+void Session::Post(std::function<absl::Status()> step) {
+  services_.intake.Post(facts_.tenant, 0, [self = shared_from_this(), step = std::move(step)] {
+    if (self->call_.expired()) return;
+    absl::Status status;
+    try {
+      status = step();
+    } catch (const std::bad_alloc&) {
+      status = absl::ResourceExhaustedError("the server ran out of memory for this graph");
+    } catch (const std::exception& error) {
+      status = absl::InternalError(absl::StrCat("unexpected exception: ", error.what()));
+    }
+    if (!status.ok()) self->Tell(&Call::End, status);
+  });
+}
+
+void Session::Receive(v1::CompileStreamRequest message) {
+  Post([this, message = std::move(message)] {
+    if (std::exchange(started_, true) == message.has_start())
+      return absl::InvalidArgumentError(
+          "a stream must begin with one Start, and go on with chunks");
+    return message.has_start() ? Start(message.start()) : Append(message.chunk());
+  });
+}
+
+void Session::Compile(v1::CompileRequest request) {
+  // It is in memory already, so it counts while it waits.
+  absl::StatusOr<Reservation> bytes =
+      services_.bytes.Reserve(facts_.tenant, static_cast<int64_t>(request.ByteSizeLong()));
+  if (!bytes.ok()) return Tell(&Call::End, bytes.status());
+  Post([this, held = Reserved(std::move(request), *std::move(bytes))]() -> absl::Status {
+    options_ = held->options();
+    job_options_ = held->job();
+    if (job_options_.detach())
+      return absl::InvalidArgumentError("only CompileStream can detach a job");
+    if (!held->has_file()) return LookUp({.graph = {held, &held->graph()}});
+    NFORGE_ASSIGN_OR_RETURN(Model model, ReadModel({held, held->file()}));
+    return LookUp(std::move(model));
+  });
+}
+
+absl::Status Session::Start(const v1::Start& start) {
+  options_ = start.options();
+  job_options_ = start.job();
+  const v1::Blob& file = start.file();
+  if (file.size() == 0) return absl::InvalidArgumentError("the graph file is empty");
+  if (file.sha256().size() != kSha256Bytes)
+    return absl::InvalidArgumentError("the file's digest must be 32 bytes long");
+  if (file.size() > kMaxGraphFileBytes) {
+    services_.observer.OnRefusal("too_large");
+    return absl::ResourceExhaustedError("the graph file is over the limit of 2 GiB");
+  }
+  return Gather(std::span(&file, 1), &Session::ParseFile);
+}
+
+absl::Status Session::Gather(std::span<const v1::Blob> blobs, absl::Status (Session::*then)()) {
+  uint64_t total = 0;
+  for (const v1::Blob& blob : blobs) total += std::max(blob.size(), kLeastBlobBytes);
+  NFORGE_ASSIGN_OR_RETURN(gathered_bytes_,
+                          services_.bytes.Reserve(facts_.tenant, static_cast<int64_t>(total)));
+  const std::shared_ptr<Call> call = call_.lock();
+  if (!call) return absl::CancelledError();
+  v1::CompileStreamResponse message;
+  for (const v1::Blob& blob : blobs) {
+    if (const std::optional<Record> cached =
+            services_.engine.cache().Get({"blob", facts_.tenant, blob.sha256()})) {
+      if (cached->front().size() != blob.size())
+        return absl::InvalidArgumentError(absl::StrCat("blob ",
+                                                       absl::BytesToHexString(blob.sha256()),
+                                                       " has another size than is given for it"));
+      blobs_.emplace(blob.sha256(), cached->front());
+      continue;
+    }
+    if (!call->CanRead()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("blob ", absl::BytesToHexString(blob.sha256()),
+                       " is not here, and only CompileStream can send it"));
+    }
+    if (blob.size() == 0) return absl::InvalidArgumentError("a blob cannot be empty");
+    const Upload& upload =
+        *(uploads_[blob.sha256()] = services_.parked.Resume(facts_.tenant, blob));
+    v1::MissingBlob& missing = *message.mutable_missing()->add_blobs();
+    missing.set_sha256(blob.sha256());
+    missing.set_offset(upload.received());
+    if (message.missing().blobs_size() == kMaxMissingPerMessage)
+      call->Send(std::exchange(message, {}));
+  }
+  if (uploads_.empty()) return (this->*then)();
+  after_uploads_ = then;
+  if (message.has_missing()) call->Send(std::move(message));
+  call->ReadMore();
+  return absl::OkStatus();
+}
+
+absl::Status Session::Append(const v1::BlobChunk& chunk) {
+  const auto found = uploads_.find(chunk.sha256());
+  if (found == uploads_.end())
+    return absl::InvalidArgumentError("a chunk is of no blob that was asked for");
+  Upload& upload = *found->second;
+  services_.observer.OnUpload(chunk.data().size());
+  NFORGE_RETURN_IF_ERROR(upload.Append(chunk));
+  if (upload.complete()) {
+    // The session holds the bytes itself, so it needs no room in the cache to go on.
+    blobs_.emplace(chunk.sha256(),
+                   services_.engine.cache()
+                       .Put({"blob", facts_.tenant, chunk.sha256()}, {upload.bytes()})
+                       .front());
+    uploads_.erase(found);
+  }
+  if (uploads_.empty()) return (this->*after_uploads_)();
+  Tell(&Call::ReadMore);
+  return absl::OkStatus();
+}
+
+absl::Status Session::ParseFile() {
+  Reservation bytes = std::move(gathered_bytes_);
+  const Clock::time_point start = Clock::now();
+  NFORGE_ASSIGN_OR_RETURN(
+      Model model, ReadModel(ReservedBytes(std::exchange(blobs_, {}).begin()->second, bytes)));
+  services_.observer.OnStage("parse", Seconds(Clock::now() - start));
+  if (model.graph) model.graph = {Reserved(model.graph, std::move(bytes)), model.graph.get()};
+  return LookUp(std::move(model));
+}
+
+absl::Status Session::LookUp(Model model) {
+  NFORGE_ASSIGN_OR_RETURN(
+      request_, services_.engine.Prepare(facts_.tenant, std::move(model), options_, job_options_));
+  const std::shared_ptr<const v1::Graph> graph = request_.model.graph;
+  // A detached request needs a job to collect, even for a hit.
+  if (std::optional<CompileResult> hit =
+          job_options_.detach() ? std::nullopt : services_.engine.Lookup(request_)) {
+    if (graph) AttachOrigins(*graph, hit->report);
+    request_ = {};
+    return Answer(*std::move(hit));
+  }
+  job_id_ = facts_.id;
+  if (services_.scheduler.Join(MakeSubmission(), shared_from_this())) {
+    Queued();
+    return absl::OkStatus();
+  }
+  std::vector<v1::Blob> blobs;
+  absl::flat_hash_set<std::string_view> seen;
+  for (int i = 0; graph && i < graph->nodes_size(); ++i) {
+    const v1::Constant& constant = graph->nodes(i).constant();
+    if (constant.has_blob() && seen.insert(constant.blob().sha256()).second)
+      blobs.push_back(constant.blob());
+  }
+  return Gather(blobs, &Session::Submit);
+}
+
+absl::Status Session::Submit() {
+  for (auto& [digest, bytes] : std::exchange(blobs_, {}))
+    request_.model.blobs.emplace(digest, ReservedBytes(bytes, gathered_bytes_));
+  gathered_bytes_ = nullptr;
+  const Scheduler::Submission submission = MakeSubmission();
+  NFORGE_RETURN_IF_ERROR(services_.scheduler.Submit(submission, shared_from_this(),
+                                                    services_.engine.Start(std::move(request_))));
+  Queued();
+  return absl::OkStatus();
+}
+
+Scheduler::Submission Session::MakeSubmission() const {
+  const std::shared_ptr<const v1::Graph>& graph = request_.model.graph;
+  return {
+      .id = facts_.id,
+      .tenant = facts_.tenant,
+      .name = graph ? Printable(graph->name()) : "",
+      .cache_key = request_.key.digest(),
+      .options = job_options_,
+      .deadline = std::min(facts_.deadline, Clock::now() + services_.max_job_time),
+      .personalize =
+          [graph](CompileResult& result) {
+            if (graph) AttachOrigins(*graph, result.report);
+          },
+      .keep = std::bind_front(&Engine::KeepJobResult, &services_.engine, facts_.tenant, facts_.id),
+      .reservation = facts_.place};
+}
+
+void Session::Queued() {
+  request_ = {};
+  if (job_options_.detach()) Tell(&Call::End, std::nullopt);
+}
+
+absl::Status Session::Answer(CompileResult result) {
+  // One that is over the limit by itself passes when it is alone.
+  NFORGE_ASSIGN_OR_RETURN(
+      result_bytes_,
+      services_.bytes.Reserve(facts_.tenant, std::min(BytesOf(result), services_.bytes.limit())));
+  Tell(&Call::End, std::move(result));
+  return absl::OkStatus();
+}
+
+void Session::Watch(std::string job_id) {
+  Post([this, id = std::move(job_id)] {
+    if (!services_.scheduler.Watch(facts_.tenant, id, shared_from_this()))
+      return FindFinishedJob(id);
+    job_id_ = id;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Session::FindFinishedJob(const std::string& id) {
+  if (std::optional<CompileResult> kept = services_.engine.FindJobResult(facts_.tenant, id))
+    return Answer(*std::move(kept));
+  for (const v1::Job& job : services_.scheduler.List(facts_.tenant)) {
+    if (job.id() != id) continue;
+    if (job.code() != "OK") return {CodeNamed(job.code()), job.error()};
+    return absl::NotFoundError(
+        "the job's result has been delivered or evicted. Send the request again");
+  }
+  return absl::NotFoundError(absl::StrCat("there is no job ", Quoted(id)));
+}
+
+void Session::OnStatus(const v1::Job& status) {
+  v1::CompileStreamResponse message;
+  *message.mutable_job() = status;
+  Tell(&Call::Send, std::move(message));
+}
+
+void Session::OnDone(absl::StatusOr<CompileResult> result) {
+  if (job_options_.detach()) return;
+  if (!result.ok()) return Tell(&Call::End, result.status());
+  result_bytes_ = services_.bytes.Force(facts_.tenant, BytesOf(*result));
+  Tell(&Call::End, *std::move(result));
+}
+
+}  // namespace nforge

@@ -1,0 +1,91 @@
+#ifndef NFORGE_SERVER_SESSION_SESSION_H_
+#define NFORGE_SERVER_SESSION_SESSION_H_
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "server/session/services.h"
+
+namespace nforge {
+
+// A session's way to its client. It is called from any thread, also after it has ended.
+class Call {
+ public:
+  virtual ~Call() = default;
+  // False if the client cannot send blobs.
+  virtual bool CanRead() const = 0;
+  // Asks for one more Session::Receive.
+  virtual void ReadMore() = 0;
+  virtual void Send(neutron::v1::CompileStreamResponse message) = 0;
+  // Without a result if the job is detached.
+  virtual void End(absl::StatusOr<std::optional<CompileResult>> outcome) = 0;
+};
+
+// One request, from its first message to its result: it gathers the model from the cache and the
+// client, answers a hit, and otherwise has a job made. Its steps run on the intake pool, one at a
+// time. The call owns it, and destroying it is how a client leaves.
+class Session final : public JobWatcher, public std::enable_shared_from_this<Session> {
+ public:
+  struct Facts {
+    std::string id;
+    std::string tenant;
+    Clock::time_point deadline;
+    // Its place among the requests in flight.
+    Reservation place;
+  };
+
+  Session(Services& services, Facts facts, std::weak_ptr<Call> call)
+      : services_(services), facts_(std::move(facts)), call_(std::move(call)) {}
+  ~Session() override;
+
+  // One of these starts it.
+  void Receive(neutron::v1::CompileStreamRequest message);
+  void Compile(neutron::v1::CompileRequest request);
+  void Watch(std::string job_id);
+
+  void OnStatus(const neutron::v1::Job& status) override;
+  void OnDone(absl::StatusOr<CompileResult> result) override;
+
+ private:
+  void Post(std::function<absl::Status()> step);
+  absl::Status Start(const neutron::v1::Start& start);
+  absl::Status Append(const neutron::v1::BlobChunk& chunk);
+  // Goes on with `then` when all the blobs are in `blobs_`.
+  absl::Status Gather(std::span<const neutron::v1::Blob> blobs, absl::Status (Session::*then)());
+  absl::Status ParseFile();
+  absl::Status LookUp(Model model);
+  absl::Status Submit();
+  Scheduler::Submission MakeSubmission() const;
+  void Queued();
+  absl::Status Answer(CompileResult result);
+  absl::Status FindFinishedJob(const std::string& id);
+
+  template <typename Method, typename... Arguments>
+  void Tell(Method method, Arguments&&... arguments) const {
+    if (const std::shared_ptr<Call> call = call_.lock())
+      ((*call).*method)(std::forward<Arguments>(arguments)...);
+  }
+
+  Services& services_;
+  const Facts facts_;
+  const std::weak_ptr<Call> call_;
+
+  bool started_ = false;
+  neutron::v1::CompileOptions options_;
+  neutron::v1::JobOptions job_options_;
+  // What `blobs_` and `uploads_` count for.
+  Reservation gathered_bytes_;
+  Blobs blobs_;
+  absl::flat_hash_map<std::string, std::unique_ptr<Upload>> uploads_;
+  absl::Status (Session::*after_uploads_)() = nullptr;
+  Request request_;
+  // Empty until it watches one.
+  std::string job_id_;
+  Reservation result_bytes_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_SESSION_SESSION_H_

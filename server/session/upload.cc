@@ -1,0 +1,81 @@
+#include "server/session/upload.h"
+
+#include <zstd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+
+namespace nforge {
+namespace {
+
+constexpr uint64_t kMaxChunkBytes = uint64_t{4} << 20;
+constexpr size_t kMaxParked = 256;
+
+}  // namespace
+
+// Its pages are not touched until their bytes come.
+Upload::Upload(const neutron::v1::Blob& blob)
+    : blob_(blob), data_(std::make_shared_for_overwrite<char[]>(blob.size())) {}
+
+absl::Status Upload::Append(const neutron::v1::BlobChunk& chunk) {
+  const auto refuse = [this](std::string_view fault) {
+    received_ = 0;  // Nothing of it is worth parking.
+    return absl::InvalidArgumentError(
+        absl::StrCat("blob ", absl::BytesToHexString(blob_.sha256()), ": ", fault));
+  };
+  if (chunk.offset() != received_)
+    return refuse(absl::StrCat("a chunk starts at ", chunk.offset(), " instead of ", received_));
+  const uint64_t room = std::min(blob_.size() - received_, kMaxChunkBytes);
+  const std::string& data = chunk.data();
+  char* end = data_.get() + received_;
+  const size_t size =
+      chunk.zstd() ? ZSTD_decompress(end, room, data.data(), data.size()) : data.size();
+  if (chunk.zstd() && ZSTD_isError(size) != 0)
+    return refuse("a chunk is no zstd frame, or unpacks to too much");
+  if (size == 0 || size > room)
+    return refuse("a chunk is empty, over 4 MiB, or goes past the blob's end");
+  if (!chunk.zstd()) std::ranges::copy(data, end);
+  hasher_.Add({end, size});
+  received_ += size;
+  if (complete() && hasher_.Finish() != blob_.sha256())
+    return refuse("its bytes have another SHA-256");
+  return absl::OkStatus();
+}
+
+void ParkedUploads::Park(const std::string& tenant, std::unique_ptr<Upload> upload) {
+  if (upload->received() == 0) return;
+  {
+    const std::lock_guard lock(mutex_);
+    parked_.push_back({tenant, std::move(upload), Clock::now()});
+  }
+  DropOld();
+}
+
+std::unique_ptr<Upload> ParkedUploads::Resume(const std::string& tenant,
+                                              const neutron::v1::Blob& blob) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find_if(parked_, [&](const Parked& parked) {
+    return parked.upload->blob().sha256() == blob.sha256() &&
+           parked.upload->blob().size() == blob.size() && parked.tenant == tenant;
+  });
+  if (found == parked_.end()) return std::make_unique<Upload>(blob);
+  std::unique_ptr<Upload> upload = std::move(found->upload);
+  parked_.erase(found);
+  return upload;
+}
+
+void ParkedUploads::DropOld() {
+  const std::lock_guard lock(mutex_);
+  uint64_t bytes = 0;
+  for (const Parked& parked : parked_) bytes += parked.upload->received();
+  while (!parked_.empty() && (bytes > max_bytes_ || parked_.size() > kMaxParked ||
+                              Clock::now() - parked_.front().since > kLifetime)) {
+    bytes -= parked_.front().upload->received();
+    parked_.pop_front();
+  }
+}
+
+}  // namespace nforge

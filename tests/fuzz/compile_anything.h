@@ -1,0 +1,40 @@
+#ifndef NFORGE_TESTS_FUZZ_COMPILE_ANYTHING_H_
+#define NFORGE_TESTS_FUZZ_COMPILE_ANYTHING_H_
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "core/cache_key.h"
+#include "core/compiler.h"
+#include "core/origins.h"
+
+namespace nforge {
+
+inline void Require(bool holds, std::string_view detail) {
+  if (holds) return;
+  std::fprintf(stderr, "%.*s\n", static_cast<int>(detail.size()), detail.data());
+  std::abort();
+}
+
+// What the daemon does with a file. A refusal is fine, and an internal error is a finding.
+inline void CompileAnything(std::string_view file, size_t variant) {
+  namespace v1 = neutron::v1;
+  const absl::StatusOr<Model> model = ReadModel(SharedBytes::Borrow(file));
+  if (!model.ok() || !model->graph) return;
+  v1::CompileOptions options;
+  options.set_rewrites(variant % 7 == 0 ? v1::REWRITES_NONE : v1::REWRITES_ALL);
+  options.set_layout_conversion(variant % 3 == 0 ? v1::LAYOUT_CONVERSION_RUNTIME
+                                                 : v1::LAYOUT_CONVERSION_MODEL);
+  options.set_quantized_io(variant % 5 == 0);
+  if (variant % 2 == 0) options.set_program(v1::PROGRAM_KIND_PREVIEW);
+  if (variant % 11 == 0) options.set_target("cpu");
+  ComputeCacheKey(*model, options, nullptr);
+  absl::StatusOr<CompileResult> result = Compile(*model, options);
+  Require(!absl::IsInternal(result.status()), result.status().message());
+  if (result.ok()) AttachOrigins(*model->graph, result->report);
+}
+
+}  // namespace nforge
+
+#endif  // NFORGE_TESTS_FUZZ_COMPILE_ANYTHING_H_

@@ -1,0 +1,52 @@
+// All that reads what a converter wrote: its model and its log, and the files made from them.
+
+#include <cstdint>
+
+#include "core/inspect/inspect.h"
+#include "core/options.h"
+#include "tests/fuzz/compile_anything.h"
+
+namespace nforge {
+namespace {
+
+absl::Status Continue(std::string_view /*stage*/) { return absl::OkStatus(); }
+
+// The converter answers every model with the same bytes.
+void CompileWith(const Model& model, const SharedBytes& output) {
+  neutron::v1::CompileOptions options;
+  if (model.graph) options.set_program(neutron::v1::PROGRAM_KIND_DEPLOYABLE);
+  const auto compilation =
+      Compilation::Create(model, *NormalizeOptions(options, !model.graph), "1.0.0");
+  std::vector<Conversion> conversions;
+  while (true) {
+    const absl::StatusOr<Compilation::Step> step =
+        compilation->Advance(std::exchange(conversions, {}), Continue);
+    Require(!absl::IsInternal(step.status()), step.status().message());
+    const auto* wanted = step.ok() ? std::get_if<Compilation::ModelsToConvert>(&*step) : nullptr;
+    if (wanted == nullptr) return;
+    for (const SharedBytes& original : *wanted)
+      VerifyConversion(original.view(), model.graph != nullptr,
+                       conversions.emplace_back(Conversion{.model = output, .log = output}));
+  }
+}
+
+void Fuzz(std::string_view input) {
+  static const auto* const graph = new Model(*ReadModel(SharedBytes::Borrow(ProbeGraph())));
+  static const auto* const litert = new Model{.litert = Compile(*graph, {})->artifacts[0].data};
+  const SharedBytes bytes = SharedBytes::Borrow(input);
+  Inspect(input).IgnoreError();
+  ReadEstimates(input);
+  CompileWith(*graph, bytes);
+  CompileWith(*litert, bytes);
+  // As a user's own .tflite.
+  CompileWith({.litert = bytes}, bytes);
+}
+
+}  // namespace
+
+}  // namespace nforge
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  nforge::Fuzz({reinterpret_cast<const char*>(data), size});
+  return 0;
+}

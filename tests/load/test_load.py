@@ -1,0 +1,19 @@
+from tests.load import scenarios
+
+
+def test_kills_and_damage_give_no_wrong_result(tmp_path):
+    figures = scenarios.kills(tmp_path, 20)
+    assert min(figures["cut off"], figures["hits"], figures["compiles"], figures["found damaged"]) > 0
+
+
+def test_identical_requests_compile_once(tmp_path):
+    figures = scenarios.identical(tmp_path)
+    assert (figures["compilations"], figures["merged"] + figures["hits"]) == (1, 199)
+
+
+def test_overload_gets_right_answers_or_refusals(tmp_path):
+    assert scenarios.overload(tmp_path, 3, max_queue=10)["refused"] > 0
+
+
+def test_a_large_model_gives_the_same_bytes(tmp_path):
+    assert scenarios.large_model(tmp_path, 40)["model MiB"] >= 38
