@@ -1,6 +1,6 @@
 """The shape that most folders have."""
 
-def component(name, deps = [], test_deps = [], visibility = ["//server:__subpackages__"]):
+def component(name, deps = [], test_deps = [], visibility = ["//server:__subpackages__"], defines = []):
     """A library of the folder's sources, and one test program of its *_test.cc files.
 
     Args:
@@ -8,19 +8,22 @@ def component(name, deps = [], test_deps = [], visibility = ["//server:__subpack
       deps: The library's dependencies.
       test_deps: What the tests need besides.
       visibility: Who may use the library.
+      defines: Macros for the library and its users.
     """
     tests = native.glob(["*_test.cc"], allow_empty = True)
     native.cc_library(
         name = name,
         srcs = native.glob(["*.cc"], exclude = tests, allow_empty = True),
         hdrs = native.glob(["*.h"]),
+        defines = defines,
         deps = deps,
         visibility = visibility,
     )
     if tests:
         native.cc_test(
             name = name + "_test",
-            size = "medium",
+            size = "small",
+            timeout = "moderate",
             srcs = tests,
             deps = [name, "@sys//:gtest_main"] + test_deps,
         )

@@ -7,6 +7,7 @@
 #include "core/compilations.h"
 #include "core/neutron/neutron_graph.h"
 #include "core/report/budgets.h"
+#include "core/report/describe.h"
 #include "core/target/general_rules.h"
 
 namespace nforge {
@@ -114,6 +115,10 @@ class CompilationOfLiteRt final : public Compilation {
     DescribeTensors(converted, converted.inputs, *report.mutable_inputs());
     DescribeTensors(converted, converted.outputs, *report.mutable_outputs());
     DescribeOperators(original, converted, report);
+    if (converted.subgraphs > 1)
+      AddWarning(
+          report, "subgraphs",
+          "The model has several subgraphs, and only the first is checked and described here.");
     v1::ConvertedModel& described = *report.mutable_converted_model();
     described.set_tflite("model_neutron.tflite");
     described.set_bytes(conversion.model.size());

@@ -86,6 +86,9 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
   add_seconds("--shutdown-grace", config.shutdown_grace_seconds,
               "After that, how long jobs have to finish");
 
+  app.add_flag("--stop-with-stdin", config.stop_with_stdin,
+               "Stop as for SIGTERM when standard input ends");
+
   app.option_defaults()->group("Cache");
   config.engine.cache.folder = DefaultCacheDir();
   AddCacheFlags(app, config.engine.cache);

@@ -20,6 +20,7 @@ struct DaemonConfig {
   double stall_seconds = 60;
   double drain_delay_seconds = 0;
   double shutdown_grace_seconds = 600;
+  bool stop_with_stdin = false;
   LogLevel log_level = LogLevel::kInfo;
 };
 

@@ -5,6 +5,8 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/tls_certificate_provider.h>
 #include <grpcpp/security/tls_credentials_options.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <thread>
@@ -21,10 +23,16 @@ namespace {
 
 // Deadlines are this exact.
 constexpr timespec kTick = {0, 100'000'000};
-constexpr int kTicksPerSecond = 10;
+constexpr int64_t kTicksPerSecond = 10;
 
 Clock::duration Duration(double seconds) {
   return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
+bool StdinHasEnded() {
+  pollfd input = {STDIN_FILENO, POLLIN};
+  char byte = 0;
+  return poll(&input, 1, 0) > 0 && read(STDIN_FILENO, &byte, 1) <= 0;
 }
 
 // Port 0 asks for any free one.
@@ -88,7 +96,7 @@ class Daemon {
         disk->Sweep([&token] { return token.stop_requested(); });
     });
 
-    ServeUntil([] { return false; });
+    ServeUntil([this] { return config_.stop_with_stdin && StdinHasEnded(); });
     Drain();
     return absl::OkStatus();
   }
@@ -126,8 +134,12 @@ class Daemon {
       services_.scheduler.Tick();
       UpdateGauges();
       if (++ticks_ % kTicksPerSecond != 0 && signal != SIGHUP) continue;
-      service_.CancelStalledCalls(Duration(stall_seconds_));
+      service_.EndStalledCalls(Duration(stall_seconds_));
       services_.parked.DropOld();
+      services_.results.DropOld();
+      // Those that were too young to be judged at the start.
+      if (ticks_ == 15 * kTicksPerSecond && !config_.engine.converters.empty())
+        Workspace::RemoveAbandoned();
       ReloadTokens();
     }
     return true;

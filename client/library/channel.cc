@@ -88,7 +88,11 @@ absl::Status Channel::Call(const std::function<grpc::Status(grpc::ClientContext&
     context.set_deadline(deadline);
     if (!settings_.token.empty()) context.AddMetadata("authorization", "Bearer " + settings_.token);
     if (!settings_.tenant.empty()) context.AddMetadata("nforge-tenant", settings_.tenant);
-    const grpc::Status status = attempt(context);
+    grpc::Status status = attempt(context);
+    // Without the daemon's own trailer, it is the stream that was cut, and not the job.
+    if (status.error_code() == grpc::StatusCode::CANCELLED &&
+        !context.GetServerTrailingMetadata().contains("nforge-request-id"))
+      status = {grpc::StatusCode::UNAVAILABLE, "the call was cut off"};
     const std::optional<Seconds> asked = status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED
                                              ? RequestedDelay(context)
                                              : std::nullopt;

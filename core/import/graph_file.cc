@@ -53,7 +53,7 @@ absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
 }
 
 absl::Status ParseMessage(std::string_view bytes, neutron::v1::Graph& graph) {
-  if (IsUtf16(bytes) || LooksLikeText(bytes)) return ParseText(DecodeText(bytes), graph);
+  if (IsTextForm(bytes)) return ParseText(DecodeText(bytes), graph);
   if (graph.ParseFromString(bytes)) return absl::OkStatus();
   if (graph.nodes_size() < 2) {
     return absl::InvalidArgumentError(
@@ -74,6 +74,8 @@ absl::Status Parse(std::string_view bytes, neutron::v1::Graph& graph) {
 }
 
 }  // namespace
+
+bool IsTextForm(std::string_view bytes) { return IsUtf16(bytes) || LooksLikeText(bytes); }
 
 absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes) {
   if (bytes.empty()) return absl::InvalidArgumentError("the graph file is empty");

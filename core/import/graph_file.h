@@ -9,6 +9,9 @@
 
 namespace nforge {
 
+// Text or JSON, and not binary.
+bool IsTextForm(std::string_view bytes);
+
 // Reads a .pt2 archive, or a neutron.v1.Graph in binary, text or JSON form. It tells them apart by
 // content.
 absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes);

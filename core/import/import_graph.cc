@@ -115,6 +115,8 @@ class Importer {
       const auto blob = blobs_.find(message.constant().blob().sha256());
       if (blob == blobs_.end()) return Invalid("its data is a blob, which only a daemon can hold");
       node.data = blob->second.view();
+      if (node.data.size() != message.constant().blob().size())
+        return Invalid("its blob has another size than is given for it");
     }
     if (node.data.size() != node.type().bytes()) {
       return Invalid("the constant has ", node.data.size(), " bytes, but ", Name(node.type().type),

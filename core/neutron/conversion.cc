@@ -1,7 +1,9 @@
 #include "core/neutron/conversion.h"
 
 #include <algorithm>
+#include <bit>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -23,19 +25,18 @@ using litert::ModelView;
 
 // The converter may reorder them, and the report gives the new order.
 absl::Status CheckSamePorts(const ModelView& original, const ModelView& converted) {
-  const auto same = [&](int a, int b) {
-    const ModelView::Tensor &ours = original.tensors[a], &theirs = converted.tensors[b];
-    return ours.type == theirs.type && ours.shape == theirs.shape && ours.scale == theirs.scale &&
-           ours.zero_point == theirs.zero_point;
+  const auto kinds = [](const ModelView& model, const std::vector<int>& ports) {
+    std::multiset<std::string> described;
+    for (const int id : ports) {
+      const ModelView::Tensor& tensor = model.tensors[id];
+      const auto shape = std::span(tensor.shape).first(std::min<size_t>(tensor.shape.size(), 16));
+      described.insert(absl::StrCat(tensor.type, " ", absl::StrJoin(shape, ","), " ",
+                                    std::bit_cast<uint32_t>(tensor.scale), " ", tensor.zero_point));
+    }
+    return described;
   };
-  if (original.inputs.size() == converted.inputs.size() &&
-      original.outputs.size() == converted.outputs.size() &&
-      std::ranges::all_of(
-          original.inputs,
-          [&](int a) { return std::ranges::any_of(converted.inputs, std::bind_front(same, a)); }) &&
-      std::ranges::all_of(original.outputs, [&](int a) {
-        return std::ranges::any_of(converted.outputs, std::bind_front(same, a));
-      }))
+  if (kinds(original, original.inputs) == kinds(converted, converted.inputs) &&
+      kinds(original, original.outputs) == kinds(converted, converted.outputs))
     return absl::OkStatus();
   return absl::InvalidArgumentError("its inputs and outputs are not those of the model");
 }

@@ -52,14 +52,13 @@ std::optional<Record> Cache::Get(const CacheName& name) {
   return record;
 }
 
-Record Cache::Put(const CacheName& name, Record record) {
+Record Cache::Put(const CacheName& name, Record record, bool* kept) {
   const std::string key = name.Key();
-  memory_.Store(key, record);
+  const bool in_memory = memory_.Store(key, record);
   Record leased = leases_.Grant(key, std::move(record));
-  if (disk_) {
-    if (const absl::Status stored = disk_->Store(key, leased); !stored.ok())
-      observer_.OnCacheError(stored);
-  }
+  const absl::StatusOr<bool> on_disk = disk_ ? disk_->Store(key, leased) : false;
+  if (!on_disk.ok()) observer_.OnCacheError(on_disk.status());
+  if (kept != nullptr) *kept = in_memory || on_disk.value_or(false);
   return leased;
 }
 

@@ -40,7 +40,8 @@ class Cache {
 
   // A record that these two return is not evicted while any part of it is alive.
   std::optional<Record> Get(const CacheName& name);
-  Record Put(const CacheName& name, Record record);
+  // `kept` is set to whether a tier took it. If none did, Get finds it only while it is alive.
+  Record Put(const CacheName& name, Record record, bool* kept = nullptr);
   bool Remove(const CacheName& name);
 
   // Null without a disk tier.

@@ -40,9 +40,9 @@ absl::StatusOr<Record> DiskCache::Load(std::string_view key) {
   return record;
 }
 
-absl::Status DiskCache::Store(std::string_view key, const Record& record) {
+absl::StatusOr<bool> DiskCache::Store(std::string_view key, const Record& record) {
   const auto bytes = static_cast<int64_t>(EntryBytes(record));
-  if (bytes > max_bytes_) return absl::OkStatus();
+  if (bytes > max_bytes_) return false;
   // An operator may empty the cache at any time.
   NFORGE_RETURN_IF_ERROR(files_.CreateFolders(TemporaryFolder()));
   // Counted first, so that a crash leaves the count too high, which only brings a sweep forward.
@@ -52,7 +52,8 @@ absl::Status DiskCache::Store(std::string_view key, const Record& record) {
       total <= max_bytes_ || !MakeRoom(bytes, [] { return false; }) || Count(0) <= max_bytes_;
   absl::Status status = fits ? Write(key, record) : absl::OkStatus();
   if (!fits || !status.ok()) Count(-bytes);
-  return status;
+  if (!status.ok()) return status;
+  return fits;
 }
 
 absl::Status DiskCache::Write(std::string_view key, const Record& record) {

@@ -29,8 +29,8 @@ class DiskCache {
 
   // NOT_FOUND for a miss, and DATA_LOSS for a damaged entry, which is removed.
   absl::StatusOr<Record> Load(std::string_view key);
-  // It stores nothing if the entry cannot fit the limit.
-  absl::Status Store(std::string_view key, const Record& record);
+  // False if the entry cannot fit the limit.
+  absl::StatusOr<bool> Store(std::string_view key, const Record& record);
   bool Remove(std::string_view key) { return files_.Remove(PathOf(key)); }
   void MarkUsed(std::string_view key) { files_.MarkUsed(PathOf(key)); }
 
@@ -38,7 +38,7 @@ class DiskCache {
   // in proportion to the entries. False if another is at it.
   bool Sweep(const std::function<bool()>& stopping = [] { return false; });
 
-  // An upper estimate.
+  // An estimate, which each sweep corrects.
   int64_t bytes() { return Count(0); }
 
  private:

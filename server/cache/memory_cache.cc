@@ -10,14 +10,14 @@ std::optional<Record> MemoryCache::Load(std::string_view key) {
   return found->second->record;
 }
 
-void MemoryCache::Store(std::string_view key, const Record& record) {
+bool MemoryCache::Store(std::string_view key, const Record& record) {
   constexpr int64_t kBookkeepingBytes = 256;
   const int64_t bytes = static_cast<int64_t>(EntryBytes(record)) + kBookkeepingBytes;
   const std::lock_guard lock(mutex_);
   if (const auto old = positions_.find(key); old != positions_.end()) Erase(old->second);
-  if (bytes > max_bytes_ / 4) return;
+  if (bytes > max_bytes_ / 4) return false;
   for (auto entry = entries_.begin(); bytes_ + bytes > max_bytes_;) {
-    if (entry == entries_.end()) return;
+    if (entry == entries_.end()) return false;
     if (in_use_(entry->key)) {
       ++entry;
     } else {
@@ -28,6 +28,7 @@ void MemoryCache::Store(std::string_view key, const Record& record) {
   const auto entry = entries_.insert(entries_.end(), {std::string(key), record, bytes});
   positions_.emplace(entry->key, entry);
   bytes_ += bytes;
+  return true;
 }
 
 bool MemoryCache::Remove(std::string_view key) {

@@ -22,8 +22,8 @@ class MemoryCache {
       : max_bytes_(max_bytes), in_use_(std::move(in_use)), observer_(observer) {}
 
   std::optional<Record> Load(std::string_view key);
-  // A record that would displace over a quarter of the others is not kept.
-  void Store(std::string_view key, const Record& record);
+  // A record that would displace over a quarter of the others is not kept, and the answer is false.
+  bool Store(std::string_view key, const Record& record);
   bool Remove(std::string_view key);
 
   int64_t bytes() const;

@@ -99,12 +99,6 @@ absl::StatusOr<Conversion> Converter::Convert(std::string_view model,
   if (stamped.empty() || absl::EqualsIgnoreCase(stamped, info.version()) ||
       info.version().starts_with(stamped + "+"))
     return conversion;
-  std::error_code ignored;
-  if (std::filesystem::last_write_time(installed_file, ignored) != installed_at) {
-    return absl::FailedPreconditionError(absl::StrCat("the converter was ", info.version(),
-                                                      " at start, and has been replaced by ",
-                                                      stamped, ". Restart nforged"));
-  }
   conversion.other_version = stamped;
   return conversion;
 }

@@ -28,9 +28,8 @@ struct Converter {
   neutron::v1::ConverterInfo info;
   // The converter's program, or the Python that has the SDK.
   std::filesystem::path executable;
-  // The program or the SDK's module, and its time when it was probed.
-  std::filesystem::path installed_file;
-  std::filesystem::file_time_type installed_at;
+  // As the operator named it.
+  std::string path;
 
   bool is_python() const { return info.route() == "python"; }
   bool Has(std::string_view feature) const;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
+#include "server/converter/installations.h"
 
 namespace nforge {
 namespace {
@@ -104,7 +105,7 @@ ConverterPool::Batch ConverterPool::Convert(const Order& order,
 std::shared_ptr<ConverterPool::Run> ConverterPool::Start(const Order& order,
                                                          const SharedBytes& model) {
   const std::string name = NameOf(order, model.view()), key = FlightKey(order, name);
-  const auto run = std::make_shared<Run>(model);
+  auto run = std::make_shared<Run>(model);
   {
     const std::lock_guard lock(mutex_);
     std::weak_ptr<Run>& slot = runs_[key];
@@ -136,6 +137,10 @@ void ConverterPool::Execute(const Order& order, const std::string& name,
     try {
       result = order.converter->Convert(model.view(), order.settings, limits_,
                                         [&run] { return !run.expired(); });
+      if (result.ok() && !result->other_version.empty()) {
+        if (absl::Status same = CheckUnchanged(*order.converter, limits_); !same.ok())
+          result = std::move(same);
+      }
     } catch (const std::exception& error) {
       result = absl::InternalError(error.what());
     }

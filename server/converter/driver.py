@@ -47,10 +47,8 @@ def load_converter() -> tuple[ModuleType, Any]:
 def probe() -> None:
     module, _ = load_converter()
     package = sys.modules[PACKAGE]
-    lines = [f"file {getattr(module, '__file__', None) or package.__file__}"]
-    lines += [f"version {owner.__version__}" for owner in (module, package) if hasattr(owner, "__version__")]
-    installed = (found for found in importlib.metadata.distributions(name=PACKAGE))
-    lines += [f"version {found.version}" for found in installed]
+    lines = [f"version {owner.__version__}" for owner in (module, package) if hasattr(owner, "__version__")]
+    lines += [f"version {found.version}" for found in importlib.metadata.distributions(name=PACKAGE)]
     options = module.CompilationContext().compilationOpts
     lines += [f"feature {feature}" for feature, field in FIELDS.items() if hasattr(options, field)]
     list_targets = getattr(load("neutron_library_utils"), "getNeutronTargets", list)

@@ -43,9 +43,8 @@ fs::path FindIn(const fs::path& folder, std::span<const std::string_view> names)
   return {};
 }
 
-Converter Installed(std::string_view route, const fs::path& executable, const fs::path& file) {
-  std::error_code ignored;
-  Converter converter = {{}, executable, file, fs::last_write_time(file, ignored)};
+Converter Installed(std::string_view route, const fs::path& executable) {
+  Converter converter = {.executable = executable};
   converter.info.set_route(route);
   return converter;
 }
@@ -65,7 +64,7 @@ absl::StatusOr<Converter> ProbeProgram(const fs::path& program, const ProcessLim
     if (run.failure.empty()) run.failure = "printed no version";
     return absl::FailedPreconditionError(absl::StrCat("asked for --version, ", Explain(run)));
   }
-  Converter converter = Installed("program", program, program);
+  Converter converter = Installed("program", program);
   converter.info.set_version(version);
   converter.info.add_features("fetch_constants_to_sram");
   converter.info.add_features("use_sequencer");
@@ -101,12 +100,11 @@ absl::StatusOr<Converter> ProbePython(const fs::path& python, std::string_view v
     return absl::FailedPreconditionError(
         absl::StrCat("on importing eiq_neutron_sdk, ", Explain(run)));
 
-  Converter converter;
+  Converter converter = Installed("python", python);
   std::string version;
   for (const std::string_view line : absl::StrSplit(answer->view(), '\n')) {
     const std::pair<std::string_view, std::string_view> fact =
         absl::StrSplit(line, absl::MaxSplits(' ', 1));
-    if (fact.first == "file") converter = Installed("python", python, fact.second);
     if (fact.first == "feature") converter.info.add_features(Printable(fact.second));
     if (fact.first == "target") converter.info.add_targets(Printable(fact.second));
     if (fact.first == "version" && FindVersion(fact.second).size() > version.size())
@@ -185,8 +183,21 @@ absl::StatusOr<std::vector<Converter>> ProbeConverters(std::span<const std::stri
         !status.ok())
       return absl::AbortedError(absl::StrCat("no working converter at '", Printable(path, 1000),
                                              "': ", status.message()));
+    for (Converter& converter : converters) {
+      if (converter.path.empty()) converter.path = path;
+    }
   }
   return converters;
+}
+
+absl::Status CheckUnchanged(const Converter& converter, const ProcessLimits& limits) {
+  NFORGE_ASSIGN_OR_RETURN(const std::vector<Converter> now,
+                          ProbeConverters(std::span(&converter.path, 1), limits));
+  const std::string& version = now.front().info.version();
+  if (version == converter.info.version()) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat("the converter was ", converter.info.version(),
+                                         " at start, and has been replaced by ", version,
+                                         ". Restart nforged"));
 }
 
 absl::StatusOr<const Converter*> ChooseConverter(std::span<const Converter> converters,

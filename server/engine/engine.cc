@@ -164,9 +164,11 @@ std::unique_ptr<Task> Engine::Start(Request request) const {
   return std::make_unique<CompileTask>(*this, std::move(request));
 }
 
-void Engine::KeepJobResult(std::string_view tenant, std::string_view id,
-                           const CompileResult& result) const {
-  cache_->Put({"job", tenant, id}, ToRecord(result));
+std::optional<SharedBytes> Engine::KeepJobResult(std::string_view tenant, std::string_view id,
+                                                 const CompileResult& result) const {
+  bool kept = false;
+  const Record record = cache_->Put({"job", tenant, id}, ToRecord(result), &kept);
+  return kept ? std::nullopt : std::optional(record.front());
 }
 
 std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,

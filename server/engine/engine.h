@@ -51,9 +51,10 @@ class Engine {
   // The task looks the result up once more, since another may have made it meanwhile.
   std::unique_ptr<Task> Start(Request request) const;
 
-  // For a job whose result no client has collected.
-  void KeepJobResult(std::string_view tenant, std::string_view id,
-                     const CompileResult& result) const;
+  // For a job whose result no client has collected. If the cache has no room, the result can be
+  // found while the returned bytes are held.
+  std::optional<SharedBytes> KeepJobResult(std::string_view tenant, std::string_view id,
+                                           const CompileResult& result) const;
   std::optional<CompileResult> FindJobResult(std::string_view tenant, std::string_view id) const;
 
   bool Evict(std::string_view tenant, std::string_view key) const;

@@ -13,11 +13,12 @@ constexpr std::chrono::milliseconds kRetryDelay(1000);
 
 }  // namespace
 
-absl::StatusOr<Reservation> Quota::Reserve(const std::string& tenant, int64_t amount) {
-  if (amount > limit_) {
+absl::StatusOr<Reservation> Quota::Reserve(const std::string& tenant, int64_t amount,
+                                           int64_t beside) {
+  if (amount + beside > limit_) {
     observer_.OnRefusal("too_large");
-    return absl::ResourceExhaustedError(absl::StrCat("the request needs ", amount, " ", what_,
-                                                     ", and the server's limit is ", limit_));
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the request needs ", amount + beside, " ", what_, ", and the server's limit is ", limit_));
   }
   {
     const std::lock_guard lock(usage_->mutex);

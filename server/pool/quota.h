@@ -26,8 +26,10 @@ class Quota {
   Quota(std::string_view reason, std::string_view what, int64_t limit, Observer& observer)
       : reason_(reason), what_(what), limit_(limit), observer_(observer) {}
 
-  // RESOURCE_EXHAUSTED, with a retry delay unless the amount could never fit.
-  absl::StatusOr<Reservation> Reserve(const std::string& tenant, int64_t amount);
+  // RESOURCE_EXHAUSTED, with a retry delay unless the amount could never fit beside what the same
+  // request holds.
+  absl::StatusOr<Reservation> Reserve(const std::string& tenant, int64_t amount,
+                                      int64_t beside = 0);
   // For what exists already. Others are refused until it is given back.
   Reservation Force(const std::string& tenant, int64_t amount);
 

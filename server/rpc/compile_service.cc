@@ -33,11 +33,9 @@ std::string CertificateName(const grpc::CallbackServerContext& context) {
   return "";
 }
 
-Clock::time_point DeadlineOf(const grpc::CallbackServerContext& context) {
-  // A call without one has a deadline so far off that adding to it would overflow.
+Clock::time_point DeadlineOf(const grpc::CallbackServerContext& context, Clock::duration longest) {
   return Clock::now() +
-         std::min<Clock::duration>(context.deadline() - std::chrono::system_clock::now(),
-                                   std::chrono::years(1));
+         std::min<Clock::duration>(context.deadline() - std::chrono::system_clock::now(), longest);
 }
 
 }  // namespace
@@ -68,7 +66,8 @@ CallType* CompileService::Open(std::string_view rpc, Context& context, const Sta
       telemetry_.OnRefusal("stopping");
       return absl::UnavailableError("the server is stopping");
     }
-    return Session::Facts{record.id(), caller.tenant, DeadlineOf(context), std::move(place)};
+    return Session::Facts{record.id(), caller.tenant, DeadlineOf(context, services_.max_job_time),
+                          std::move(place)};
   }();
   const auto call = std::make_shared<CallType>(context, std::move(record), arguments...);
   const auto session = facts.ok() ? std::make_shared<Session>(services_, *facts, call) : nullptr;
@@ -85,7 +84,7 @@ CallType* CompileService::Open(std::string_view rpc, Context& context, const Sta
   return call.get();
 }
 
-void CompileService::CancelStalledCalls(Clock::duration patience) {
+void CompileService::EndStalledCalls(Clock::duration patience) {
   std::vector<std::shared_ptr<GrpcCall>> open;
   {
     const std::lock_guard lock(mutex_);
@@ -94,16 +93,18 @@ void CompileService::CancelStalledCalls(Clock::duration patience) {
     });
   }
   for (const std::shared_ptr<GrpcCall>& call : open) {
-    if (call) call->CancelIfStalled(Clock::now() - patience);
+    if (call) call->EndIfStalled(Clock::now() - patience);
   }
 }
 
-grpc::ServerUnaryReactor* CompileService::Compile(Context* context,
-                                                  const v1::CompileRequest* request,
-                                                  v1::CompileResponse* response) {
-  // Its job may outlive the call, and gRPC has no more use for the message.
+grpc::ServerUnaryReactor* CompileService::Compile(Context* context, const grpc::ByteBuffer* request,
+                                                  grpc::ByteBuffer* response) {
   const auto start = [request](Call& /*call*/, Session& session) {
-    session.Compile(std::move(*const_cast<v1::CompileRequest*>(request)));
+    std::vector<grpc::Slice> slices;
+    std::string bytes;
+    if (request->Dump(&slices).ok()) bytes.reserve(request->Length());
+    for (const grpc::Slice& slice : slices) bytes.append(slice.begin(), slice.end());
+    session.Compile(std::move(bytes));
   };
   return Open<UnaryCall>("Compile", *context, start, *response);
 }

@@ -17,10 +17,18 @@ class GrpcCall;
 class RequestRecord;
 
 // For the unary call. A stream's chunks are smaller.
-inline constexpr int kMaxMessageBytes = 32 << 20;
+inline constexpr int kMaxMessageBytes = 16 << 20;
+
+// Compile gets its request as bytes, so that nothing is parsed for a stranger or without room.
+using Generated = neutron::v1::CompileService;
+using CompileServiceBase =
+    Generated::WithRawCallbackMethod_Compile<Generated::WithCallbackMethod_CompileStream<
+        Generated::WithCallbackMethod_WatchJob<Generated::WithCallbackMethod_ListJobs<
+            Generated::WithCallbackMethod_CancelJob<Generated::WithCallbackMethod_GetCapabilities<
+                Generated::WithCallbackMethod_Evict<Generated::Service>>>>>>>;
 
 // Identifies each caller, and hands the call to a session.
-class CompileService final : public neutron::v1::CompileService::CallbackService {
+class CompileService final : public CompileServiceBase {
  public:
   using Context = grpc::CallbackServerContext;
 
@@ -29,10 +37,10 @@ class CompileService final : public neutron::v1::CompileService::CallbackService
 
   // From now on new compiles get UNAVAILABLE. Jobs can still be watched, listed and cancelled.
   void StopAccepting() { stopping_ = true; }
-  void CancelStalledCalls(Clock::duration patience);
+  void EndStalledCalls(Clock::duration patience);
 
-  grpc::ServerUnaryReactor* Compile(Context* context, const neutron::v1::CompileRequest* request,
-                                    neutron::v1::CompileResponse* response) override;
+  grpc::ServerUnaryReactor* Compile(Context* context, const grpc::ByteBuffer* request,
+                                    grpc::ByteBuffer* response) override;
   grpc::ServerBidiReactor<neutron::v1::CompileStreamRequest, neutron::v1::CompileStreamResponse>*
   CompileStream(Context* context) override;
   grpc::ServerWriteReactor<neutron::v1::CompileStreamResponse>* WatchJob(

@@ -30,9 +30,15 @@ class GrpcCall : public Call {
   }
 
   // Ends a call whose client has not sent or taken a message since then.
-  void CancelIfStalled(Clock::time_point cutoff) {
-    const std::lock_guard lock(mutex_);
-    if (!finished_ && (reading_ || writing_) && waiting_since_ < cutoff) context_.TryCancel();
+  void EndIfStalled(Clock::time_point cutoff) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (finished_ || waiting_since_ >= cutoff) return;
+      // No status can pass a write that is stuck.
+      if (writing_) return context_.TryCancel();
+      if (!reading_) return;
+    }
+    End(absl::UnavailableError("the upload stalled"));
   }
 
  protected:
@@ -64,8 +70,7 @@ class GrpcCall : public Call {
 
 class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
  public:
-  UnaryCall(grpc::CallbackServerContext& context, RequestRecord record,
-            neutron::v1::CompileResponse& response)
+  UnaryCall(grpc::CallbackServerContext& context, RequestRecord record, grpc::ByteBuffer& response)
       : GrpcCall(context, std::move(record)), response_(response) {}
 
   bool CanRead() const override { return false; }
@@ -76,7 +81,10 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
     if (const std::lock_guard lock(mutex_); std::exchange(finished_, true)) return;
     std::optional<CompileResult> result = outcome.ok() ? *std::move(outcome) : std::nullopt;
     const grpc::Status status = record_.Close(outcome.status(), result ? &*result : nullptr);
-    if (result) FillResponse(*std::move(result), response_);
+    if (result) {
+      grpc::Slice bytes(UnaryResponse(*std::move(result)).SerializeAsString());
+      response_ = grpc::ByteBuffer(&bytes, 1);
+    }
     Finish(status);
   }
 
@@ -84,7 +92,7 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
   void OnDone() override { Release(); }
 
  private:
-  neutron::v1::CompileResponse& response_;
+  grpc::ByteBuffer& response_;
 };
 
 // For CompileStream and WatchJob, which differ in whether the client sends.

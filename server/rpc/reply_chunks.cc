@@ -4,7 +4,8 @@
 
 namespace nforge {
 
-void FillResponse(CompileResult result, neutron::v1::CompileResponse& response) {
+neutron::v1::CompileResponse UnaryResponse(CompileResult result) {
+  neutron::v1::CompileResponse response;
   response.mutable_cache()->set_key(result.report.cache_key().digest());
   response.mutable_cache()->set_hit(result.cache_hit);
   *response.mutable_report() = std::move(result.report);
@@ -13,6 +14,7 @@ void FillResponse(CompileResult result, neutron::v1::CompileResponse& response) 
     copy.set_name(artifact.name);
     copy.set_data(artifact.data.view());
   }
+  return response;
 }
 
 ReplyChunks::ReplyChunks(CompileResult result)

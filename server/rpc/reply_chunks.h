@@ -9,7 +9,7 @@
 namespace nforge {
 
 // A result as the one message of Compile.
-void FillResponse(CompileResult result, neutron::v1::CompileResponse& response);
+neutron::v1::CompileResponse UnaryResponse(CompileResult result);
 
 // Cuts a result into the messages of CompileStream.
 class ReplyChunks {

@@ -210,6 +210,17 @@ void Scheduler::Unlist(const Work& work) {
   if (listed != work_.end() && listed->second.lock().get() == &work) work_.erase(listed);
 }
 
+void Scheduler::Remember(const std::string& tenant, v1::Job status) {
+  finished_[tenant].push_front(std::move(status));
+  if (++finished_count_ <= kMaxListed) return;
+  // A busy tenant must not push a quiet one's failures out.
+  const auto busiest = std::ranges::max_element(
+      finished_, {}, [](const auto& entry) { return entry.second.size(); });
+  busiest->second.pop_back();
+  --finished_count_;
+  if (busiest->second.empty()) finished_.erase(busiest);
+}
+
 void Scheduler::EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileResult> result,
                        Notices& notices) {
   if (!job->work) return;
@@ -217,8 +228,7 @@ void Scheduler::EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileRe
   status.set_stage(v1::JOB_STAGE_FINISHED);
   status.set_code(absl::StatusCodeToString(result.status().code()));
   status.set_error(Printable(result.status().message(), 1000));
-  finished_.emplace_front(job->submission.tenant, std::move(status));
-  if (finished_.size() > kMaxListed) finished_.pop_back();
+  Remember(job->submission.tenant, std::move(status));
 
   std::erase(job->work->jobs, job.get());
   if (job->work->jobs.empty()) {
@@ -305,9 +315,8 @@ std::vector<v1::Job> Scheduler::List(const std::string& tenant) const {
   }
   std::ranges::sort(listed, std::greater(), &v1::Job::seconds);
   listed.resize(std::min(listed.size(), kMaxListed));
-  for (const auto& [owner, status] : finished_) {
-    if (owner == tenant) listed.push_back(status);
-  }
+  if (const auto own = finished_.find(tenant); own != finished_.end())
+    listed.insert(listed.end(), own->second.begin(), own->second.end());
   return listed;
 }
 

@@ -85,6 +85,7 @@ class Scheduler {
   void Enqueue(const std::shared_ptr<Work>& work);
   void RunStep(const std::weak_ptr<Work>& queued);
   void Deliver(const std::shared_ptr<Work>& work, const absl::StatusOr<CompileResult>& result);
+  void Remember(const std::string& tenant, neutron::v1::Job status);
   void Unlist(const Work& work);
   neutron::v1::Job StatusOf(const Job& job) const;
 
@@ -94,8 +95,9 @@ class Scheduler {
   mutable std::mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<Job>> jobs_;
   absl::flat_hash_map<std::string, std::weak_ptr<Work>> work_;
-  // With their tenants, the latest first.
-  std::deque<std::pair<std::string, neutron::v1::Job>> finished_;
+  // By tenant, the latest first.
+  absl::flat_hash_map<std::string, std::deque<neutron::v1::Job>> finished_;
+  size_t finished_count_ = 0;
   // Last, since its threads use the rest.
   FairPool pool_;
 };

@@ -6,6 +6,7 @@
 
 #include "server/engine/engine.h"
 #include "server/scheduler/scheduler.h"
+#include "server/session/result_charges.h"
 #include "server/session/upload.h"
 
 namespace nforge {
@@ -26,6 +27,7 @@ struct Services {
         max_job_time(settings.max_job_seconds),
         requests("requests", "requests in flight", settings.max_requests, observer),
         bytes("bytes", "bytes in flight", settings.max_bytes_in_flight, observer),
+        results(bytes),
         parked(settings.max_bytes_in_flight / 4),
         scheduler(settings.workers, settings.max_queue, observer),
         // A few more than the compilers, so that one large file does not hold up the hits.
@@ -38,6 +40,7 @@ struct Services {
   Quota requests;
   // Files, blobs and results.
   Quota bytes;
+  ResultCharges results;
   ParkedUploads parked;
   Scheduler scheduler;
   // Receives, parses, hashes and answers hits. So a hit never waits behind a compile.

@@ -8,6 +8,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/import/limits.h"
+#include "core/import/parse_cost.h"
 #include "core/origins.h"
 
 namespace nforge {
@@ -19,6 +20,11 @@ namespace v1 = neutron::v1;
 constexpr int kMaxMissingPerMessage = 10'000;
 // A blob costs a file and some bookkeeping, however small it is.
 constexpr uint64_t kLeastBlobBytes = 4096;
+// These are held without being counted.
+constexpr size_t kMaxStartBytes = size_t{256} << 10;
+constexpr size_t kMaxIdBytes = 64;
+// Each unary reply is a copy.
+constexpr int64_t kMaxUnaryResultBytes = int64_t{64} << 20;
 
 // An owner for `object` that also holds the reservation which stands for its memory.
 template <typename T>
@@ -30,12 +36,6 @@ std::shared_ptr<const T> Reserved(T object, Reservation reservation) {
 
 SharedBytes ReservedBytes(const SharedBytes& bytes, Reservation reservation) {
   return {Reserved(bytes, std::move(reservation)), bytes.view()};
-}
-
-int64_t BytesOf(const CompileResult& result) {
-  size_t bytes = result.report.ByteSizeLong();
-  for (const Artifact& artifact : result.artifacts) bytes += artifact.data.size();
-  return static_cast<int64_t>(bytes);
 }
 
 absl::StatusCode CodeNamed(std::string_view name) {
@@ -68,7 +68,16 @@ void Session::Post(std::function<absl::Status()> step) {
   });
 }
 
+absl::StatusOr<Reservation> Session::Reserve(uint64_t bytes) {
+  const auto amount = static_cast<int64_t>(bytes);
+  return services_.bytes.Reserve(facts_.tenant, amount,
+                                 std::exchange(reserved_bytes_, reserved_bytes_ + amount));
+}
+
 void Session::Receive(v1::CompileStreamRequest message) {
+  if (message.ByteSizeLong() > (message.has_chunk() ? kMaxChunkBytes + 1024 : kMaxStartBytes))
+    return Tell(&Call::End,
+                absl::InvalidArgumentError("a Start may have 256 KiB, and a chunk 4 MiB"));
   Post([this, message = std::move(message)] {
     if (std::exchange(started_, true) == message.has_start())
       return absl::InvalidArgumentError(
@@ -77,20 +86,29 @@ void Session::Receive(v1::CompileStreamRequest message) {
   });
 }
 
-void Session::Compile(v1::CompileRequest request) {
+void Session::Compile(std::string request) {
+  is_unary_ = true;
   // It is in memory already, so it counts while it waits.
-  absl::StatusOr<Reservation> bytes =
-      services_.bytes.Reserve(facts_.tenant, static_cast<int64_t>(request.ByteSizeLong()));
+  absl::StatusOr<Reservation> bytes = Reserve(request.size());
   if (!bytes.ok()) return Tell(&Call::End, bytes.status());
-  Post([this, held = Reserved(std::move(request), *std::move(bytes))]() -> absl::Status {
-    options_ = held->options();
-    job_options_ = held->job();
-    if (job_options_.detach())
-      return absl::InvalidArgumentError("only CompileStream can detach a job");
-    if (!held->has_file()) return LookUp({.graph = {held, &held->graph()}});
-    NFORGE_ASSIGN_OR_RETURN(Model model, ReadModel({held, held->file()}));
-    return LookUp(std::move(model));
+  Post([this, wire = std::move(request), bytes = *std::move(bytes)] {
+    return ParseRequest(wire, bytes);
   });
+}
+
+absl::Status Session::ParseRequest(std::string_view wire, Reservation bytes) {
+  NFORGE_ASSIGN_OR_RETURN(Reservation parsed,
+                          Reserve(ParseCost(wire, *v1::CompileRequest::descriptor())));
+  v1::CompileRequest request;
+  if (!request.ParseFromString(wire))
+    return absl::InvalidArgumentError("the request is not a CompileRequest");
+  const auto held = Reserved(std::move(request), Reserved(std::move(bytes), std::move(parsed)));
+  options_ = held->options();
+  job_options_ = held->job();
+  if (job_options_.detach())
+    return absl::InvalidArgumentError("only CompileStream can detach a job");
+  return held->has_file() ? Parse({held, held->file()}, held)
+                          : LookUp({.graph = {held, &held->graph()}});
 }
 
 absl::Status Session::Start(const v1::Start& start) {
@@ -110,8 +128,7 @@ absl::Status Session::Start(const v1::Start& start) {
 absl::Status Session::Gather(std::span<const v1::Blob> blobs, absl::Status (Session::*then)()) {
   uint64_t total = 0;
   for (const v1::Blob& blob : blobs) total += std::max(blob.size(), kLeastBlobBytes);
-  NFORGE_ASSIGN_OR_RETURN(gathered_bytes_,
-                          services_.bytes.Reserve(facts_.tenant, static_cast<int64_t>(total)));
+  NFORGE_ASSIGN_OR_RETURN(gathered_bytes_, Reserve(total));
   const std::shared_ptr<Call> call = call_.lock();
   if (!call) return absl::CancelledError();
   v1::CompileStreamResponse message;
@@ -150,6 +167,8 @@ absl::Status Session::Append(const v1::BlobChunk& chunk) {
   const auto found = uploads_.find(chunk.sha256());
   if (found == uploads_.end())
     return absl::InvalidArgumentError("a chunk is of no blob that was asked for");
+  if (Clock::now() > facts_.deadline)
+    return absl::DeadlineExceededError("the job's deadline has passed");
   Upload& upload = *found->second;
   services_.observer.OnUpload(chunk.data().size());
   NFORGE_RETURN_IF_ERROR(upload.Append(chunk));
@@ -167,12 +186,18 @@ absl::Status Session::Append(const v1::BlobChunk& chunk) {
 }
 
 absl::Status Session::ParseFile() {
-  Reservation bytes = std::move(gathered_bytes_);
+  const Reservation bytes = std::move(gathered_bytes_);
+  return Parse(ReservedBytes(std::exchange(blobs_, {}).begin()->second, bytes), bytes);
+}
+
+absl::Status Session::Parse(const SharedBytes& file, Reservation bytes) {
   const Clock::time_point start = Clock::now();
-  NFORGE_ASSIGN_OR_RETURN(
-      Model model, ReadModel(ReservedBytes(std::exchange(blobs_, {}).begin()->second, bytes)));
+  NFORGE_ASSIGN_OR_RETURN(Reservation parsed, Reserve(ParseCostOfModel(file.view())));
+  NFORGE_ASSIGN_OR_RETURN(Model model, ReadModel(file));
   services_.observer.OnStage("parse", Seconds(Clock::now() - start));
-  if (model.graph) model.graph = {Reserved(model.graph, std::move(bytes)), model.graph.get()};
+  if (model.graph)
+    model.graph = {Reserved(model.graph, Reserved(std::move(bytes), std::move(parsed))),
+                   model.graph.get()};
   return LookUp(std::move(model));
 }
 
@@ -215,19 +240,24 @@ absl::Status Session::Submit() {
 
 Scheduler::Submission Session::MakeSubmission() const {
   const std::shared_ptr<const v1::Graph>& graph = request_.model.graph;
-  return {
-      .id = facts_.id,
-      .tenant = facts_.tenant,
-      .name = graph ? Printable(graph->name()) : "",
-      .cache_key = request_.key.digest(),
-      .options = job_options_,
-      .deadline = std::min(facts_.deadline, Clock::now() + services_.max_job_time),
-      .personalize =
-          [graph](CompileResult& result) {
-            if (graph) AttachOrigins(*graph, result.report);
-          },
-      .keep = std::bind_front(&Engine::KeepJobResult, &services_.engine, facts_.tenant, facts_.id),
-      .reservation = facts_.place};
+  return {.id = facts_.id,
+          .tenant = facts_.tenant,
+          .name = graph ? Printable(graph->name()) : "",
+          .cache_key = request_.key.digest(),
+          .options = job_options_,
+          .deadline = facts_.deadline,
+          .personalize =
+              [graph](CompileResult& result) {
+                if (graph) AttachOrigins(*graph, result.report);
+              },
+          .keep =
+              [&services = services_, tenant = facts_.tenant,
+               id = facts_.id](const CompileResult& result) {
+                if (std::optional<SharedBytes> lease =
+                        services.engine.KeepJobResult(tenant, id, result))
+                  services.results.Hold(tenant, result, *std::move(lease));
+              },
+          .reservation = facts_.place};
 }
 
 void Session::Queued() {
@@ -236,16 +266,27 @@ void Session::Queued() {
 }
 
 absl::Status Session::Answer(CompileResult result) {
-  // One that is over the limit by itself passes when it is alone.
-  NFORGE_ASSIGN_OR_RETURN(
-      result_bytes_,
-      services_.bytes.Reserve(facts_.tenant, std::min(BytesOf(result), services_.bytes.limit())));
+  // Only that there is room is asked for, since what it counts for may be shared. A result that is
+  // over the limit by itself passes when it is alone.
+  NFORGE_RETURN_IF_ERROR(
+      Reserve(std::min(ArtifactBytes(result), services_.bytes.limit() - reserved_bytes_)).status());
+  return Deliver(std::move(result));
+}
+
+absl::Status Session::Deliver(CompileResult result) {
+  const int64_t own =
+      static_cast<int64_t>(result.report.ByteSizeLong()) + (is_unary_ ? ArtifactBytes(result) : 0);
+  if (is_unary_ && own > kMaxUnaryResultBytes)
+    return absl::ResourceExhaustedError(
+        "the result is over the 64 MiB that Compile returns; use CompileStream");
+  result_bytes_ = {services_.bytes.Force(facts_.tenant, own),
+                   is_unary_ ? nullptr : services_.results.Charge(facts_.tenant, result)};
   Tell(&Call::End, std::move(result));
   return absl::OkStatus();
 }
 
-void Session::Watch(std::string job_id) {
-  Post([this, id = std::move(job_id)] {
+void Session::Watch(std::string_view job_id) {
+  Post([this, id = Printable(job_id, kMaxIdBytes)] {
     if (!services_.scheduler.Watch(facts_.tenant, id, shared_from_this()))
       return FindFinishedJob(id);
     job_id_ = id;
@@ -273,9 +314,8 @@ void Session::OnStatus(const v1::Job& status) {
 
 void Session::OnDone(absl::StatusOr<CompileResult> result) {
   if (job_options_.detach()) return;
-  if (!result.ok()) return Tell(&Call::End, result.status());
-  result_bytes_ = services_.bytes.Force(facts_.tenant, BytesOf(*result));
-  Tell(&Call::End, *std::move(result));
+  const absl::Status status = result.ok() ? Deliver(*std::move(result)) : result.status();
+  if (!status.ok()) Tell(&Call::End, status);
 }
 
 }  // namespace nforge

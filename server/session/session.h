@@ -1,6 +1,7 @@
 #ifndef NFORGE_SERVER_SESSION_SESSION_H_
 #define NFORGE_SERVER_SESSION_SESSION_H_
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <span>
@@ -42,8 +43,9 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
 
   // One of these starts it.
   void Receive(neutron::v1::CompileStreamRequest message);
-  void Compile(neutron::v1::CompileRequest request);
-  void Watch(std::string job_id);
+  // A serialized CompileRequest.
+  void Compile(std::string request);
+  void Watch(std::string_view job_id);
 
   void OnStatus(const neutron::v1::Job& status) override;
   void OnDone(absl::StatusOr<CompileResult> result) override;
@@ -54,12 +56,16 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   absl::Status Append(const neutron::v1::BlobChunk& chunk);
   // Goes on with `then` when all the blobs are in `blobs_`.
   absl::Status Gather(std::span<const neutron::v1::Blob> blobs, absl::Status (Session::*then)());
+  absl::Status ParseRequest(std::string_view wire, Reservation bytes);
   absl::Status ParseFile();
+  absl::Status Parse(const SharedBytes& file, Reservation bytes);
+  absl::StatusOr<Reservation> Reserve(uint64_t bytes);
   absl::Status LookUp(Model model);
   absl::Status Submit();
   Scheduler::Submission MakeSubmission() const;
   void Queued();
   absl::Status Answer(CompileResult result);
+  absl::Status Deliver(CompileResult result);
   absl::Status FindFinishedJob(const std::string& id);
 
   template <typename Method, typename... Arguments>
@@ -73,6 +79,9 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   const std::weak_ptr<Call> call_;
 
   bool started_ = false;
+  bool is_unary_ = false;
+  // All that it has reserved.
+  int64_t reserved_bytes_ = 0;
   neutron::v1::CompileOptions options_;
   neutron::v1::JobOptions job_options_;
   // What `blobs_` and `uploads_` count for.
@@ -83,7 +92,7 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   Request request_;
   // Empty until it watches one.
   std::string job_id_;
-  Reservation result_bytes_;
+  std::array<Reservation, 2> result_bytes_;
 };
 
 }  // namespace nforge

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 
 namespace nforge {
 namespace {
 
-constexpr uint64_t kMaxChunkBytes = uint64_t{4} << 20;
 constexpr size_t kMaxParked = 256;
 
 }  // namespace
@@ -46,7 +46,7 @@ absl::Status Upload::Append(const neutron::v1::BlobChunk& chunk) {
 }
 
 void ParkedUploads::Park(const std::string& tenant, std::unique_ptr<Upload> upload) {
-  if (upload->received() == 0) return;
+  if (upload->received() == 0 || upload->received() > max_bytes_) return;
   {
     const std::lock_guard lock(mutex_);
     parked_.push_back({tenant, std::move(upload), Clock::now()});
@@ -69,12 +69,18 @@ std::unique_ptr<Upload> ParkedUploads::Resume(const std::string& tenant,
 
 void ParkedUploads::DropOld() {
   const std::lock_guard lock(mutex_);
-  uint64_t bytes = 0;
-  for (const Parked& parked : parked_) bytes += parked.upload->received();
-  while (!parked_.empty() && (bytes > max_bytes_ || parked_.size() > kMaxParked ||
-                              Clock::now() - parked_.front().since > kLifetime)) {
-    bytes -= parked_.front().upload->received();
-    parked_.pop_front();
+  std::erase_if(parked_,
+                [](const Parked& parked) { return Clock::now() - parked.since > kLifetime; });
+  while (true) {
+    absl::flat_hash_map<std::string_view, uint64_t> held;
+    uint64_t total = 0;
+    for (const Parked& parked : parked_) {
+      held[parked.tenant] += parked.upload->received();
+      total += parked.upload->received();
+    }
+    if (total <= max_bytes_ && parked_.size() <= kMaxParked) return;
+    parked_.erase(std::ranges::max_element(
+        parked_, {}, [&held](const Parked& parked) { return held[parked.tenant]; }));
   }
 }
 

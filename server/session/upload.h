@@ -14,6 +14,8 @@
 
 namespace nforge {
 
+inline constexpr uint64_t kMaxChunkBytes = uint64_t{4} << 20;
+
 // A blob on its way in.
 class Upload {
  public:
@@ -39,7 +41,7 @@ class ParkedUploads {
  public:
   static constexpr auto kLifetime = std::chrono::minutes(5);
 
-  // Beyond the limit, the oldest are dropped.
+  // Beyond the limit, the tenant that holds the most loses its oldest.
   explicit ParkedUploads(uint64_t max_bytes) : max_bytes_(max_bytes) {}
 
   void Park(const std::string& tenant, std::unique_ptr<Upload> upload);

@@ -92,7 +92,8 @@ def test_a_converter_that_is_replaced_under_the_daemon_is_not_used(converter, gr
         assert [w.code for w in daemon.compile(graph, job={"cache": "CACHE_POLICY_SKIP"}).report.warnings] == [
             "converter_version"
         ]
-        converter.path.write_text(converter.path.read_text())
+        program = converter.home / "program.py"  # Behind a wrapper that stays as it is.
+        program.write_text(program.read_text().replace(VERSION, "9.9.9+0X9"))
         with refusal("ABORTED", "replaced by 9.9.9"):
             daemon.compile(graph)
 

@@ -139,6 +139,41 @@ def test_what_is_over_a_limit_is_refused_before_it_is_sent(tmp_path):
         assert "grpc-retry-pushback-ms" not in dict(caught.value.trailing_metadata())
 
 
+@pytest.mark.parametrize("item", [b"\x12\x00", b"nodes{}"], ids=["binary", "text"])
+def test_a_file_that_would_unfold_is_not_parsed(tmp_path, item):
+    with Daemon(tmp_path, "--max-bytes-in-flight=50MiB") as daemon:
+        for call in (daemon.compile, daemon.compile_file):
+            with refusal("RESOURCE_EXHAUSTED", "the server's limit"):
+                call(item * 10**6)
+
+
+def test_a_blob_cannot_be_given_two_sizes(daemon):
+    graph = heavy_network(2)
+    _, (weights, _) = split_blobs(graph)
+    first, second = (node.constant.blob for node in graph.nodes if node.constant.HasField("blob"))
+    second.sha256, second.size = first.sha256, 1
+    file = graph.SerializeToString()
+    with refusal("INVALID_ARGUMENT", "another size"):
+        daemon.stream(file).finish(file, weights)
+
+
+def test_an_idle_daemon_is_never_busy(tmp_path):
+    """The result is larger than the limit, and then the file and the weights together are."""
+    with Daemon(tmp_path, "--max-bytes-in-flight=300KiB") as daemon:
+        for _ in ("miss", "hit"):
+            run_on(heavy_network(1), tmp_path, daemon.flag, "--emit=preview-pte", "--retries=0").check_returncode()
+        run = run_on(heavy_network(1, 550), tmp_path, daemon.flag)
+        assert (run.returncode, "the server's limit" in run.stderr) == (4, True)
+
+
+def test_a_detached_result_outlives_a_cache_without_room(graph, tmp_path):
+    file = graph.SerializeToString()
+    with Daemon(tmp_path, "--cache-size=1KiB", "--memory-cache-size=0") as daemon:
+        job = daemon.stream(file, job={"detach": True}).finish(file)[-1].job.id
+        wait_until(lambda: daemon.call("ListJobs").jobs[0].code == "OK")
+        assert list(daemon.watch(job))[-1].artifact_chunk.name == "partition_1.tflite"
+
+
 def test_a_stream_out_of_order(daemon):
     with refusal("INVALID_ARGUMENT", "one Start"):
         daemon.stream().send(chunk={}).finish()
@@ -156,7 +191,7 @@ def test_a_stalled_client_gives_its_bytes_back(tmp_path):
         stalled.missing()
         with refusal("RESOURCE_EXHAUSTED", "too many bytes in flight"):
             daemon.compile(heavy_network(1))
-        with refusal("CANCELLED"):
+        with refusal("UNAVAILABLE", "stalled"):
             next(stalled.replies)
         wait_until(lambda: daemon.metric("nforge_in_flight", resource="bytes") == 0)
         assert daemon.compile(heavy_network(1)).artifacts

@@ -7,6 +7,7 @@
 
 #include "core/cache_key.h"
 #include "core/compiler.h"
+#include "core/import/parse_cost.h"
 #include "core/origins.h"
 
 namespace nforge {
@@ -20,6 +21,7 @@ inline void Require(bool holds, std::string_view detail) {
 // What the daemon does with a file. A refusal is fine, and an internal error is a finding.
 inline void CompileAnything(std::string_view file, size_t variant) {
   namespace v1 = neutron::v1;
+  ParseCostOfModel(file);
   const absl::StatusOr<Model> model = ReadModel(SharedBytes::Borrow(file));
   if (!model.ok() || !model->graph) return;
   v1::CompileOptions options;

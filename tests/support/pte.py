@@ -39,10 +39,10 @@ def load(pte):
 class Preview:
     """ExecuTorch's reader parses the file. Kernels are PyTorch's own, and delegates run on LiteRT."""
 
-    def __init__(self, pte, after_delegate=lambda index, outputs: None):
+    def __init__(self, pte, after_delegate=lambda index, outputs: None, method="forward"):
         self.after_delegate = after_delegate
         self.file = deserialize_pte_binary(pte)
-        (self.plan,) = self.file.program.execution_plan
+        (self.plan,) = (plan for plan in self.file.program.execution_plan if plan.name == method)
         # Not zeros, so that reading what was never written shows.
         self.memory = torch.full([self.plan.non_const_buffer_sizes[1]], 0x55, dtype=torch.uint8)
         self.value = functools.cache(self._value)

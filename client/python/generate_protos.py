@@ -1,0 +1,35 @@
+"""Writes neutron_forge/proto/*_pb2.py from the repository's .proto files, as a build hook or as a script."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from grpc_tools import protoc
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+HERE = Path(__file__).resolve().parent
+PROTOS = HERE.parents[1] / "proto"
+
+
+def generate() -> None:
+    with TemporaryDirectory() as scratch:
+        sources = map(str, sorted(PROTOS.rglob("*.proto")))
+        if protoc.main(["protoc", f"-I{PROTOS}", f"--python_out={scratch}", f"--pyi_out={scratch}", *sources]) != 0:
+            raise RuntimeError("protoc failed")
+        for path in Path(scratch).rglob("*_pb2.py*"):
+            # A top-level package named "neutron" is OpenStack's.
+            text = path.read_text().replace("from neutron.v1 import", "from neutron_forge.proto import")
+            (HERE / "neutron_forge/proto" / path.name).write_text(
+                text.replace(f"'neutron.v1.{path.stem}'", f"'neutron_forge.proto.{path.stem}'")
+            )
+
+
+class GenerateProtos(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        # A source distribution has them already.
+        if PROTOS.is_dir():
+            generate()
+
+
+if __name__ == "__main__":
+    generate()

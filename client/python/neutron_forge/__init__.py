@@ -1,0 +1,58 @@
+"""Quantize, compile and verify PyTorch models for NXP's Neutron NPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .client import Client, connect
+from .errors import AccessDenied, BadModel, ConverterFailed, ForgeError, RequirementNotMet, ServerUnavailable
+from .options import Options
+from .result import Result
+
+if TYPE_CHECKING:
+    from .compiling import compile
+    from .partitioner import CustomDelegationOptions, NeutronPartitioner, generate_neutron_compile_spec
+    from .quantizer import NeutronQuantizer
+    from .quantizing import convert_qat, prepare_qat, quantize
+    from .verifying import Verification, verify
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccessDenied",
+    "BadModel",
+    "Client",
+    "ConverterFailed",
+    "CustomDelegationOptions",
+    "ForgeError",
+    "NeutronPartitioner",
+    "NeutronQuantizer",
+    "Options",
+    "RequirementNotMet",
+    "Result",
+    "ServerUnavailable",
+    "Verification",
+    "compile",
+    "connect",
+    "convert_qat",
+    "generate_neutron_compile_spec",
+    "prepare_qat",
+    "quantize",
+    "verify",
+]
+
+# These import PyTorch, so they are loaded on first use.
+_MODULES = {
+    "compiling": ["compile"],
+    "partitioner": ["CustomDelegationOptions", "NeutronPartitioner", "generate_neutron_compile_spec"],
+    "quantizer": ["NeutronQuantizer"],
+    "quantizing": ["convert_qat", "prepare_qat", "quantize"],
+    "verifying": ["Verification", "verify"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(f".{module}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,25 @@
+"""The fast way from an exported program to a .pte."""
+
+from typing import Unpack
+
+from torch.export import ExportedProgram
+
+from .client import Client, using
+from .graph import GraphWriter
+from .options import Options
+from .result import Result
+
+
+def compile(program: ExportedProgram, server: Client | str | None = None, **options: Unpack[Options]) -> Result:
+    """Sends the ATen graph as it is, without to_edge.
+
+    Unless `emit` says otherwise, the .pte is for the board if the daemon has NXP's converter, and else a preview.
+    """
+    if not isinstance(program, ExportedProgram):
+        raise TypeError(f"expected what quantize() or torch.export.export() returns, and got {type(program).__name__}")
+    upload = GraphWriter(program).write()
+    with using(server) as client:
+        if "emit" not in options:
+            converts = options.get("convert", True) and client.capabilities().converters
+            options["emit"] = "pte" if converts or options.get("target") == "cpu" else "preview-pte"
+        return client.compile_upload(upload, options)

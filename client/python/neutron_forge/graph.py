@@ -1,0 +1,206 @@
+"""An exported program, in the ATen or the Edge dialect, as a neutron.v1.Graph."""
+
+import functools
+import itertools
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+from .errors import BadModel
+from .proto import graph_pb2 as proto
+from .upload import Upload
+
+_TYPES = {
+    getattr(torch, name.removeprefix("DATA_TYPE_").lower()): number for name, number in proto.DataType.items() if number
+}
+_CHANNELS_LAST = [0, 2, 3, 1]
+
+
+def constants_of(program: ExportedProgram) -> dict[str, Any]:
+    """The tensor of each placeholder that is no input. While ExecuTorch partitions, most are fake."""
+    tensors = {**program.state_dict, **program.constants}
+    return {
+        spec.arg.name: tensors[spec.target] for spec in program.graph_signature.input_specs if spec.target in tensors
+    }
+
+
+@functools.cache
+def schema_of(target: Any) -> tuple[str, list[str]]:
+    """An operator's name, and those of its parameters."""
+    if target is operator.getitem:
+        return "getitem", ["self", "index"]
+    op = getattr(target, "_op", target) if not isinstance(target, torch._ops.OpOverload) else target
+    if not isinstance(op, torch._ops.OpOverload):
+        return str(getattr(target, "__name__", target)), []
+    return str(op), [argument.name for argument in op._schema.arguments]
+
+
+@functools.lru_cache(maxsize=4096)
+def _source_line(trace: str) -> tuple[str, int]:
+    """The innermost frame that is the user's, or failing that the innermost of all."""
+    frames = re.findall(r'File "(.*?)", line (\d+)', trace)
+    own = [frame for frame in frames if "/torch/" not in frame[0] and not frame[0].startswith("<")]
+    file, line = (own or frames or [("", "0")])[-1]
+    return file, int(line)
+
+
+def _data_type(dtype: torch.dtype) -> Any:
+    if dtype not in _TYPES:
+        raise BadModel(f"its type is {dtype}, which cannot be compiled")
+    return _TYPES[dtype]
+
+
+def _has_order(tensor: torch.Tensor, order: Sequence[int]) -> bool:
+    shape, strides = tensor.shape, tensor.stride()
+    return all(
+        a >= b for a, b in itertools.pairwise(strides[axis] for axis in order if shape[axis] != 1 and strides[axis])
+    )
+
+
+def _write_type(tensor: torch.Tensor, out: proto.TensorType, is_edge: bool) -> None:
+    shape = list(tensor.shape)
+    if not all(isinstance(size, int) for size in shape):
+        raise BadModel(f"its shape is {shape}, and the NPU needs static shapes. Export without dynamic_shapes")
+    out.data_type = _data_type(tensor.dtype)
+    out.shape.extend(shape)
+    if is_edge:
+        # As ExecuTorch will lay it out.
+        out.dim_order.extend(sorted(range(len(shape)), key=tensor.stride().__getitem__, reverse=True))
+    elif len(shape) == 4 and not _has_order(tensor, range(4)) and _has_order(tensor, _CHANNELS_LAST):
+        # Any other order is that of a view, and no layout.
+        out.dim_order.extend(_CHANNELS_LAST)
+
+
+class GraphWriter:
+    def __init__(
+        self,
+        program: ExportedProgram,
+        constants: Mapping[str, torch.Tensor] | None = None,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        """`aliases` gives some nodes other names."""
+        self._program = program
+        self._constants = constants_of(program) if constants is None else constants
+        self._aliases = aliases or {}
+        # ExecuTorch's operators wrap PyTorch's.
+        self._is_edge = any(type(node.target).__name__ == "EdgeOpOverload" for node in program.graph.nodes)
+        self._upload = Upload()
+        self._graph = proto.Graph()
+
+    def write(self, name: str = "") -> Upload:
+        self._graph.name = name
+        self._write_outputs()
+        updated = {update.state for update in self._graph.state_updates}
+        for node in self._program.graph.nodes:
+            try:
+                # Most of an export's weights are the float ones that it no longer uses.
+                if node.op == "placeholder" and (
+                    node.users or node.name not in self._constants or node.name in updated
+                ):
+                    self._write_placeholder(node)
+                elif node.op == "call_function":
+                    self._write_call(node)
+            except BadModel as error:
+                raise BadModel(f"node {node.name!r}: {error}") from None
+        return self._upload.set_file(self._graph.SerializeToString())
+
+    def _name(self, node: str) -> str:
+        return self._aliases.get(node, node)
+
+    def _write_outputs(self) -> None:
+        signature = self._program.graph_signature
+        placeholders = {
+            spec.target if spec.kind != InputKind.USER_INPUT else spec.arg.name: spec.arg.name
+            for spec in signature.input_specs
+        }
+        for spec, value in zip(signature.output_specs, self._program.graph.output_node().args[0], strict=True):  # type: ignore[arg-type]
+            if value is None:
+                continue
+            if not isinstance(value, Node):
+                raise BadModel("the model returns a value that is not a tensor. Return tensors only")
+            if spec.kind == OutputKind.USER_OUTPUT:
+                self._graph.outputs.append(self._name(value.name))
+            elif spec.kind.name.endswith("_MUTATION"):
+                self._graph.state_updates.add(state=placeholders[spec.target], value=self._name(value.name))
+            else:
+                raise BadModel(
+                    f"the program has an output of the kind {spec.kind.name}. Export the model for inference"
+                )
+
+    def _write_placeholder(self, node: Node) -> None:
+        value = self._constants.get(node.name, node.meta.get("val"))
+        # The export has fixed any other kind of input to its example value.
+        if not isinstance(value, torch.Tensor):
+            return
+        out = self._graph.nodes.add(name=node.name)
+        if node.name in self._constants:
+            flat = value.detach().cpu().contiguous().reshape(-1)
+            _write_type(value.contiguous(), out.results.add(), False)
+            # A single element can have any stride.
+            flat = flat.clone(memory_format=torch.contiguous_format) if flat.numel() == 1 else flat
+            out.constant.CopyFrom(
+                self._upload.constant(memoryview(flat.view(torch.uint8).numpy() if flat.numel() else b""))
+            )
+        else:
+            out.input.SetInParent()
+            _write_type(value, out.results.add(), self._is_edge)
+
+    def _write_call(self, node: Node) -> None:
+        name, parameters = schema_of(node.target)
+        out = self._graph.nodes.add(name=self._name(node.name))
+        out.call.op = name
+        if (
+            isinstance(node.target, torch._ops.HigherOrderOperator)
+            and not self._is_edge
+            and name != "executorch_call_delegate"
+        ):
+            raise BadModel(
+                f"the model has control flow or a nested graph ({name}), and the NPU runs one fixed sequence"
+            )
+        if parameters:
+            for parameter, value in [*zip(parameters, node.args, strict=False), *node.kwargs.items()]:
+                self._write_value(value, out.call.arguments.add(name=parameter).value)
+        else:
+            # Another backend's delegate, or control flow. All that matters is what it reads.
+            tensors = [operand for operand in node.all_input_nodes if operand.op != "get_attr"]
+            self._write_value(tensors, out.call.arguments.add(name="operands").value)
+        result = node.meta.get("val")
+        for tensor in result if isinstance(result, list | tuple) else [result]:
+            if isinstance(tensor, torch.Tensor):
+                _write_type(tensor, out.results.add(), self._is_edge)
+        out.origin.file, out.origin.line = _source_line(node.meta.get("stack_trace") or "")
+        if modules := node.meta.get("nn_module_stack"):
+            out.origin.module = next(reversed(modules.values()))[0]
+        out.origin.debug_handle = node.meta.get("debug_handle") or 0
+
+    def _write_value(self, value: Any, out: proto.Value) -> None:
+        if isinstance(value, Node):
+            if isinstance(value.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool):
+                raise BadModel(
+                    f"it reads the number {value.name}, which is known only at run time, and shapes must be static"
+                )
+            out.node = self._name(value.name)
+        elif isinstance(value, bool):
+            out.boolean = value
+        elif isinstance(value, int):
+            out.integer = value
+        elif isinstance(value, float):
+            out.real = value
+        elif isinstance(value, list | tuple):
+            out.list.SetInParent()
+            for item in value:
+                self._write_value(item, out.list.items.add())
+        elif isinstance(value, torch.dtype):
+            out.data_type = _data_type(value)
+        elif isinstance(value, str | torch.memory_format | torch.layout | torch.device):
+            out.text = str(value)
+        elif value is None:
+            out.SetInParent()
+        else:
+            raise BadModel(f"an argument of the type {type(value).__name__} cannot be compiled. Replace this operator")

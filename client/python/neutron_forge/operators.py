@@ -1,0 +1,65 @@
+"""How the quantizer treats each ATen operator that the compiler can delegate, by its name without overload."""
+
+import enum
+import operator
+
+import torch
+from torch.fx import Node
+
+
+class Kind(enum.Enum):
+    # With constant weights and a bias.
+    FILTER = enum.auto()
+    # Of two activations, whose zero points must be 0; or a filter, if the second is constant.
+    PRODUCT = enum.auto()
+    # The result has a range of its own.
+    RESCALES = enum.auto()
+    # So has that of a ReLU, which the layer before it can also do.
+    CLAMPS = enum.auto()
+    # The NPU dictates the result's parameters.
+    PROBABILITY = enum.auto()
+    TANH = enum.auto()
+    # The result has the parameters of the first operand.
+    MOVES = enum.auto()
+    # All operands and the result share theirs.
+    JOINS = enum.auto()
+
+
+_NAMES = {
+    Kind.FILTER: "convolution conv1d conv2d conv_transpose1d conv_transpose2d linear addmm mm",
+    Kind.PRODUCT: "bmm matmul",
+    Kind.RESCALES: "add sub rsub mul div prelu neg leaky_relu hardswish hardsigmoid silu abs exp log rsqrt batch_norm "
+    "_native_batch_norm_legit_no_training adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d mean sum",
+    Kind.CLAMPS: "relu relu6 hardtanh clamp clamp_min clamp_max",
+    Kind.PROBABILITY: "sigmoid softmax _softmax",
+    Kind.TANH: "tanh",
+    Kind.MOVES: "max_pool1d max_pool2d max_pool2d_with_indices adaptive_max_pool2d avg_pool1d avg_pool2d amax amin "
+    "upsample_nearest1d upsample_nearest2d upsample_bilinear2d reflection_pad1d reflection_pad2d replication_pad1d "
+    "replication_pad2d slice narrow select split split_with_sizes chunk unbind expand expand_as repeat permute transpose t "
+    "numpy_T pixel_shuffle pixel_unshuffle channel_shuffle view _unsafe_view reshape view_as reshape_as flatten unflatten "
+    "squeeze unsqueeze clone contiguous alias detach lift_fresh _to to dropout feature_dropout",
+    Kind.JOINS: "cat concat concatenate stack maximum minimum pad constant_pad_nd",
+}
+KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+
+
+def base_name(name: str) -> str:
+    """Of "relu_" and of "view_copy"."""
+    return name.removesuffix("_").removesuffix("_copy")
+
+
+def name_of(node: Node) -> str:
+    is_aten = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
+    return base_name(str(node.target).split(".")[1]) if is_aten else ""
+
+
+def kind_of(node: Node) -> Kind | None:
+    return KINDS.get(name_of(node))
+
+
+def is_getitem(node: Node) -> bool:
+    return node.target is operator.getitem
+
+
+def argument(node: Node, position: int, name: str) -> object:
+    return node.args[position] if position < len(node.args) else node.kwargs.get(name)

@@ -1,0 +1,114 @@
+"""A request's options, under the names of nforge's flags."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict, TypeVar
+
+from .errors import BadModel
+from .proto import compile_service_pb2 as service
+from .proto import options_pb2 as proto
+
+T = TypeVar("T")
+
+
+class Options(TypedDict, total=False):
+    """docs/cli.md and docs/converter.md describe each."""
+
+    target: str
+    emit: Literal["pte", "preview-pte"] | None
+    c_header: bool
+    rewrites: Literal["all", "exact", "none"]
+    layout_conversion: Literal["model", "runtime"]
+    keep_nodes: Sequence[str]
+    keep_ops: Sequence[str]
+    allow_no_op_partitions: bool
+    quantized_io: bool
+    require_full_delegation: bool
+    max_flash: int
+    max_sram: int
+    convert: bool
+    converter_version: str
+    fetch_constants_to_sram: bool
+    use_sequencer: bool
+    profiling: bool
+    kernel_selection: bool
+    recovery: bool
+    cache: Literal["use", "skip", "refresh"]
+    priority: int
+
+
+def _choice(options: Options, name: str, choices: Mapping[object, T]) -> T:
+    """The first is the default."""
+    value = options.get(name, next(iter(choices)))
+    if value not in choices:
+        raise BadModel(f"{name} is {value!r}, and must be one of {list(choices)}")
+    return choices[value]
+
+
+def _patterns(given: Sequence[str]) -> list[str]:
+    # A lone string would otherwise be taken letter by letter, and match nearly everything.
+    return [given] if isinstance(given, str) else [str(pattern) for pattern in given]
+
+
+def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOptions]:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
+    programs = {
+        None: proto.PROGRAM_KIND_UNSPECIFIED,
+        "pte": proto.PROGRAM_KIND_DEPLOYABLE,
+        "preview-pte": proto.PROGRAM_KIND_PREVIEW,
+    }
+    compiling = proto.CompileOptions(
+        target=options.get("target"),
+        program=_choice(options, "emit", {**programs}),
+        c_header=options.get("c_header", False),
+        rewrites=_choice(
+            options,
+            "rewrites",
+            {"all": proto.REWRITES_UNSPECIFIED, "exact": proto.REWRITES_EXACT, "none": proto.REWRITES_NONE},
+        ),
+        layout_conversion=_choice(
+            options,
+            "layout_conversion",
+            {"model": proto.LAYOUT_CONVERSION_UNSPECIFIED, "runtime": proto.LAYOUT_CONVERSION_RUNTIME},
+        ),
+        keep_nodes_on_cpu=_patterns(options.get("keep_nodes", [])),
+        keep_operators_on_cpu=_patterns(options.get("keep_ops", [])),
+        allow_no_op_partitions=options.get("allow_no_op_partitions", False),
+        quantized_io=options.get("quantized_io", False),
+        require_full_delegation=options.get("require_full_delegation", False),
+        max_flash_bytes=options.get("max_flash"),
+        max_sram_bytes=options.get("max_sram"),
+        converter=proto.ConverterOptions(
+            skip=not options.get("convert", True),
+            version=options.get("converter_version"),
+            fetch_constants_to_sram=options.get("fetch_constants_to_sram", False),
+            use_sequencer=options.get("use_sequencer", False),
+            profiling=options.get("profiling", False),
+            kernel_selection=options.get("kernel_selection", False),
+            no_recovery=not options.get("recovery", True),
+        ),
+    )
+    cache = _choice(
+        options,
+        "cache",
+        {
+            "use": service.CACHE_POLICY_UNSPECIFIED,
+            "skip": service.CACHE_POLICY_SKIP,
+            "refresh": service.CACHE_POLICY_REFRESH,
+        },
+    )
+    # The job lingers for the first retries.
+    return compiling, service.JobOptions(cache=cache, priority=options.get("priority"), linger_seconds=3)
+
+
+def for_diagnostics(options: Options) -> Options:
+    """The same partitions, with nothing that could fail."""
+    return Options(
+        target=options.get("target", ""),
+        rewrites=options.get("rewrites", "all"),
+        layout_conversion=options.get("layout_conversion", "model"),
+        keep_nodes=options.get("keep_nodes", []),
+        keep_ops=options.get("keep_ops", []),
+        allow_no_op_partitions=options.get("allow_no_op_partitions", False),
+        convert=False,
+    )

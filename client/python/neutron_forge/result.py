@@ -1,0 +1,183 @@
+"""What a compile returns."""
+
+import html
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor, json_format
+from google.protobuf.message import Message
+
+from .errors import ForgeError, RequirementNotMet
+from .proto.graph_pb2 import Origin
+from .proto.report_pb2 import Fallback, Partition, Report, Warning
+
+_MAX_LISTED = 8
+
+
+def printable(text: str) -> str:
+    """A graph's names must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def locate(node: str, origin: Origin) -> str:
+    place = ", ".join(filter(None, [origin.module, origin.file and f"{origin.file}:{origin.line}"]))
+    return printable(f"{node} ({place})" if place else node)
+
+
+def _size(count: int) -> str:
+    return f"{count} B" if count < 1024 else f"{count / 1024:.1f} KiB" if count < 2**20 else f"{count / 2**20:.1f} MiB"
+
+
+def _as_manifest(message: Message) -> dict[str, Any]:
+    """As nforge writes it. Protocol Buffers' own JSON has 64-bit numbers as text."""
+
+    def mend(values: dict[str, Any], kind: Any) -> dict[str, Any]:
+        for name, value in values.items():
+            field = kind.fields_by_name[name]
+            items = value if isinstance(value, list) else [value]
+            if field.message_type:
+                items = [mend(item, field.message_type) for item in items]
+            elif field.cpp_type in (
+                descriptor.FieldDescriptor.CPPTYPE_INT64,
+                descriptor.FieldDescriptor.CPPTYPE_UINT64,
+            ):
+                items = [int(item) for item in items]
+            values[name] = items if isinstance(value, list) else items[0]
+        return values
+
+    return mend(
+        json_format.MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True),
+        message.DESCRIPTOR,
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """`report` is the message that docs/manifest.md describes, and `artifacts` are the files that it names."""
+
+    report: Report
+    artifacts: Mapping[str, bytes]
+    cache_hit: bool = False
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return list(self.report.partitions)
+
+    @property
+    def fallbacks(self) -> list[Fallback]:
+        """The operators on the CPU, each with its reasons and its source line."""
+        return list(self.report.fallbacks)
+
+    @property
+    def warnings(self) -> list[Warning]:
+        return list(self.report.warnings)
+
+    @property
+    def pte(self) -> bytes:
+        """The ExecuTorch program. Unless `deployable`, it is a preview that no board can run."""
+        if not self.report.HasField("program"):
+            raise RequirementNotMet("no .pte was asked for; see the option emit", self.report)
+        return self.artifacts[self.report.program.pte]
+
+    @property
+    def deployable(self) -> bool:
+        return self.report.HasField("converted_model") or (
+            self.report.HasField("program") and self.report.program.backend in ("", "NeutronBackend")
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes the artifacts and then manifest.json, each by rename."""
+        for name in self.artifacts:
+            if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or name == "manifest.json":
+                raise ForgeError(f"an artifact has the unsafe name {name!r}")
+        out = Path(folder)
+        out.mkdir(parents=True, exist_ok=True)
+        files = {**self.artifacts, "manifest.json": json.dumps(_as_manifest(self.report), indent=1).encode()}
+        staged = {name: out / f".nforge-{os.urandom(8).hex()}.tmp" for name in files}
+        try:
+            for name, path in staged.items():
+                path.write_bytes(files[name])
+            (out / "manifest.json").unlink(missing_ok=True)
+            for name, path in staged.items():
+                path.replace(out / name)
+        finally:
+            for path in staged.values():
+                path.unlink(missing_ok=True)
+        return out
+
+    def _headline(self) -> str:
+        report, totals = self.report, self.report.totals
+        count = len(report.partitions) or len(report.converted_model.neutron_graphs)
+        # Rounded down, so that 100% means all.
+        share = (
+            f" and {1000 * totals.delegated_macs // totals.macs / 10:g}% of {totals.macs:,} MACs" if totals.macs else ""
+        )
+        return printable(
+            f"{report.graph_name or 'The model'} for {report.target}: {count} partition{'s' * (count != 1)}, {totals.delegated_nodes} of {totals.computing_nodes} operators{share} on the NPU"
+        )
+
+    def _tables(self) -> Iterator[tuple[list[str], list[list[str]]]]:
+        """Each as its headings and its rows."""
+        yield (
+            ["Partition", "Layers", "MACs", "Weights", "Scratch" if self.report.has_microcode else "Scratch (est.)"],
+            [
+                [
+                    printable(p.litert),
+                    str(len(p.layers)),
+                    f"{p.macs:,}",
+                    _size(p.weight_bytes),
+                    _size(p.microcode.scratch_bytes if p.payload else p.scratch_bytes),
+                ]
+                for p in self.partitions
+            ],
+        )
+        roots = [
+            (f, reason)
+            for f in self.fallbacks
+            for reason in f.reasons
+            if not reason.caused_by and reason.code != "cpu_target"
+        ]
+        yield (
+            ["On the CPU", "Why", "What to change"],
+            [[locate(f.node, f.origin), printable(f"{r.message} [{r.code}]"), printable(r.advice)] for f, r in roots],
+        )
+        yield (
+            ["Warning", "About"],
+            [[printable(f"{w.message} [{w.code}]"), locate(w.node, w.origin)] for w in self.warnings],
+        )
+
+    def summary(self) -> str:
+        lines = [self._headline(), printable(self.report.contents)]
+        for headings, rows in self._tables():
+            lines += [""] * bool(rows)
+            if rows and headings[0] == "Partition":
+                lines += [
+                    f"  {row[0]:<22}" + "".join(f"{cell:>15}" for cell in row[1:])
+                    for row in [headings, *rows[:_MAX_LISTED]]
+                ]
+            elif rows:
+                lines += [f"{headings[0]}:", *("  " + "\n    ".join(filter(None, row)) for row in rows[:_MAX_LISTED])]
+            lines += [f"  ... and {len(rows) - _MAX_LISTED} more"] * (len(rows) > _MAX_LISTED)
+        return "\n".join(lines)
+
+    __repr__ = summary
+
+    def _repr_html_(self) -> str:
+        def row(cells: list[str], tag: str) -> str:
+            return (
+                "<tr>"
+                + "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
+                + "</tr>"
+            )
+
+        tables = [
+            f"<table>{row(headings, 'th')}{''.join(row(cells, 'td') for cells in rows)}</table>"
+            for headings, rows in self._tables()
+            if rows
+        ]
+        return f"<p><b>{html.escape(self._headline())}</b><br>{html.escape(self.report.contents)}</p>{''.join(tables)}"

@@ -1,0 +1,37 @@
+"""A model as the blobs that a daemon may ask for."""
+
+import hashlib
+from collections.abc import Iterator
+
+from .proto import compile_service_pb2 as service
+from .proto.graph_pb2 import Blob, Constant
+
+# Each blob is a file on the server, so smaller constants travel with the graph.
+MIN_BLOB_BYTES = 16 << 10
+CHUNK_BYTES = 1 << 20
+
+
+class Upload:
+    def __init__(self) -> None:
+        self._blobs: dict[bytes, memoryview] = {}
+        self.file = Blob()
+
+    def _add(self, data: memoryview) -> Blob:
+        digest = hashlib.sha256(data).digest()
+        self._blobs[digest] = data
+        return Blob(sha256=digest, size=len(data))
+
+    def set_file(self, data: bytes) -> "Upload":
+        self.file = self._add(memoryview(data))
+        return self
+
+    def constant(self, data: memoryview) -> Constant:
+        return Constant(blob=self._add(data)) if len(data) >= MIN_BLOB_BYTES else Constant(data=bytes(data))
+
+    def chunks(self, wanted: service.MissingBlob) -> Iterator[service.CompileStreamRequest]:
+        data = self._blobs[wanted.sha256]
+        for offset in range(wanted.offset, len(data), CHUNK_BYTES):
+            chunk = service.BlobChunk(
+                sha256=wanted.sha256, offset=offset, data=bytes(data[offset : offset + CHUNK_BYTES])
+            )
+            yield service.CompileStreamRequest(chunk=chunk)

@@ -1,0 +1,35 @@
+#include "server/session/result_charges.h"
+
+#include <utility>
+
+namespace nforge {
+
+int64_t ArtifactBytes(const CompileResult& result) {
+  size_t bytes = 0;
+  for (const Artifact& artifact : result.artifacts) bytes += artifact.data.size();
+  return static_cast<int64_t>(bytes);
+}
+
+Reservation ResultCharges::Charge(const std::string& tenant, const CompileResult& result) {
+  if (result.artifacts.empty()) return nullptr;
+  const std::lock_guard lock(mutex_);
+  std::weak_ptr<const void>& shared = charges_[result.artifacts.front().data.data()];
+  Reservation charge = shared.lock();
+  if (charge.use_count() == 0) shared = charge = bytes_.Force(tenant, ArtifactBytes(result));
+  return charge;
+}
+
+void ResultCharges::Hold(const std::string& tenant, const CompileResult& result,
+                         SharedBytes lease) {
+  Held held = {std::move(lease), Charge(tenant, result), Clock::now()};
+  const std::lock_guard lock(mutex_);
+  held_.push_back(std::move(held));
+}
+
+void ResultCharges::DropOld() {
+  const std::lock_guard lock(mutex_);
+  while (!held_.empty() && Clock::now() - held_.front().since > kHoldFor) held_.pop_front();
+  absl::erase_if(charges_, [](const auto& entry) { return entry.second.expired(); });
+}
+
+}  // namespace nforge

@@ -1,0 +1,48 @@
+#ifndef NFORGE_SERVER_SESSION_RESULT_CHARGES_H_
+#define NFORGE_SERVER_SESSION_RESULT_CHARGES_H_
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/result.h"
+#include "server/pool/quota.h"
+
+namespace nforge {
+
+int64_t ArtifactBytes(const CompileResult& result);
+
+// Counts results against the quota of bytes in flight.
+class ResultCharges {
+ public:
+  static constexpr auto kHoldFor = std::chrono::minutes(10);
+
+  explicit ResultCharges(Quota& bytes) : bytes_(bytes) {}
+
+  // For a result's artifacts while they are sent. All calls that send the same memory share it.
+  Reservation Charge(const std::string& tenant, const CompileResult& result);
+
+  // Keeps a job's result alive for a while, where the cache has no room for it.
+  void Hold(const std::string& tenant, const CompileResult& result, SharedBytes lease);
+
+  void DropOld();
+
+ private:
+  struct Held {
+    SharedBytes lease;
+    Reservation charge;
+    Clock::time_point since;
+  };
+
+  Quota& bytes_;
+  std::mutex mutex_;
+  absl::flat_hash_map<const void*, std::weak_ptr<const void>> charges_;
+  // The oldest first.
+  std::list<Held> held_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_SESSION_RESULT_CHARGES_H_

@@ -1,0 +1,1 @@
+"""The neutron_forge package."""
