@@ -55,9 +55,7 @@ def main():
         )
     print(f"to_edge_transform_and_lower: {theirs:.1f} s, {converter.call_count} partitions")
     print(f"compile(): {1000 * ours:.0f} ms, {theirs / ours:.0f} times faster")
-    print(
-        f"the first compile(), which starts the daemon and uploads: {1000 * first:.0f} ms, {theirs / first:.0f} times faster"
-    )
+    print(f"with the daemon's start and the upload: {1000 * first:.0f} ms, {theirs / first:.0f} times faster")
 
 
 if __name__ == "__main__":

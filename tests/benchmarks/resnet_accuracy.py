@@ -42,7 +42,8 @@ def main():
     among_five = (np.argsort(-compiled)[:, :5] == real.argmax(1)[:, None]).any(1)
     print(f"logits: RMS error {error:.3f}, which is {error / real.std():.1%} of their standard deviation")
     print(
-        f"the same top class in {(compiled.argmax(1) == real.argmax(1)).sum()} of {len(real)}, and among the top five in {among_five.sum()}"
+        f"the same top class in {(compiled.argmax(1) == real.argmax(1)).sum()} of {len(real)}, "
+        f"and among the top five in {among_five.sum()}"
     )
 
 

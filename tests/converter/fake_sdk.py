@@ -145,7 +145,8 @@ def convert(home, version, data, target, options):
     if options.get("dumpKernelSelectionCode"):
         Path("_kernel_selection.c").write_text(f"/* {' '.join(names)} */")
     print(
-        "Cycle estimation   = 1 (cycles)\nOverall:\n  Total data    = 16,512 (bytes)\n  Cycle estimation   = 456 (cycles)"
+        "Cycle estimation   = 1 (cycles)\nOverall:\n"
+        "  Total data    = 16,512 (bytes)\n  Cycle estimation   = 456 (cycles)"
     )
     return rewrite(data, model, plan, version, target)
 

@@ -170,7 +170,7 @@ def test_what_the_converter_refuses_is_not_tagged(converter):
 
 
 def test_with_nxps_edge_passes(sdk):
-    """In a process of its own, since importing them defines NXP's backend, and needs a module with the SDK's name."""
+    """In a process of its own, since importing them defines NXP's backend."""
     script = f"""
 import torch, neutron_forge as nf
 from tests.python.test_partitioner import *
@@ -181,7 +181,8 @@ pretend_sdk_is_installed()
 from executorch.backends.nxp.edge_passes.neutron_edge_pass_manager import NeutronEdgePassManager
 import executorch.backends.nxp.nxp_backend
 inputs = samples(SHAPE)
-program = nf.quantize(Lambda(lambda m, x: (m.b(m.a(x).relu().flatten(1)),), a=nn.Conv2d(4, 4, 1), b=nn.Linear(64, 3)), inputs)
+model = Lambda(lambda m, x: (m.b(m.a(x).relu().flatten(1)),), a=nn.Conv2d(4, 4, 1), b=nn.Linear(64, 3))
+program = nf.quantize(model, inputs)
 edge = to_edge_transform_and_lower(program, NeutronEdgePassManager(), [partitioner])
 check(edge.to_executorch().buffer, program, inputs[0], 1)
 assert not partitioner.results[0].fallbacks

@@ -66,12 +66,13 @@ def _preprocess(program: ExportedProgram, compile_specs: Any) -> Any:
         )
     if len(result.partitions) != 1 or result.fallbacks or result.report.cpu_conversions:
         raise RequirementNotMet(
-            f"{tag} does not compile on its own with the real weights. Give the partitioner post_quantization_state_dict.\n{result}",
+            f"{tag} does not compile on its own with the real weights. "
+            f"Give the partitioner post_quantization_state_dict.\n{result}",
             result.report,
         )
     (partition,) = result.partitions
     inputs = [str(name) for name in program.graph_signature.user_inputs]
-    outputs = [node.name for node in program.graph.output_node().args[0]]  # type: ignore[union-attr]
+    outputs = [node.name for node in program.graph.output_node().args[0]]
     payload = bind_ports(result.artifacts[partition.payload], partition, inputs, outputs)
     settings.results.append(result)
     if settings.folder:

@@ -32,7 +32,8 @@ def _definition(name: str, tensors: Sequence[Array]) -> str:
 
 def write_header(samples: Sequence[tuple[Sequence[Array], Sequence[Array]]]) -> str:
     parts = [
-        "/* Inputs and expected outputs, written by Neutron Forge. */\n#ifndef MODEL_SAMPLES_H_\n#define MODEL_SAMPLES_H_\n"
+        "/* Inputs and expected outputs, written by Neutron Forge. */",
+        "#ifndef MODEL_SAMPLES_H_\n#define MODEL_SAMPLES_H_\n",
     ]
     parts += ["#include <math.h>\n#include <stdint.h>\n", f"#define MODEL_SAMPLES {len(samples)}\n"]
     for side, stem in enumerate(["model_input", "model_expected"]):

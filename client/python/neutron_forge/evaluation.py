@@ -29,7 +29,7 @@ class Evaluation:
                 wanted.dtype,
             ):
                 raise ValueError(
-                    f"{name} was exported as {wanted.dtype}{list(wanted.shape)}, and is {value.dtype}{list(value.shape)}"
+                    f"{name} was exported as {wanted.dtype}{list(wanted.shape)}, not {value.dtype}{list(value.shape)}"
                 )
         self.values: dict[str, Any] = constants_of(program) | dict(zip(inputs, given, strict=True))
 

@@ -119,7 +119,7 @@ class GraphWriter:
             spec.target if spec.kind != InputKind.USER_INPUT else spec.arg.name: spec.arg.name
             for spec in signature.input_specs
         }
-        for spec, value in zip(signature.output_specs, self._program.graph.output_node().args[0], strict=True):  # type: ignore[arg-type]
+        for spec, value in zip(signature.output_specs, self._program.graph.output_node().args[0], strict=True):
             if value is None:
                 continue
             if not isinstance(value, Node):

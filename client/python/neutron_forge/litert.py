@@ -47,30 +47,30 @@ class PartitionRunner:
         return outputs
 
     def layers(self) -> Iterator[tuple[str, Array, float]]:
-        """After a run: the last tensor that each node gave rise to, in real values, with its scale."""
+        """After a run: the last tensor that each node gave rise to, in steps from zero, with its scale."""
         # A tensor is named "NODE#NUMBER", or for a port "NODE". A constant has no node.
-        last = {
-            tensor["name"].partition("#")[0]: tensor for tensor in sorted(self._tensors, key=lambda t: int(t["index"]))
-        }
+        last = {tensor["name"].partition("#")[0]: tensor for tensor in self._tensors}
         inputs = {port.node for port in self.partition.inputs}
         for node, tensor in last.items():
             if node and node not in inputs:
                 scale, zero_point = tensor["quantization"]
-                yield (
-                    node,
-                    (self._interpreter.get_tensor(tensor["index"]).astype(np.float32) - zero_point) * scale,
-                    scale,
-                )
+                yield node, self._interpreter.get_tensor(tensor["index"]).astype(np.int32) - zero_point, scale
 
 
-def difference(actual: Array, expected: Array) -> Array | None:
-    """A model does not say in which order it holds an inner tensor's axes, so the closest one is taken."""
+def arranged_like(actual: Array, expected: Array) -> Array | None:
+    """A model does not say in which order it holds an inner tensor's axes, so the closest one is taken.
+
+    None if the two are of other sizes, or have the same values in an order that is none of those.
+    """
     if actual.size != expected.size:
         return None
-    expected = expected.squeeze()
-    orders = itertools.permutations(range(expected.ndim)) if expected.ndim <= 5 else [tuple(range(expected.ndim))]
-    candidates = [expected.transpose(order) for order in orders]
-    alike = [candidate for candidate in candidates if candidate.shape == actual.squeeze().shape] or candidates
-    return min(
-        (actual.ravel() - candidate.ravel() for candidate in alike), key=lambda error: float(np.abs(error).sum())
+    shape = expected.squeeze().shape
+    orders = list(itertools.permutations(range(len(shape)))) if len(shape) <= 5 else [tuple(range(len(shape)))]
+    alike = [order for order in orders if tuple(shape[axis] for axis in order) == actual.squeeze().shape]
+    candidates = (
+        actual.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist()).reshape(expected.shape)
+        for order in alike or orders
     )
+    closest: Array = min(candidates, key=lambda candidate: int(np.abs(candidate - expected).sum()))
+    is_shuffled = np.abs(closest - expected).max() > 1 >= np.abs(np.sort(actual, None) - np.sort(expected, None)).max()
+    return None if is_shuffled else closest

@@ -34,10 +34,11 @@ _NAMES = {
     Kind.PROBABILITY: "sigmoid softmax _softmax",
     Kind.TANH: "tanh",
     Kind.MOVES: "max_pool1d max_pool2d max_pool2d_with_indices adaptive_max_pool2d avg_pool1d avg_pool2d amax amin "
-    "upsample_nearest1d upsample_nearest2d upsample_bilinear2d reflection_pad1d reflection_pad2d replication_pad1d "
-    "replication_pad2d slice narrow select split split_with_sizes chunk unbind expand expand_as repeat permute transpose t "
-    "numpy_T pixel_shuffle pixel_unshuffle channel_shuffle view _unsafe_view reshape view_as reshape_as flatten unflatten "
-    "squeeze unsqueeze clone contiguous alias detach lift_fresh _to to dropout feature_dropout",
+    "upsample_nearest1d upsample_nearest2d upsample_bilinear2d reflection_pad1d reflection_pad2d "
+    "replication_pad1d replication_pad2d slice narrow select split split_with_sizes chunk unbind expand "
+    "expand_as repeat permute transpose t numpy_T pixel_shuffle pixel_unshuffle channel_shuffle view "
+    "_unsafe_view reshape view_as reshape_as flatten unflatten squeeze unsqueeze clone contiguous alias "
+    "detach lift_fresh _to to dropout feature_dropout",
     Kind.JOINS: "cat concat concatenate stack maximum minimum pad constant_pad_nd",
 }
 KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}

@@ -1,7 +1,7 @@
 """A request's options, under the names of nforge's flags."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
 from .errors import BadModel
 from .proto import compile_service_pb2 as service
@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
     priority: int
 
 
-def _choice(options: Options, name: str, choices: Mapping[object, T]) -> T:
+def _choice(options: Options, name: str, choices: Mapping[Any, T]) -> T:
     """The first is the default."""
     value = options.get(name, next(iter(choices)))
     if value not in choices:
@@ -59,7 +59,7 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
     }
     compiling = proto.CompileOptions(
         target=options.get("target"),
-        program=_choice(options, "emit", {**programs}),
+        program=_choice(options, "emit", programs),
         c_header=options.get("c_header", False),
         rewrites=_choice(
             options,

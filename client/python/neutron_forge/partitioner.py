@@ -133,14 +133,14 @@ class NeutronPartitioner(Partitioner):  # type: ignore[misc]
         self.results.append(result)
         if result.partitions and not result.report.has_microcode:
             raise RequirementNotMet(
-                "a NeutronBackend delegate needs microcode, and the daemon has no converter. Start it with --converter",
+                "a NeutronBackend delegate needs microcode, and the daemon has no converter; see --converter",
                 result.report,
             )
         for partition in result.partitions:
             for port in (*partition.inputs, *partition.outputs):
                 if port.data_type != "int8":
                     raise RequirementNotMet(
-                        f"{port.node} is {port.data_type}, and a delegate takes int8. Quantize to int8, or use compile()",
+                        f"{port.node} is {port.data_type}, and a delegate takes int8. Use int8, or compile()",
                         result.report,
                     )
         backend.register()

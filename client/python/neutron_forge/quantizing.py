@@ -58,7 +58,7 @@ def quantize(
 def prepare_qat(
     model: torch.nn.Module, example_inputs: Inputs, *, quantizer: NeutronQuantizer | None = None
 ) -> GraphModule:
-    """A copy of the model that simulates quantization. Train it on batches like the example, and pass it to convert_qat."""
+    """A copy of the model that simulates quantization. Train it on batches like the example, then call convert_qat."""
     prepared: GraphModule = prepare_qat_pt2e(
         _export(model, as_arguments(example_inputs), training=True), quantizer or NeutronQuantizer(is_qat=True)
     )

@@ -75,7 +75,8 @@ class Result:
 
     @property
     def warnings(self) -> list[Warning]:
-        return list(self.report.warnings)
+        # The generated stubs mistake this message for the built-in of its name.
+        return list(self.report.warnings)  # type: ignore[arg-type]
 
     @property
     def pte(self) -> bytes:
@@ -117,9 +118,9 @@ class Result:
         share = (
             f" and {1000 * totals.delegated_macs // totals.macs / 10:g}% of {totals.macs:,} MACs" if totals.macs else ""
         )
-        return printable(
-            f"{report.graph_name or 'The model'} for {report.target}: {count} partition{'s' * (count != 1)}, {totals.delegated_nodes} of {totals.computing_nodes} operators{share} on the NPU"
-        )
+        model = f"{report.graph_name or 'The model'} for {report.target}"
+        operators = f"{totals.delegated_nodes} of {totals.computing_nodes} operators{share}"
+        return printable(f"{model}: {count} partition{'s' * (count != 1)}, {operators} on the NPU")
 
     def _tables(self) -> Iterator[tuple[list[str], list[list[str]]]]:
         """Each as its headings and its rows."""

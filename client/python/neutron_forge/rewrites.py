@@ -19,7 +19,7 @@ def _flip(x: torch.Tensor, dims: list[int]) -> Any:
     """A bidirectional layer reverses its steps, which the NPU can do with slices."""
     if len(dims) != 1 or x.shape[dims[0]] > 256:
         return NotImplemented
-    return torch.cat(x.split(1, dims[0])[::-1], dims[0])
+    return torch.cat(torch.split(x, 1, dims[0])[::-1], dims[0])
 
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
@@ -28,16 +28,22 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
     if not targets:
         return program
     defaults = torch.export.default_decompositions()
-    table = {op: defaults[op] if op in defaults else op.decompose for op in targets}
-    return program.run_decompositions(table | {torch.ops.aten.flip.default: _flip})
+    table = {op: op.decompose for op in targets} | {op: defaults[op] for op in targets if op in defaults}
+    decomposed: ExportedProgram = program.run_decompositions(table | {torch.ops.aten.flip.default: _flip})
+    return decomposed
 
 
 def _returns_alias(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and any(r.alias_info for r in node.target._schema.returns)
 
 
-def writes_in_place(node: Node) -> bool:
+def _is_in_place(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def writes_in_place(node: Node) -> bool:
+    """Outside of training a dropout changes nothing."""
+    return _is_in_place(node) and not (name_of(node).endswith("dropout") and not node.args[2])
 
 
 def remove_private_mutation(model: GraphModule) -> None:
@@ -46,7 +52,7 @@ def remove_private_mutation(model: GraphModule) -> None:
     Once a quantize stands between a tensor and the write, the write would miss it.
     """
     for node in model.graph.nodes:
-        if not writes_in_place(node) or not isinstance(written := node.args[0], Node):
+        if not _is_in_place(node) or not isinstance(written := node.args[0], Node):
             continue
         _, name, overload = str(node.target).split(".")
         plain = getattr(getattr(torch.ops.aten, name.removesuffix("_"), None), overload, None)
@@ -56,7 +62,7 @@ def remove_private_mutation(model: GraphModule) -> None:
             and name_of(written) not in ("", "dropout", "feature_dropout")
         )
         is_private = all(user is node or (user < node and not _returns_alias(user)) for user in written.users)
-        if name.endswith("_") and plain is not None and is_own and is_private:
+        if name.endswith("_") and plain is not None and ((is_own and is_private) or not writes_in_place(node)):
             node.target = plain
     model.recompile()
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from .c_header import write_header
 from .compiling import compile
 from .errors import BadModel
 from .evaluation import Evaluation
-from .litert import Array, PartitionRunner, difference
+from .litert import Array, PartitionRunner, arranged_like
 from .operators import Kind, is_getitem, kind_of
 from .quantizing import Inputs, as_samples
 from .result import Result, printable
@@ -52,7 +53,7 @@ class Verification:
     max_steps: float
     max_relative: float
     outputs: list[Error] = field(default_factory=list)
-    # In the graph's order.
+    # In the graph's order, and each from the same inputs on both sides.
     layers: list[Error] = field(default_factory=list)
     # For each sample: the inputs, and the outputs that the compiled model gave.
     samples: list[tuple[list[Array], list[Array]]] = field(default_factory=list)
@@ -73,11 +74,13 @@ class Verification:
         Path(path).write_text(write_header(self.samples))
 
     def __repr__(self) -> str:
-        verdict = f"LiteRT {'agrees with' if self.ok else 'DIFFERS from'} PyTorch on {len(self.samples)} sample{'s' * (len(self.samples) != 1)}"
-        first = self.first_divergence
-        layers = (
-            f"They first part at {first}" if first else f"All {len(self.layers)} layers that could be compared agree"
-        )
+        samples = f"{len(self.samples)} sample{'s' * (len(self.samples) != 1)}"
+        verdict = f"LiteRT {'agrees with' if self.ok else 'DIFFERS from'} PyTorch on {samples}"
+        layers = f"Each of the {len(self.layers)} layers that could be compared agrees, given the same inputs"
+        if first := self.first_divergence:
+            layers = f"They first part at {first}"
+        elif not self.ok:
+            layers += ", so the model may be magnifying their rounding"
         return "\n".join([verdict, *(f"  {error}" for error in self.outputs), layers])
 
 
@@ -105,21 +108,26 @@ def _new_error(node: Node) -> Error:
     return Error(node.name, next(reversed(modules.values()))[0] if modules else "")
 
 
-def _compare_layers(runner: PartitionRunner, reference: Evaluation, layers: dict[str, Error]) -> None:
+def _compare_layers(runner: PartitionRunner, run: Evaluation, layers: dict[str, Error]) -> None:
+    """PyTorch computes each layer from LiteRT's values before it, so that rounding does not add up."""
+    found: dict[Any, Array] = {}
     for name, actual, scale in runner.layers():
-        quantize = _counterpart(reference.nodes[name]) if name in reference.nodes else None
+        quantize: Any = _counterpart(run.nodes[name]) if name in run.nodes else None
         # With other parameters it is only a step on the way to that node's result.
-        if quantize is None or not np.isclose(scale, quantize.args[1], rtol=1e-5, atol=0):  # type: ignore[arg-type]
+        if quantize is not None and np.isclose(scale, quantize.args[1], rtol=1e-5, atol=0):
+            found[quantize] = actual if name == quantize.name else found.get(quantize, actual)
+    for quantize in sorted(found):
+        _, scale, zero_point = quantize.args[:3]
+        stored = run[quantize.name]
+        expected = _array(stored).astype(np.int32) - zero_point
+        if (arranged := arranged_like(found[quantize], expected)) is None:
             continue
-        expected = (_array(reference[quantize.name]).astype(np.float32) - quantize.args[2]) * scale  # type: ignore[operator]
-        if (error := difference(actual, expected)) is not None:
-            # A port has the name of its quantize, and people know the layer before that.
-            node = reference.nodes[name]
-            while (node is quantize or kind_of(node) == Kind.CLAMPS) and _op(
-                node.all_input_nodes[0]
-            ) != "dequantize_per_tensor":
-                node = node.all_input_nodes[0]
-            layers.setdefault(node.name, _new_error(node)).add(error, expected, scale)
+        run.values[quantize.name] = torch.empty_like(stored).copy_(torch.from_numpy(np.array(arranged + zero_point)))
+        # People know the layer, and not the quantize or the activation after it.
+        node = quantize
+        while (node is quantize or kind_of(node) == Kind.CLAMPS) and _op(node.args[0]) != "dequantize_per_tensor":
+            node = node.args[0]
+        layers.setdefault(node.name, _new_error(node)).add((arranged - expected) * scale, expected * scale, scale)
 
 
 def _refuse_visible_mutation(nodes: Sequence[Node]) -> None:
@@ -156,10 +164,10 @@ def verify(
         reference, compiled = Evaluation(program, sample), Evaluation(program, sample)
         for runner in runners:
             values = runner.run([_array(compiled[port.node]) for port in runner.partition.inputs])
+            _compare_layers(runner, compiled, layers)
             compiled.values |= {
                 port.node: torch.from_numpy(value) for port, value in zip(runner.partition.outputs, values, strict=True)
             }
-            _compare_layers(runner, reference, layers)
         for error in verification.outputs:
             node, expected = nodes[error.node], _array(reference[error.node]).astype(np.float64)
             actual = _array(compiled[error.node]).astype(np.float64)
