@@ -23,8 +23,10 @@ dependencies:
   - libzip=1.12.1
   - simdjson=4.6.11
   - python=3.12
+  - patchelf=0.19.2
+  - valkey-server=9.1.0
   - buf=1.66.0
   - buildifier=8.5.1
-  - clang-tools=21.1.8
-  - clang-21=21.1.8  # clang-tidy's built-in headers (stddef.h)
-  - compiler-rt=21.1.8  # libFuzzer and the sanitizers, for clang
+  - clang-tools=22.1.0
+  - clang-22=22.1.0  # clang-tidy's built-in headers (stddef.h)
+  - compiler-rt=22.1.0  # libFuzzer and the sanitizers, for clang

@@ -21,16 +21,25 @@ create_once() {
   ) 9>"$1.lock" >&2
 }
 
-create_toolchain() {
-  local spec=$NFORGE_ROOT/environment.yml tool
+# create_conda DIR SPECIFICATION
+create_conda() {
+  local tool
   for tool in micromamba "${MAMBA_EXE:-}" mamba conda "${CONDA_EXE:-}"; do
     command -v "$tool" >/dev/null || continue
-    "$tool" env create --yes --quiet --prefix "$1" --file "$spec"
+    "$tool" env create --yes --quiet --prefix "$1" --file "$2"
     return
   done
   echo "error: the build needs micromamba, mamba or conda on PATH (https://mamba.readthedocs.io)."
   return 1
 }
+
+# A second clone then builds from the first one's results.
+create_toolchain() {
+  create_conda "$1" "$NFORGE_ROOT/environment.yml" &&
+    echo "build --disk_cache='$1/bazel-cache' --experimental_disk_cache_gc_max_size=10G" >"$1/bazelrc"
+}
+
+create_deploy_tools() { create_conda "$1" "$NFORGE_ROOT/tests/deploy/environment.yml"; }
 
 create_python() {
   "$CONDA_PREFIX/bin/python" -m venv "$1" &&
@@ -43,6 +52,14 @@ use_python() {
   venv=$NFORGE_ENV_HOME/python-$(digest "$NFORGE_ROOT/environment.yml" "$NFORGE_ROOT/tests/requirements.txt")
   create_once "$venv" create_python
   export PATH=$venv/bin:$PATH PYTHONPYCACHEPREFIX=$venv/bytecode
+}
+
+# Puts Prometheus, Kubernetes and the image tools on PATH, behind the compiler's environment.
+use_deploy_tools() {
+  local prefix
+  prefix=$NFORGE_ENV_HOME/deploy-$(digest "$NFORGE_ROOT/tests/deploy/environment.yml")
+  create_once "$prefix" create_deploy_tools
+  export NFORGE_DEPLOY_TOOLS=$prefix PATH=${PATH/"$CONDA_PREFIX/bin:"/"$CONDA_PREFIX/bin:$prefix/bin:"}
 }
 
 toolchain=$NFORGE_ENV_HOME/toolchain-$(digest "$NFORGE_ROOT/environment.yml")
