@@ -48,6 +48,10 @@ system_libs(
         "protobuf": ["protobuf"],
         "simdjson": ["simdjson"],
         "spdlog": ["spdlog"],
+        "ssl": [
+            "libssl",
+            "libcrypto",
+        ],
         "zip": ["libzip"],
         "zstd": ["libzstd"],
     },

@@ -35,6 +35,39 @@ std::string DefaultCacheDir() {
   return home != nullptr ? std::string(home) + "/.cache/nforged" : "nforged-cache";
 }
 
+void AddSharedCacheFlags(CLI::App& app, ValkeySettings& settings) {
+  app.option_defaults()->group("Shared cache");
+  const auto set_url = [&settings](const std::string& text) {
+    if (text.empty()) return;
+    const absl::StatusOr<ValkeyUrl> url = ParseValkeyUrl(text);
+    if (!url.ok())
+      throw CLI::ValidationError("--shared-cache", std::string(url.status().message()));
+    settings.url = *url;
+  };
+  // CLI11's error for a repeated value would quote it, password and all.
+  app.add_option_function<std::string>("--shared-cache", set_url,
+                                       "Share a cache in Valkey or Redis: valkey[s]://HOST[:PORT]")
+      ->type_name("URL")
+      ->take_last();
+  app.add_option("--shared-cache-password-file", settings.password_file, "Its password")
+      ->type_name("FILE");
+  app.add_option("--shared-cache-ca", settings.ca_file, "Trust this instead of the system's roots")
+      ->type_name("FILE");
+  const auto add_seconds = [&app](const std::string& flag, auto& value, double least,
+                                  const std::string& help) {
+    app.add_option(flag, value, help)
+        ->check(CLI::Range(least, 1e9).description(""))
+        ->type_name("SECONDS")
+        ->capture_default_str();
+  };
+  add_seconds("--shared-cache-timeout", settings.timeout_seconds, 0.001,
+              "A slower answer counts as an outage");
+  add_seconds("--shared-cache-lease", settings.lease_seconds, 0.1,
+              "How long a dead replica's conversion is waited for");
+  add_seconds("--shared-cache-expiry", settings.expiry_seconds, 1,
+              "How long an unused entry stays");
+}
+
 void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
   const auto add_count = [&app](const std::string& flag, int& value, int most,
                                 const std::string& help) {
@@ -57,6 +90,10 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
       ->capture_default_str()
       ->expected(0, 1)
       ->default_str("");
+  app.add_option("--status", config.status, "Address for the status page (default: none)")
+      ->type_name("ADDR");
+  app.add_option("--health", config.health, "Also serve gRPC's health here, without TLS")
+      ->type_name("ADDR");
   const std::map<std::string, LogLevel> levels = {{"debug", LogLevel::kDebug},
                                                   {"info", LogLevel::kInfo},
                                                   {"warn", LogLevel::kWarning},
@@ -81,6 +118,8 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
             "Deadline of a job that has no earlier one");
   add_seconds("--stall-timeout", config.stall_seconds,
               "How long a client may leave a transfer standing");
+  add_seconds("--max-connection-age", config.max_connection_seconds,
+              "After this, a client connects anew for its next call; 0 for never");
   add_seconds("--drain-delay", config.drain_delay_seconds,
               "After SIGTERM, how long new requests are still taken");
   add_seconds("--shutdown-grace", config.shutdown_grace_seconds,
@@ -94,6 +133,8 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
   AddCacheFlags(app, config.engine.cache);
   AddSize(app, "--memory-cache-size", config.engine.cache.memory_bytes,
           "Limit of the memory tier (default: 256MiB)");
+
+  AddSharedCacheFlags(app, config.shared_cache);
 
   app.option_defaults()->group("Converter");
   AddConverterFlags(app, config.engine);
@@ -194,10 +235,15 @@ std::string_view Check(const DaemonConfig& config, const Consent& consent) {
   if (!auth.administrators.empty() && !auth.authenticates())
     return "--admin needs --token-file or --tls-client-ca; without them everyone is an "
            "administrator";
-  if (!IsLoopback(config.listen)) {
+  const ValkeySettings& shared = config.shared_cache;
+  if (!shared.ca_file.empty() && !shared.url.tls)
+    return "--shared-cache-ca needs a --shared-cache that starts with valkeys://";
+  if (!shared.password_file.empty() && (shared.url.host.empty() || !shared.url.password.empty()))
+    return "--shared-cache-password-file needs a --shared-cache without a password";
+  if (!IsLoopback(config.listen) || (!config.status.empty() && !IsLoopback(config.status))) {
     if (!auth.authenticates() && !consent.unauthenticated)
-      return "--listen is beyond loopback, where strangers could use the daemon. Add --token-file "
-             "or --tls-client-ca, or else --allow-unauthenticated";
+      return "--listen or --status is beyond loopback, where strangers could use the daemon. Add "
+             "--token-file or --tls-client-ca, or else --allow-unauthenticated";
     if (auth.authenticates() && !auth.uses_tls() && !consent.plaintext)
       return "tokens would cross the network unencrypted. Add --tls-cert and --tls-key, or else "
              "--allow-plaintext";
@@ -229,6 +275,8 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
     if (!file.empty()) ApplyFile(app, file);
     config.listen = WithHost(config.listen);
     config.metrics = WithHost(config.metrics);
+    config.status = WithHost(config.status);
+    config.health = WithHost(config.health);
     if (const std::string_view fault = Check(config, consent); !fault.empty())
       throw CLI::ValidationError(std::string(fault));
   } catch (const CLI::ParseError& error) {

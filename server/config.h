@@ -7,6 +7,7 @@
 #include "server/auth/authenticator.h"
 #include "server/session/services.h"
 #include "server/telemetry/log.h"
+#include "server/valkey/settings.h"
 
 namespace nforge {
 
@@ -14,6 +15,12 @@ struct DaemonConfig {
   std::string listen = "127.0.0.1:7411";
   // Empty switches the metrics off.
   std::string metrics = "127.0.0.1:7412";
+  // Empty switches these off.
+  std::string status;
+  std::string health;
+  // Without a host there is none.
+  ValkeySettings shared_cache;
+  double max_connection_seconds = 300;
   EngineSettings engine;
   ServiceSettings service;
   AuthSettings auth;

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <thread>
 
@@ -16,7 +17,10 @@
 #include "core/base/text.h"
 #include "core/version.h"
 #include "server/converter/process_tree.h"
+#include "server/net/address.h"
 #include "server/rpc/compile_service.h"
+#include "server/status/status_page.h"
+#include "server/valkey/valkey_tier.h"
 
 namespace nforge {
 namespace {
@@ -24,10 +28,6 @@ namespace {
 // Deadlines are this exact.
 constexpr timespec kTick = {0, 100'000'000};
 constexpr int64_t kTicksPerSecond = 10;
-
-Clock::duration Duration(double seconds) {
-  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
-}
 
 bool StdinHasEnded() {
   pollfd input = {STDIN_FILENO, POLLIN};
@@ -69,6 +69,8 @@ class Daemon {
         service_(services_, authenticator, telemetry) {}
 
   absl::Status Run() {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     telemetry_.SetVersion("compiler", FullVersion());
     const auto capabilities = engine_.Capabilities();
     for (const neutron::v1::ConverterInfo& converter : capabilities.converters()) {
@@ -83,10 +85,19 @@ class Daemon {
       NFORGE_ASSIGN_OR_RETURN(const int port, telemetry_.Expose(config_.metrics));
       metrics = WithPort(config_.metrics, port);
     }
-    NFORGE_ASSIGN_OR_RETURN(const int port, Listen());
+    std::unique_ptr<HttpServer> status_page;
+    if (!config_.status.empty()) {
+      NFORGE_ASSIGN_OR_RETURN(status_page,
+                              HttpServer::Start(config_.status, config_.auth,
+                                                std::bind_front(&Daemon::AnswerStatus, this)));
+    }
+    NFORGE_ASSIGN_OR_RETURN(const std::string listen, Listen());
+    NFORGE_ASSIGN_OR_RETURN(const std::string health, ListenForProbes());
     LogLine(LogLevel::kInfo, "ready")
-        .Text("listen", WithPort(config_.listen, port))
+        .Text("listen", listen)
+        .Text("health", health)
         .Text("metrics", metrics)
+        .Text("status", status_page ? WithPort(config_.status, status_page->port()) : "")
         .Number("workers", config_.service.workers)
         .Text("version", FullVersion())
         .Text("cache", config_.engine.cache.folder.native());
@@ -102,28 +113,46 @@ class Daemon {
   }
 
  private:
-  absl::StatusOr<int> Listen() {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
+  // Returns the address, with its port.
+  absl::StatusOr<std::string> Start(grpc::ServerBuilder& builder, const std::string& address,
+                                    std::shared_ptr<grpc::ServerCredentials> credentials) {
     int port = 0;
-    builder.AddListeningPort(config_.listen, Credentials(config_.auth), &port);
+    builder.AddListeningPort(address, std::move(credentials), &port);
     // Otherwise a second daemon would silently share the port.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+    if (!server)
+      return absl::UnavailableError(
+          absl::StrCat("cannot listen on ", Quoted(address), ": the address is invalid or in use"));
+    server->GetHealthCheckService()->SetServingStatus(
+        neutron::v1::CompileService::service_full_name(), true);
+    servers_.push_back(std::move(server));
+    return WithPort(address, port);
+  }
+
+  // Kubernetes's gRPC probes cannot use TLS.
+  absl::StatusOr<std::string> ListenForProbes() {
+    if (config_.health.empty()) return "";
+    grpc::ServerBuilder builder;
+    builder.SetMaxReceiveMessageSize(4096);
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(size_t{64} << 20).SetMaxThreads(4));
+    return Start(builder, config_.health, grpc::InsecureServerCredentials());
+  }
+
+  absl::StatusOr<std::string> Listen() {
+    grpc::ServerBuilder builder;
     // Both sides notice a peer that has vanished.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+    // So that clients look the name up again and find new replicas. Calls under way go on.
+    if (config_.max_connection_seconds > 0)
+      builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                                 static_cast<int>(config_.max_connection_seconds * 1000));
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     // For what gRPC holds before a request is admitted, and for reflection's threads.
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(size_t{1} << 30).SetMaxThreads(16));
     builder.RegisterService(&service_);
-    server_ = builder.BuildAndStart();
-    if (!server_)
-      return absl::UnavailableError(absl::StrCat("cannot listen on ", Quoted(config_.listen),
-                                                 ": the address is invalid or in use"));
-    server_->GetHealthCheckService()->SetServingStatus(
-        neutron::v1::CompileService::service_full_name(), true);
-    return port;
+    return Start(builder, config_.listen, Credentials(config_.auth));
   }
 
   // False if a signal came first.
@@ -146,7 +175,8 @@ class Daemon {
   }
 
   void Drain() {
-    server_->GetHealthCheckService()->Shutdown();
+    is_stopping_ = true;
+    for (const auto& server : servers_) server->GetHealthCheckService()->Shutdown();
     LogLine(LogLevel::kInfo, "stopping")
         .Number("requests", static_cast<double>(services_.requests.used()));
     // Load balancers need a moment to hear of it.
@@ -159,7 +189,8 @@ class Daemon {
     if (is_patient)
       ServeUntil([&] { return services_.requests.used() == 0 || Clock::now() >= give_up_at; });
     services_.scheduler.CancelAll(absl::UnavailableError("the server is stopping"));
-    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+    const auto last_moment = std::chrono::system_clock::now() + std::chrono::seconds(1);
+    for (const auto& server : servers_) server->Shutdown(last_moment);
   }
 
   void ReloadTokens() {
@@ -171,18 +202,45 @@ class Daemon {
     }
   }
 
-  void UpdateGauges() {
+  DaemonState State() const {
     const CacheSettings& limits = config_.engine.cache;
-    telemetry_.SetCacheBytes("memory", engine_.cache().memory_bytes(), limits.memory_bytes);
-    if (DiskCache* disk = engine_.cache().disk())
-      telemetry_.SetCacheBytes("disk", disk->bytes(), limits.disk_bytes);
-    for (const auto& [pool, load] : {std::pair("intake", services_.intake.load()),
-                                     {"compiler", services_.scheduler.load()},
-                                     {"converter", engine_.converter_load()}})
-      telemetry_.SetPoolLoad(pool, load.running, load.waiting);
-    telemetry_.SetInFlight("requests", services_.requests.used(), services_.requests.limit());
-    telemetry_.SetInFlight("bytes", services_.bytes.used(), services_.bytes.limit());
-    telemetry_.SetInFlight("queue", services_.scheduler.queued(), services_.scheduler.max_queue());
+    const int workers = config_.service.workers;
+    Cache& cache = engine_.cache();
+    DaemonState state = {
+        .is_stopping = is_stopping_,
+        .seconds_up = Seconds(Clock::now() - started_),
+        .pools = {{"intake", services_.intake.load(), workers + Services::kExtraIntakeThreads},
+                  {"compiler", services_.scheduler.load(), workers},
+                  {"converter", engine_.converter_load(),
+                   config_.engine.converters.empty() ? 0 : config_.engine.converter_jobs}},
+        .in_flight = {{"requests", services_.requests.used(), services_.requests.limit()},
+                      {"queue", services_.scheduler.queued(), services_.scheduler.max_queue()},
+                      {"bytes", services_.bytes.used(), services_.bytes.limit()}},
+        .cache_tiers = {{"memory", cache.memory_bytes(), limits.memory_bytes}},
+        .hits = telemetry_.hits(),
+        .misses = telemetry_.misses()};
+    if (DiskCache* disk = cache.disk())
+      state.cache_tiers.push_back({"disk", disk->bytes(), limits.disk_bytes});
+    if (const SharedTier* shared = cache.shared()) state.is_shared_cache_up = shared->is_up();
+    return state;
+  }
+
+  void UpdateGauges() {
+    const DaemonState state = State();
+    for (const auto& [tier, used, limit] : state.cache_tiers)
+      telemetry_.SetCacheBytes(tier, used, limit);
+    for (const auto& [pool, load, threads] : state.pools)
+      telemetry_.SetPoolLoad(pool, load.running, load.waiting, threads);
+    for (const auto& [resource, used, limit] : state.in_flight)
+      telemetry_.SetInFlight(resource, used, limit);
+  }
+
+  HttpResponse AnswerStatus(const HttpRequest& request) const {
+    // Or a site could point its own name at loopback, and have the user's browser read the page.
+    if (!config_.auth.authenticates() && IsLoopback(config_.status) &&
+        !IsLoopbackHost(SplitAddress(request.host).host))
+      return {403, "Without credentials, this page is served to localhost only.\n"};
+    return AnswerStatusRequest(request, authenticator_, services_, State());
   }
 
   const DaemonConfig& config_;
@@ -192,9 +250,11 @@ class Daemon {
   const Engine& engine_;
   Services services_;
   CompileService service_;
-  std::unique_ptr<grpc::Server> server_;
+  std::vector<std::unique_ptr<grpc::Server>> servers_;
   double stall_seconds_ = config_.stall_seconds;
   int64_t ticks_ = 0;
+  const Clock::time_point started_ = Clock::now();
+  std::atomic<bool> is_stopping_ = false;
 };
 
 }  // namespace
@@ -214,8 +274,14 @@ absl::Status RunDaemon(const DaemonConfig& config) {
   Authenticator authenticator(config.auth);
   NFORGE_RETURN_IF_ERROR(authenticator.Reload().status());
   Telemetry telemetry;
+  std::unique_ptr<SharedTier> shared;
+  if (!config.shared_cache.url.host.empty()) {
+    NFORGE_ASSIGN_OR_RETURN(shared, OpenValkeyTier(config.shared_cache, telemetry));
+  }
+  EngineSettings settings = config.engine;
+  settings.cache.shared = shared.get();
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine,
-                          Engine::Create(config.engine, telemetry));
+                          Engine::Create(settings, telemetry));
   return Daemon(config, signals, telemetry, authenticator, *engine).Run();
 }
 

@@ -14,7 +14,7 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
   app.set_version_flag("--version", FullVersion());
   app.require_subcommand(1);
   Program program = {app, connect};
-  for (const auto add : {AddCompileCommand, AddInspectCommand, AddDoctorCommand,
+  for (const auto add : {AddCompileCommand, AddInspectCommand, AddDiffCommand, AddDoctorCommand,
                          AddExplainMissCommand, AddServerCommands})
     add(program);
   try {

@@ -35,6 +35,7 @@ struct Program {
 void AddCompileCommand(Program& program);
 void AddInspectCommand(Program& program);
 void AddDoctorCommand(Program& program);
+void AddDiffCommand(Program& program);
 void AddExplainMissCommand(Program& program);
 // attach, jobs, cancel, evict and capabilities.
 void AddServerCommands(Program& program);

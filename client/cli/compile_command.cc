@@ -9,8 +9,12 @@
 #include "client/cli/backend.h"
 #include "client/cli/delivery.h"
 #include "client/cli/option_flags.h"
+#include "client/library/output.h"
+#include "client/report/report_page.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/options.h"
+#include "server/files/files.h"
 #include "server/flags/engine_flags.h"
 
 namespace nforge {
@@ -21,6 +25,7 @@ namespace fs = std::filesystem;
 struct Flags {
   std::vector<std::string> files;
   int jobs = 0;
+  bool report = false;
   Delivery delivery;
   Backend backend;
   neutron::v1::CompileOptions options;
@@ -54,6 +59,40 @@ std::vector<std::string> OutputFolders(const Flags& flags) {
   return {};
 }
 
+absl::StatusOr<std::string> ReportPage(const Flags& flags, const SharedBytes& file,
+                                       std::string_view name, const CompileResult& result,
+                                       std::string_view error = "") {
+  NFORGE_ASSIGN_OR_RETURN(const Model model, ReadModel(file));
+  return WriteReportPage(
+      model, result,
+      {name, flags.options.max_sram_bytes(), flags.options.max_flash_bytes(), error});
+}
+
+// A build that misses a budget needs the picture most, so the model is compiled again without.
+void ReportMissedBudget(Flags& flags, const SharedBytes& file, std::string_view name,
+                        const fs::path& folder, const Failure& failure, const CallOptions& call,
+                        Console& console) {
+  neutron::v1::CompileOptions options = flags.options;
+  options.clear_require_full_delegation();
+  options.clear_max_flash_bytes();
+  options.clear_max_sram_bytes();
+  CompileResult result;
+  if (!absl::IsFailedPrecondition(failure.status) ||
+      options.ByteSizeLong() == flags.options.ByteSizeLong() ||
+      flags.backend.Compile(file.view(), options, call, console, result))
+    return;
+  const absl::Status written = [&]() -> absl::Status {
+    NFORGE_ASSIGN_OR_RETURN(const std::string page,
+                            ReportPage(flags, file, name, result, failure.status.message()));
+    NFORGE_RETURN_IF_ERROR(CreateFolders(folder));
+    NFORGE_ASSIGN_OR_RETURN(PendingFile pending, PendingFile::Write(folder / kReportName, page));
+    return pending.Commit();
+  }();
+  console.Warn(written.ok()
+                   ? absl::StrCat("only ", Quoted((folder / kReportName).native()), " was written")
+                   : std::string(written.message()));
+}
+
 Outcome CompileFile(Flags& flags, const std::string& path, const std::string& folder,
                     const CallOptions& call, Console& console) {
   SharedBytes file;
@@ -73,9 +112,17 @@ Outcome CompileFile(Flags& flags, const std::string& path, const std::string& fo
     return {{}, absl::StrCat(R"("job": )", JsonString(*id))};
   }
   CompileResult result;
-  if (Failure failure = flags.backend.Compile(file.view(), flags.options, call, console, result))
+  const std::string name = fs::path(path).filename();
+  if (Failure failure = flags.backend.Compile(file.view(), flags.options, call, console, result)) {
+    if (flags.report) ReportMissedBudget(flags, file, name, folder, failure, call, console);
     return {failure};
-  return {flags.delivery.Write(result, fs::path(path).filename().native(), folder, console),
+  }
+  if (flags.report) {
+    absl::StatusOr<std::string> page = ReportPage(flags, file, name, result);
+    if (!page.ok()) return {{ExitCode::kBadGraph, page.status()}};
+    result.artifacts.push_back({std::string(kReportName), SharedBytes(*std::move(page))});
+  }
+  return {flags.delivery.Write(result, name, folder, console),
           console.json ? JsonMembers(result) : ""};
 }
 
@@ -87,6 +134,7 @@ ExitCode Run(Program& program, Flags& flags) {
   if (flags.delivery.out.empty() != flags.job.detach())
     return usage(flags.job.detach() ? "--detach writes nothing; give --out to 'nforge attach'"
                                     : "--out is required");
+  if (flags.report && flags.job.detach()) return usage("--detach writes nothing, so no --report");
   const std::vector<std::string> folders = OutputFolders(flags);
   if (folders.empty()) return usage("two of the files would share an output folder");
   if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
@@ -142,6 +190,8 @@ void AddCompileCommand(Program& program) {
       ->required()
       ->type_name("");
   flags.delivery.AddFlags(command, program.console);
+  command.add_flag("--report", flags.report,
+                   "Also write report.html, with the graph, its layers and its memory");
   command.add_option("-j,--jobs", flags.jobs, "Files compiled at once")
       ->check(CLI::Range(1, 1024).description(""))
       ->type_name("N");

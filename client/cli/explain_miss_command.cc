@@ -1,4 +1,3 @@
-#include <filesystem>
 #include <span>
 
 #include "absl/strings/ascii.h"
@@ -6,11 +5,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/command.h"
-#include "core/base/status_macros.h"
+#include "client/cli/manifest_file.h"
 #include "core/base/text.h"
 #include "core/cache_key.h"
 #include "core/options.h"
-#include "google/protobuf/json/json.h"
 #include "google/protobuf/util/message_differencer.h"
 
 namespace nforge {
@@ -31,33 +29,12 @@ struct Side {
   bool was_recovered = false;
 };
 
-absl::StatusOr<Side> ReadSide(const SharedBytes& file) {
-  Side side;
-  if (IsUtf16(file.view()) || file.view().substr(0, 256).find('{') != std::string_view::npos) {
-    const std::string text = DecodeText(file.view());
-    protobuf::json::ParseOptions options;
-    options.ignore_unknown_fields = true;
-    // What --json prints has the manifest inside it.
-    constexpr std::string_view kMember = "\"manifest\":";
-    const size_t inner = text.find(kMember);
-    const std::string manifest =
-        inner == std::string::npos
-            ? text
-            : text.substr(inner + kMember.size(), text.rfind('}') - inner - kMember.size());
-    v1::Report report;
-    if (protobuf::json::JsonStringToMessage(manifest, &report, options).ok() &&
-        report.has_cache_key())
-      return Side{
-          report.cache_key(),
-          true,
-          {},
-          std::ranges::count(report.warnings(), "converter_recovery", &v1::Warning::code) > 0};
-  }
-  NFORGE_ASSIGN_OR_RETURN(side.model, ReadModel(file));
-  if (side.model.graph && side.model.graph->nodes().empty())
-    return absl::InvalidArgumentError("it is neither a manifest nor a model");
-  side.key = ComputeCacheKey(side.model, {}, nullptr);
-  return side;
+Side SideOf(const ManifestOrModel& read) {
+  if (!read.manifest) return {ComputeCacheKey(read.model, {}, nullptr), false, read.model};
+  return {.key = read.manifest->cache_key(),
+          .is_manifest = true,
+          .was_recovered = std::ranges::count(read.manifest->warnings(), "converter_recovery",
+                                              &v1::Warning::code) > 0};
 }
 
 std::string Some(std::span<const std::string> names) {
@@ -115,14 +92,10 @@ void CompareSettings(const v1::CacheKey& a, const v1::CacheKey& b, Differences& 
 ExitCode Run(Program& program, Flags& flags) {
   Console& console = program.console;
   std::vector<Side> sides;
-  for (std::string& path : flags.paths) {
-    if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
-      path += "/manifest.json";
-    SharedBytes file;
-    if (const Failure failure = ReadInput(path, file)) return console.Fail(failure);
-    absl::StatusOr<Side> side = ReadSide(file);
-    if (!side.ok()) return console.Fail({ExitCode::kBadGraph, side.status()}, path);
-    sides.push_back(*std::move(side));
+  for (const std::string& path : flags.paths) {
+    ManifestOrModel read;
+    if (const Failure failure = ReadManifestOrModel(path, read)) return console.Fail(failure, path);
+    sides.push_back(SideOf(read));
   }
   Differences differences;
   CompareModels(sides[0], sides[1], differences);

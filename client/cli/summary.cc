@@ -1,14 +1,14 @@
 #include "client/cli/summary.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
+#include "client/cli/wording.h"
+#include "client/library/output.h"
 #include "core/base/text.h"
 #include "core/neutron/payload.h"
 
@@ -16,23 +16,6 @@ namespace nforge {
 namespace {
 
 namespace v1 = neutron::v1;
-
-std::string FormatCount(uint64_t count) {
-  const auto value = static_cast<double>(count);
-  if (value >= 1e9) return absl::StrFormat("%.1f G", value / 1e9);
-  if (value >= 1e6) return absl::StrFormat("%.1f M", value / 1e6);
-  return value >= 1e4 ? absl::StrFormat("%.1f k", value / 1e3) : absl::StrCat(count);
-}
-
-// "conv_3 (features.2, model.py:14)"
-std::string Locate(const std::string& node, const v1::Origin& origin) {
-  std::vector<std::string> parts;
-  if (!origin.module().empty()) parts.push_back(Printable(origin.module()));
-  if (!origin.file().empty())
-    parts.push_back(absl::StrCat(Printable(origin.file()), ":", origin.line()));
-  return parts.empty() ? Printable(node)
-                       : absl::StrCat(Printable(node), " (", absl::StrJoin(parts, ", "), ")");
-}
 
 // Of a float model's reasons, only these are news beside the advice to quantize it.
 bool OutlastsQuantization(const v1::Fallback& fallback) {
@@ -81,13 +64,9 @@ class Summary {
                         : Counted(report_.partitions_size(), "partition"),
                     ", ", totals.delegated_nodes(), " of ",
                     Counted(totals.computing_nodes(), "operator"));
-    if (totals.macs() > 0) {
-      // Rounded down, so that 100% means all.
-      const double share = std::floor(1000 * static_cast<double>(totals.delegated_macs()) /
-                                      static_cast<double>(totals.macs())) /
-                           10;
-      absl::StrAppend(&text_, " and ", share, "% of ", FormatCount(totals.macs()), " MACs");
-    }
+    if (totals.macs() > 0)
+      absl::StrAppend(&text_, " and ", FormatShare(totals.delegated_macs(), totals.macs()), " of ",
+                      FormatCount(totals.macs()), " MACs");
     Line(" on the NPU", result_.cache_hit ? " (from the cache)" : "");
   }
 
@@ -208,6 +187,8 @@ class Summary {
 
   void WriteFiles(std::string_view folder) {
     Line("\nWrote to ", Printable(folder, 1000), ":\n  manifest.json");
+    if (std::ranges::count(result_.artifacts, kReportName, &Artifact::name) > 0)
+      Line("  report.html         the graph, its layers and its memory, for a browser");
     if (!report_.partitions().empty()) {
       Line("  partition_*.tflite  ", Counted(report_.partitions_size(), "LiteRT model"),
            report_.has_microcode() ? ", as the converter got them"

@@ -1,7 +1,6 @@
 #include "client/library/channel.h"
 
 #include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
 
 #include <algorithm>
 #include <cmath>
@@ -12,6 +11,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "client/library/replicas.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "server/files/files.h"
@@ -23,6 +24,10 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 
 constexpr Seconds kFirstBackoff(0.1), kMaxBackoff(10);
+// A replica that takes longer to connect is taken for gone.
+constexpr auto kConnectTime = std::chrono::seconds(3);
+constexpr const char* kBalancing =
+    R"({"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}})";
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
   if (path.empty()) return "";
@@ -42,7 +47,7 @@ std::optional<Seconds> RequestedDelay(const grpc::ClientContext& context) {
 
 }  // namespace
 
-absl::StatusOr<Channel> Channel::Open(RemoteSettings settings) {
+absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(RemoteSettings settings) {
   settings.address = WithHost(settings.address);
   if (!settings.token_file.empty()) {
     NFORGE_ASSIGN_OR_RETURN(settings.token, ReadText(settings.token_file));
@@ -64,31 +69,75 @@ absl::StatusOr<Channel> Channel::Open(RemoteSettings settings) {
         "the token would cross the network unencrypted. Use --tls or --tls-ca, or else "
         "--allow-plaintext");
 
+  auto credentials = settings.tls ? grpc::SslCredentials(tls) : grpc::InsecureChannelCredentials();
+  return std::unique_ptr<Channel>(new Channel(std::move(settings), std::move(credentials), ""));
+}
+
+std::shared_ptr<grpc::Channel> Channel::Current(const grpc::Channel* failed) {
+  const std::lock_guard lock(mutex_);
+  if (channel_.get() != failed && channel_) return channel_;
   grpc::ChannelArguments arguments;
+  // A new channel then looks the name up and connects anew, which behind a load balancer is the
+  // only way to another daemon.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  if (replica_.empty()) {
+    arguments.SetServiceConfigJSON(kBalancing);
+  } else if (replica_ != settings_.address && !settings_.address.starts_with("ipv")) {
+    // Its certificate is for the name.
+    const std::string name(absl::StripPrefix(absl::StripPrefix(settings_.address, "dns:"), "///"));
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
+    arguments.SetSslTargetNameOverride(SplitAddress(name).host);
+  }
   // Call does the retrying, and gRPC would keep a copy of the upload for its own.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  auto channel = grpc::CreateCustomChannel(
-      settings.address,
-      settings.tls ? grpc::SslCredentials(tls) : grpc::InsecureChannelCredentials(), arguments);
-  return Channel(std::move(settings), std::move(channel));
+  return channel_ = grpc::CreateCustomChannel(replica_.empty() ? settings_.address : replica_,
+                                              credentials_, arguments);
 }
 
-absl::Status Channel::Call(const std::function<grpc::Status(grpc::ClientContext&)>& attempt,
-                           const CallOptions& call) const {
+std::vector<std::unique_ptr<Channel>> Channel::Replicas() const {
+  std::vector<std::unique_ptr<Channel>> replicas;
+  if (const std::vector<std::string> addresses = AddressesBehind(settings_.address);
+      addresses.size() > 1) {
+    for (const std::string& address : addresses) {
+      replicas.emplace_back(new Channel(settings_, credentials_, address));
+      replicas.back()->Current()->GetState(/*try_to_connect=*/true);
+    }
+  }
+  const auto deadline = std::chrono::system_clock::now() + kConnectTime;
+  std::erase_if(replicas, [deadline](const std::unique_ptr<Channel>& replica) {
+    const std::shared_ptr<grpc::Channel> channel = replica->Current();
+    while (true) {
+      const grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/true);
+      if (state == GRPC_CHANNEL_READY) return false;
+      if (state == GRPC_CHANNEL_TRANSIENT_FAILURE || !channel->WaitForStateChange(state, deadline))
+        return true;
+    }
+  });
+  if (replicas.empty())
+    replicas.emplace_back(new Channel(settings_, credentials_, settings_.address));
+  return replicas;
+}
+
+absl::Status Channel::Call(const std::function<grpc::Status(Stub&, grpc::ClientContext&)>& attempt,
+                           const CallOptions& call) {
   using std::chrono::system_clock;
   const auto deadline = system_clock::now() + std::chrono::duration_cast<system_clock::duration>(
                                                   Seconds(settings_.timeout_seconds));
   std::random_device random;
+  std::shared_ptr<grpc::Channel> channel;
   for (int failures = 0, refusals = 0;;) {
     grpc::ClientContext context;
     context.set_deadline(deadline);
     if (!settings_.token.empty()) context.AddMetadata("authorization", "Bearer " + settings_.token);
     if (!settings_.tenant.empty()) context.AddMetadata("nforge-tenant", settings_.tenant);
-    grpc::Status status = attempt(context);
+    channel = Current(channel.get());
+    Stub stub(channel);
+    grpc::Status status = attempt(stub, context);
     // Without the daemon's own trailer, it is the stream that was cut, and not the job.
     if (status.error_code() == grpc::StatusCode::CANCELLED &&
         !context.GetServerTrailingMetadata().contains("nforge-request-id"))

@@ -3,33 +3,51 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/security/credentials.h>
 
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "client/library/remote_compiler.h"
+#include "neutron/v1/compile_service.grpc.pb.h"
 
 namespace nforge {
 
-// A connection to a daemon, with its credentials and its way of trying again.
+// Connections to the daemons behind an address, with their credentials and their way of trying
+// again. Calls go to the healthy ones in turn. It is safe to share between threads.
 class Channel {
  public:
-  static absl::StatusOr<Channel> Open(RemoteSettings settings);
+  using Stub = neutron::v1::CompileService::Stub;
 
-  const std::shared_ptr<grpc::Channel>& get() const { return channel_; }
+  static absl::StatusOr<std::unique_ptr<Channel>> Open(RemoteSettings settings);
 
   // Gives `attempt` a new context until it succeeds, or fails for a reason that waiting cannot
   // mend.
-  absl::Status Call(const std::function<grpc::Status(grpc::ClientContext&)>& attempt,
-                    const CallOptions& call = {}) const;
+  absl::Status Call(const std::function<grpc::Status(Stub&, grpc::ClientContext&)>& attempt,
+                    const CallOptions& call = {});
+
+  // One for each daemon that can be reached, healthy or not, for calls about what it alone knows.
+  // It is never empty.
+  std::vector<std::unique_ptr<Channel>> Replicas() const;
 
  private:
-  Channel(RemoteSettings settings, std::shared_ptr<grpc::Channel> channel)
-      : settings_(std::move(settings)), channel_(std::move(channel)) {}
+  Channel(RemoteSettings settings, std::shared_ptr<grpc::ChannelCredentials> credentials,
+          std::string replica)
+      : settings_(std::move(settings)),
+        credentials_(std::move(credentials)),
+        replica_(std::move(replica)) {}
 
+  // Replaces it if it is `failed`.
+  std::shared_ptr<grpc::Channel> Current(const grpc::Channel* failed = nullptr);
   absl::Status Explain(const grpc::Status& status) const;
 
-  RemoteSettings settings_;
+  const RemoteSettings settings_;
+  const std::shared_ptr<grpc::ChannelCredentials> credentials_;
+  // Empty if it balances.
+  const std::string replica_;
+  std::mutex mutex_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 

@@ -33,6 +33,9 @@ bool IsPlainFileName(std::string_view name) {
 std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
   const absl::StatusOr<SharedBytes> text = ReadFile(folder / kManifestName, size_t{1} << 31);
   std::vector<std::string> names;
+  if (const absl::StatusOr<SharedBytes> page = MapFile(folder / kReportName, size_t{1} << 31);
+      page.ok() && page->view().starts_with(kReportStart))
+    names.emplace_back(kReportName);
   if (!text.ok()) return names;
   // Parsing it all would take longer than the compile. Quotes inside a JSON string are escaped.
   const std::string_view view = text->view();
@@ -50,9 +53,9 @@ std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
 
 }  // namespace
 
-std::string ToJson(const google::protobuf::Message& message) {
+std::string ToJson(const google::protobuf::Message& message, bool indented) {
   google::protobuf::json::PrintOptions options;
-  options.add_whitespace = true;
+  options.add_whitespace = indented;
   options.always_print_fields_with_no_presence = true;
   options.preserve_proto_field_names = true;
   options.unquote_int64_if_possible = true;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "core/result.h"
@@ -10,7 +11,12 @@
 namespace nforge {
 
 // As manifest.json is written: with the names of the .proto files, and every field.
-std::string ToJson(const google::protobuf::Message& message);
+std::string ToJson(const google::protobuf::Message& message, bool indented = true);
+
+// No manifest names the HTML report, so it is known by how it starts.
+inline constexpr std::string_view kReportName = "report.html";
+inline constexpr std::string_view kReportStart =
+    "<!doctype html><!-- nforge compile --report -->\n";
 
 // Writes the artifacts and manifest.json into a folder, which may hold other files. Nothing is
 // replaced until all is written, and the manifest is there only while every file that it names is

@@ -3,18 +3,18 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "client/library/channel.h"
 #include "client/library/outgoing_model.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "neutron/v1/compile_service.grpc.pb.h"
 
 namespace nforge {
 namespace {
 
 namespace v1 = neutron::v1;
-using Stub = v1::CompileService::Stub;
+using Stub = Channel::Stub;
 
 // Long enough for the first retries to find the job still running.
 constexpr uint32_t kLingerSeconds = 3;
@@ -67,8 +67,7 @@ class Reply {
 
 class GrpcCompiler final : public RemoteCompiler {
  public:
-  explicit GrpcCompiler(Channel channel)
-      : channel_(std::move(channel)), stub_(v1::CompileService::NewStub(channel_.get())) {}
+  explicit GrpcCompiler(std::unique_ptr<Channel> channel) : channel_(std::move(channel)) {}
 
   absl::StatusOr<CompileResult> Compile(std::string_view file, const v1::CompileOptions& options,
                                         const CallOptions& call) override {
@@ -87,45 +86,74 @@ class GrpcCompiler final : public RemoteCompiler {
     v1::WatchJobRequest request;
     request.set_id(Printable(job_id));
     Reply reply(call);
-    const auto attempt = [&](grpc::ClientContext& context) {
+    const auto attempt = [&](Stub& stub, grpc::ClientContext& context) {
       reply = Reply(call);
-      const auto stream = stub_->WatchJob(&context, request);
+      const auto stream = stub.WatchJob(&context, request);
       for (v1::CompileStreamResponse part; stream->Read(&part);) reply.Add(part);
       return stream->Finish();
     };
-    NFORGE_RETURN_IF_ERROR(channel_.Call(attempt, call));
+    NFORGE_RETURN_IF_ERROR(
+        AskUntilFound([&](Channel& replica) { return replica.Call(attempt, call); }));
     return std::move(reply).Result();
   }
 
   absl::StatusOr<v1::GetCapabilitiesResponse> GetCapabilities() override {
-    return Unary(&Stub::GetCapabilities, v1::GetCapabilitiesRequest());
+    return Unary(*channel_, &Stub::GetCapabilities, v1::GetCapabilitiesRequest());
   }
 
   absl::StatusOr<v1::ListJobsResponse> ListJobs() override {
-    return Unary(&Stub::ListJobs, v1::ListJobsRequest());
+    v1::ListJobsResponse all;
+    // One daemon may have two addresses.
+    absl::flat_hash_set<std::string> seen;
+    for (const std::unique_ptr<Channel>& replica : channel_->Replicas()) {
+      NFORGE_ASSIGN_OR_RETURN(const v1::ListJobsResponse list,
+                              Unary(*replica, &Stub::ListJobs, v1::ListJobsRequest()));
+      for (const v1::Job& job : list.jobs()) {
+        if (seen.insert(job.id()).second) *all.add_jobs() = job;
+      }
+    }
+    return all;
   }
 
   absl::Status CancelJob(const std::string& job_id) override {
     v1::CancelJobRequest request;
     request.set_id(Printable(job_id));
-    return Unary(&Stub::CancelJob, request).status();
+    return AskUntilFound(
+        [&](Channel& replica) { return Unary(replica, &Stub::CancelJob, request).status(); });
   }
 
   absl::StatusOr<bool> Evict(const v1::EvictRequest& request) override {
-    NFORGE_ASSIGN_OR_RETURN(const v1::EvictResponse response, Unary(&Stub::Evict, request));
-    return response.found();
+    bool found = false;
+    for (const std::unique_ptr<Channel>& replica : channel_->Replicas()) {
+      NFORGE_ASSIGN_OR_RETURN(const v1::EvictResponse response,
+                              Unary(*replica, &Stub::Evict, request));
+      found |= response.found();
+    }
+    return found;
   }
 
  private:
   template <typename Request, typename Response>
-  absl::StatusOr<Response> Unary(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                              Response*),
-                                 const Request& request) {
+  static absl::StatusOr<Response> Unary(Channel& channel,
+                                        grpc::Status (Stub::*method)(grpc::ClientContext*,
+                                                                     const Request&, Response*),
+                                        const Request& request) {
     Response response;
-    NFORGE_RETURN_IF_ERROR(channel_.Call([&](grpc::ClientContext& context) {
-      return ((*stub_).*method)(&context, request, &response);
+    NFORGE_RETURN_IF_ERROR(channel.Call([&](Stub& stub, grpc::ClientContext& context) {
+      return (stub.*method)(&context, request, &response);
     }));
     return response;
+  }
+
+  // A job is known to the replica that runs it.
+  absl::Status AskUntilFound(const std::function<absl::Status(Channel&)>& ask) const {
+    absl::Status status;
+    for (const std::unique_ptr<Channel>& replica : channel_->Replicas()) {
+      const absl::Status answer = ask(*replica);
+      if (!absl::IsNotFound(answer) && !absl::IsUnavailable(answer)) return answer;
+      status.Update(answer);
+    }
+    return status;
   }
 
   // A retry sends the same request. It finds its blobs uploaded, and its work running or cached.
@@ -140,9 +168,9 @@ class GrpcCompiler final : public RemoteCompiler {
     if (job.linger_seconds() == 0) job.set_linger_seconds(kLingerSeconds);
 
     Reply reply(call);
-    const auto attempt = [&](grpc::ClientContext& context) {
+    const auto attempt = [&](Stub& stub, grpc::ClientContext& context) {
       reply = Reply(call);
-      const auto stream = stub_->CompileStream(&context);
+      const auto stream = stub.CompileStream(&context);
       uint64_t sent = 0;
       const auto write = [&](const v1::CompileStreamRequest& request) {
         reply.Progress(absl::StrCat("uploading, ",
@@ -162,18 +190,17 @@ class GrpcCompiler final : public RemoteCompiler {
       }
       return stream->Finish();
     };
-    NFORGE_RETURN_IF_ERROR(channel_.Call(attempt, call));
+    NFORGE_RETURN_IF_ERROR(channel_->Call(attempt, call));
     return reply;
   }
 
-  const Channel channel_;
-  const std::unique_ptr<Stub> stub_;
+  const std::unique_ptr<Channel> channel_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RemoteCompiler>> MakeRemoteCompiler(RemoteSettings settings) {
-  NFORGE_ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(settings)));
+  NFORGE_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel, Channel::Open(std::move(settings)));
   return std::make_unique<GrpcCompiler>(std::move(channel));
 }
 

@@ -10,7 +10,7 @@
 namespace nforge {
 
 struct RemoteSettings {
-  // HOST:PORT, or any other gRPC target.
+  // HOST:PORT, or any other gRPC target. Calls are spread over the addresses behind it.
   std::string address;
   // For each call, with its retries. It is also its job's deadline.
   double timeout_seconds = 3600;

@@ -181,7 +181,7 @@ class ProgramReader {
     // Before PyTorch 2.11 only results have names.
     const std::optional<Json> given = json.Find("name");
     v1::Node& node = AddNode(results.size() == 1 && !is_tuple ? std::string(results[0])
-                             : given                          ? std::string(given->Text())
+                             : given ? std::string(given->Text())
                                      : absl::StrCat("call#", graph_.nodes_size()));
     std::string_view target = json["target"].Text();
     absl::ConsumePrefix(&target, "torch.ops.");

@@ -1,10 +1,13 @@
 #include "core/quantize/averaging.h"
 
+#include <utility>
 #include <vector>
 
 namespace nforge {
 
 using enum ir::OpKind;
+
+constexpr int64_t kMaxRun = 256;
 
 std::optional<AveragingConvolution> AveragingConvolution::Plan(const ir::Op& op, const Shape& in,
                                                                const Shape& out,
@@ -33,8 +36,15 @@ std::optional<AveragingConvolution> AveragingConvolution::Plan(const ir::Op& op,
            target.FilterVolume(size[0], size[1], plan.image_[1]) <= target.max_filter_volume;
   };
   if (!fits() && op.kind != kSum && size[0] > 1 && size[1] == plan.image_[3]) {
-    plan.rows_first_ = true;
-    size[1] = 1;
+    const int64_t width = std::exchange(size[1], 1);
+    plan.run_ = width;
+    for (int64_t run = 3; run <= std::min(width / 2, kMaxRun) && plan.run_ == width; ++run) {
+      // A short even run gives many exact halves, which all round the same way.
+      if (width % run != 0 || (run % 2 == 0 && run < 16)) continue;
+      size[1] = width / run;
+      if (fits()) plan.run_ = run;
+    }
+    size[1] = width / plan.run_;
   }
   if (op.kind != kSum) plan.weight_ = 1 / static_cast<double>(size[0] * size[1]);
   return fits() ? std::optional(plan) : std::nullopt;
@@ -57,7 +67,13 @@ ir::TensorId AveragingConvolution::Build(ir::Builder& builder, ir::TensorId x,
   };
   x = with(builder.Transpose(x, order_), input_quant);
   x = with(builder.Reshape(x, image_), input_quant);
-  if (rows_first_) x = with(builder.Reduce(kMean, x, {3}), input_quant);
+  if (run_ > 1 && run_ == image_[3]) {
+    x = with(builder.Reduce(kMean, x, {3}), input_quant);
+  } else if (run_ > 1) {
+    x = builder.Add(
+        {.kind = kAveragePool, .inputs = {x}, .window = {.size = {1, run_}, .stride = {1, run_}}},
+        {image_[0], image_[1], image_[2], image_[3] / run_}, input_quant);
+  }
 
   const Shape in = builder.shape(x);
   const Shape weight_shape = {in[1], 1, window_.size[0], window_.size[1]};

@@ -29,8 +29,9 @@ class AveragingConvolution {
   Permutation order_;
   Shape image_;
   ir::Window window_;
-  // A MEAN takes the rows first, since the whole window is too large. Its rounding averages out.
-  bool rows_first_ = false;
+  // If the whole window is too large, runs of this many in a row are averaged first, at the input's
+  // scale. The shorter they are, the more of them there are and the better their rounding cancels.
+  int64_t run_ = 1;
   double weight_ = 1;
   Shape out_;
 };

@@ -51,12 +51,8 @@ std::string BlameFallbacks(const v1::Report& report) {
   return text;
 }
 
-struct Needs {
-  uint64_t flash = 0;
-  uint64_t sram = 0;
-};
+}  // namespace
 
-// By the converter's figures if it ran, and else by ours.
 Needs NeedsOf(const v1::Report& report) {
   const v1::Totals& totals = report.totals();
   if (!report.has_microcode())
@@ -72,8 +68,6 @@ Needs NeedsOf(const v1::Report& report) {
   std::ranges::for_each(report.converted_model().neutron_graphs(), add);
   return needs;
 }
-
-}  // namespace
 
 absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& options) {
   const v1::Totals& totals = report.totals();

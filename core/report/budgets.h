@@ -7,6 +7,14 @@
 
 namespace nforge {
 
+struct Needs {
+  uint64_t flash = 0;
+  uint64_t sram = 0;
+};
+
+// By the converter's figures if it ran, and else by ours.
+Needs NeedsOf(const neutron::v1::Report& report);
+
 // FAILED_PRECONDITION, with the layers to blame, if the result misses a budget of the request.
 absl::Status CheckBudgets(const neutron::v1::Report& report,
                           const neutron::v1::CompileOptions& options);

@@ -4,12 +4,14 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "server/cache/disk_cache.h"
-#include "server/cache/leases.h"
 #include "server/cache/memory_cache.h"
+#include "server/cache/pins.h"
+#include "server/cache/shared_tier.h"
 
 namespace nforge {
 
@@ -18,6 +20,8 @@ struct CacheSettings {
   std::filesystem::path folder;
   int64_t disk_bytes = int64_t{10} << 30;
   int64_t memory_bytes = int64_t{256} << 20;
+  // Null for none. It must outlive the cache.
+  SharedTier* shared = nullptr;
 };
 
 // Where a record is filed. No name under one tenant or kind is a name under another.
@@ -30,8 +34,8 @@ struct CacheName {
   std::string Key() const;
 };
 
-// Memory before disk. A tier that fails is reported to the observer, and fails no caller. It is
-// safe to share between threads.
+// Memory, then disk, then the shared tier. A tier that fails is reported to the observer, and fails
+// no caller. It is safe to share between threads.
 class Cache {
  public:
   static absl::StatusOr<std::unique_ptr<Cache>> Open(const CacheSettings& settings,
@@ -44,15 +48,28 @@ class Cache {
   Record Put(const CacheName& name, Record record, bool* kept = nullptr);
   bool Remove(const CacheName& name);
 
-  // Null without a disk tier.
+  // The two halves of Get, for a caller with many names: the second takes all that the first lacks.
+  struct Wanted {
+    CacheName name;
+    // Of its entry.
+    uint64_t max_bytes = UINT64_MAX;
+  };
+  std::optional<Record> GetLocal(const CacheName& name);
+  std::vector<std::optional<Record>> GetShared(std::span<const Wanted> wanted);
+
+  // Each is null without that tier.
   DiskCache* disk() { return disk_.get(); }
+  SharedTier* shared() { return shared_; }
   int64_t memory_bytes() const { return memory_.bytes(); }
 
  private:
   Cache(const CacheSettings& settings, Observer& observer, FileSystem& files);
 
+  Record PutLocal(const std::string& key, Record record, bool* kept);
+
   Observer& observer_;
-  Leases leases_;
+  SharedTier* const shared_;
+  Pins pins_;
   MemoryCache memory_;
   std::unique_ptr<DiskCache> disk_;
 };

@@ -40,8 +40,12 @@ std::optional<Conversion> Lookup(Cache& cache, const ConverterPool::Order& order
                     .other_version = std::string(parts[3].view())};
 }
 
+std::string KeyOf(const ConverterPool::Order& order, std::string_view name) {
+  return CacheName{"conversion", order.tenant, name}.Key();
+}
+
 std::string FlightKey(const ConverterPool::Order& order, std::string_view name) {
-  return absl::StrCat(CacheName{"conversion", order.tenant, name}.Key(), order.job.cache());
+  return absl::StrCat(KeyOf(order, name), order.job.cache());
 }
 
 }  // namespace
@@ -95,6 +99,13 @@ absl::StatusOr<std::vector<Conversion>> ConverterPool::Batch::Results() const {
   return results;
 }
 
+ConverterPool::ConverterPool(int threads, const ProcessLimits& limits, Cache& cache,
+                             Observer& observer)
+    : limits_(limits), cache_(cache), observer_(observer), pool_("converter", threads, observer) {
+  if (cache.shared() != nullptr)
+    lease_checks_.emplace(std::chrono::milliseconds(100), [this] { CheckLeases(); });
+}
+
 ConverterPool::Batch ConverterPool::Convert(const Order& order,
                                             std::span<const SharedBytes> models) {
   Batch batch;
@@ -117,38 +128,37 @@ std::shared_ptr<ConverterPool::Run> ConverterPool::Start(const Order& order,
   }
   // Only now, since a run that was finishing has stored its result before it left the table.
   if (std::optional<Conversion> cached = Lookup(cache_, order, name)) {
-    run->Finish(*std::move(cached));
-    const std::lock_guard lock(mutex_);
-    runs_.erase(key);
+    Conclude({order, name, run}, *std::move(cached));
   } else {
-    pool_.Post(order.tenant, order.job.priority(),
-               [this, order, name, weak = std::weak_ptr(run)] { Execute(order, name, weak); });
+    Post({order, name, run});
   }
   return run;
 }
 
-void ConverterPool::Execute(const Order& order, const std::string& name,
-                            const std::weak_ptr<Run>& run) {
+void ConverterPool::Post(Ticket ticket) {
+  const std::string tenant = ticket.order.tenant;
+  const int priority = ticket.order.job.priority();
+  pool_.Post(tenant, priority, [this, ticket = std::move(ticket)] { Execute(ticket); });
+}
+
+void ConverterPool::Execute(const Ticket& ticket) {
+  const auto& [order, name, run] = ticket;
   SharedBytes model;
   if (const std::shared_ptr<Run> wanted = run.lock()) model = wanted->model();
-  absl::StatusOr<Conversion> result = absl::CancelledError();
-  if (model.size() > 0) {
-    const Clock::time_point start = Clock::now();
-    try {
-      result = order.converter->Convert(model.view(), order.settings, limits_,
-                                        [&run] { return !run.expired(); });
-      if (result.ok() && !result->other_version.empty()) {
-        if (absl::Status same = CheckUnchanged(*order.converter, limits_); !same.ok())
-          result = std::move(same);
-      }
-    } catch (const std::exception& error) {
-      result = absl::InternalError(error.what());
+  if (model.size() == 0) return Conclude(ticket, absl::CancelledError());
+
+  // It is taken only now that a thread is free, so the work goes to whichever replica has one.
+  std::optional<Lease> lease;
+  if (cache_.shared() != nullptr && order.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
+    lease = cache_.shared()->TryLease(KeyOf(order, name));
+    if (!lease) {
+      const std::lock_guard lock(mutex_);
+      return leased_elsewhere_.push_back(ticket);
     }
-    const std::string_view without_result =
-        absl::IsCancelled(result.status()) ? "cancelled" : "error";
-    observer_.OnConverterRun(result.ok() ? Name(result->outcome) : without_result,
-                             Seconds(Clock::now() - start));
+    if (std::optional<Conversion> cached = Lookup(cache_, order, name))
+      return Conclude(ticket, *std::move(cached));
   }
+  absl::StatusOr<Conversion> result = RunConverter(ticket, model);
   if (!result.ok()) {
     // A missing program or a full disk is the converter's failure, and no fault of the request.
     result = absl::AbortedError(result.status().message());
@@ -156,14 +166,60 @@ void ConverterPool::Execute(const Order& order, const std::string& name,
              order.job.cache() != v1::CACHE_POLICY_SKIP) {
     cache_.Put({"conversion", order.tenant, name}, ToRecord(*result));
   }
-  const std::shared_ptr<Run> wanted = run.lock();
+  Conclude(ticket, std::move(result));
+}
+
+absl::StatusOr<Conversion> ConverterPool::RunConverter(const Ticket& ticket,
+                                                       const SharedBytes& model) {
+  const Converter& converter = *ticket.order.converter;
+  const Clock::time_point start = Clock::now();
+  absl::StatusOr<Conversion> result;
+  try {
+    result = converter.Convert(model.view(), ticket.order.settings, limits_,
+                               [&ticket] { return !ticket.run.expired(); });
+    if (result.ok() && !result->other_version.empty()) {
+      if (absl::Status same = CheckUnchanged(converter, limits_); !same.ok())
+        result = std::move(same);
+    }
+  } catch (const std::exception& error) {
+    result = absl::InternalError(error.what());
+  }
+  const std::string_view without_result =
+      absl::IsCancelled(result.status()) ? "cancelled" : "error";
+  observer_.OnConverterRun(result.ok() ? Name(result->outcome) : without_result,
+                           Seconds(Clock::now() - start));
+  return result;
+}
+
+void ConverterPool::Conclude(const Ticket& ticket, absl::StatusOr<Conversion> result) {
+  const std::shared_ptr<Run> wanted = ticket.run.lock();
   {
     const std::lock_guard lock(mutex_);
     // If this run was given up, another may have taken its place.
-    const auto slot = runs_.find(FlightKey(order, name));
+    const auto slot = runs_.find(FlightKey(ticket.order, ticket.name));
     if (slot != runs_.end() && (wanted || slot->second.expired())) runs_.erase(slot);
   }
   if (wanted) wanted->Finish(std::move(result));
+}
+
+void ConverterPool::CheckLeases() {
+  std::vector<Ticket> tickets;
+  {
+    const std::lock_guard lock(mutex_);
+    tickets.swap(leased_elsewhere_);
+  }
+  for (Ticket& ticket : tickets) {
+    if (ticket.run.expired()) {
+      Conclude(ticket, absl::CancelledError());
+    } else if (cache_.shared()->IsLeased(KeyOf(ticket.order, ticket.name))) {
+      const std::lock_guard lock(mutex_);
+      leased_elsewhere_.push_back(std::move(ticket));
+    } else if (std::optional<Conversion> cached = Lookup(cache_, ticket.order, ticket.name)) {
+      Conclude(ticket, *std::move(cached));
+    } else {
+      Post(std::move(ticket));
+    }
+  }
 }
 
 }  // namespace nforge

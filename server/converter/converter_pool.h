@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,11 +14,12 @@
 #include "server/cache/cache.h"
 #include "server/converter/converter.h"
 #include "server/pool/fair_pool.h"
+#include "server/pool/ticker.h"
 
 namespace nforge {
 
 // Runs conversions on threads of their own, behind the cache. Only a verified success is cached,
-// and a model that is already being converted is not converted again.
+// and a model that is already being converted is not converted again, here or on another replica.
 class ConverterPool {
   class Run;
 
@@ -42,27 +44,37 @@ class ConverterPool {
     std::vector<std::shared_ptr<Run>> runs_;
   };
 
-  ConverterPool(int threads, const ProcessLimits& limits, Cache& cache, Observer& observer)
-      : limits_(limits),
-        cache_(cache),
-        observer_(observer),
-        pool_("converter", threads, observer) {}
+  ConverterPool(int threads, const ProcessLimits& limits, Cache& cache, Observer& observer);
 
   Batch Convert(const Order& order, std::span<const SharedBytes> models);
 
   FairPool::Load load() const { return pool_.load(); }
 
  private:
+  struct Ticket {
+    Order order;
+    // In the cache.
+    std::string name;
+    std::weak_ptr<Run> run;
+  };
+
   std::shared_ptr<Run> Start(const Order& order, const SharedBytes& model);
-  void Execute(const Order& order, const std::string& name, const std::weak_ptr<Run>& run);
+  void Post(Ticket ticket);
+  void Execute(const Ticket& ticket);
+  absl::StatusOr<Conversion> RunConverter(const Ticket& ticket, const SharedBytes& model);
+  void Conclude(const Ticket& ticket, absl::StatusOr<Conversion> result);
+  void CheckLeases();
 
   const ProcessLimits limits_;
   Cache& cache_;
   Observer& observer_;
   std::mutex mutex_;
   absl::flat_hash_map<std::string, std::weak_ptr<Run>> runs_;
-  // Last, since its threads use the rest.
+  // Those that another replica is converting. They hold no thread.
+  std::vector<Ticket> leased_elsewhere_;
+  // Last, since their threads use the rest.
   FairPool pool_;
+  std::optional<Ticker> lease_checks_;
 };
 
 }  // namespace nforge

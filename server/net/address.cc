@@ -2,6 +2,10 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
 namespace nforge {
@@ -13,17 +17,32 @@ std::string WithHost(const std::string& address) {
   return is_port ? "127.0.0.1:" + address : address;
 }
 
+HostAndPort SplitAddress(std::string_view address) {
+  const size_t colon = address.ends_with(']') ? std::string_view::npos : address.rfind(':');
+  std::string_view host = address.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return {std::string(host),
+          std::string(colon == std::string_view::npos ? "" : address.substr(colon + 1))};
+}
+
+bool IsLoopbackHost(const std::string& host) {
+  in_addr ip = {};
+  return host == "localhost" || host == "::1" ||
+         (inet_pton(AF_INET, host.c_str(), &ip) == 1 && ntohl(ip.s_addr) >> 24 == 127);
+}
+
 bool IsLoopback(std::string_view address) {
   if (address.starts_with("unix:") || address.starts_with("unix-abstract:")) return true;
+  const auto is_local = [](std::string_view one) {
+    const auto [host, port] = SplitAddress(one);
+    return !port.empty() && port.find_first_not_of("0123456789") == std::string::npos &&
+           IsLoopbackHost(host);
+  };
+  if (absl::ConsumePrefix(&address, "ipv4:"))
+    return std::ranges::all_of(std::vector<std::string_view>(absl::StrSplit(address, ',')),
+                               is_local);
   absl::ConsumePrefix(&address, "dns:///");
-  const size_t colon = address.rfind(':');
-  if (colon == std::string_view::npos ||
-      address.find_first_not_of("0123456789", colon + 1) != std::string_view::npos)
-    return false;
-  const std::string host(address.substr(0, colon));
-  in_addr ip = {};
-  return host == "localhost" || host == "[::1]" ||
-         (inet_pton(AF_INET, host.c_str(), &ip) == 1 && ntohl(ip.s_addr) >> 24 == 127);
+  return is_local(address);
 }
 
 }  // namespace nforge

@@ -15,6 +15,10 @@ inline double Seconds(Clock::duration duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
+inline Clock::duration Duration(double seconds) {
+  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
 // Told of what the server's parts do, from any thread. Each text is one of a few fixed words, so it
 // can be a metric's label.
 class Observer {
@@ -24,11 +28,18 @@ class Observer {
   // For a request's result.
   virtual void OnCacheHit() {}
   virtual void OnCacheMiss() {}
-  // For any kind of entry. `found_in` is "memory", "disk" or "none".
+  // For any kind of entry. `found_in` is "memory", "disk", "shared" or "none".
   virtual void OnCacheLookup(std::string_view /*kind*/, std::string_view /*found_in*/) {}
   // DATA_LOSS is a damaged entry. The request goes on without the cache.
   virtual void OnCacheError(const absl::Status& /*error*/) {}
   virtual void OnEviction(std::string_view /*tier*/) {}
+
+  virtual void OnSharedCacheState(bool /*is_up*/) {}
+  // `detail` is for the log, and is no fixed word.
+  virtual void OnSharedCacheError(std::string_view /*reason*/, std::string_view /*detail*/) {}
+  virtual void OnSharedCacheRoundTrip(double /*seconds*/) {}
+  // A conversion's lease is "taken", or is another replica's and "awaited".
+  virtual void OnLease(std::string_view /*outcome*/) {}
 
   virtual void OnStage(std::string_view /*stage*/, double /*seconds*/) {}
   virtual void OnCompilation() {}

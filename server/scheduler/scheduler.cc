@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -318,6 +319,14 @@ std::vector<v1::Job> Scheduler::List(const std::string& tenant) const {
   if (const auto own = finished_.find(tenant); own != finished_.end())
     listed.insert(listed.end(), own->second.begin(), own->second.end());
   return listed;
+}
+
+std::vector<std::string> Scheduler::Tenants() const {
+  std::set<std::string> tenants;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, job] : jobs_) tenants.insert(job->submission.tenant);
+  for (const auto& [tenant, jobs] : finished_) tenants.insert(tenant);
+  return {tenants.begin(), tenants.end()};
 }
 
 v1::Job Scheduler::StatusOf(const Job& job) const {

@@ -64,6 +64,8 @@ class Scheduler {
   void CancelAll(const absl::Status& reason);
 
   std::vector<neutron::v1::Job> List(const std::string& tenant) const;
+  // Those that have a job to list.
+  std::vector<std::string> Tenants() const;
 
   // Ends the jobs whose deadline or linger is over, and sends heartbeats. To be called often.
   void Tick();

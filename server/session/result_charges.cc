@@ -19,9 +19,8 @@ Reservation ResultCharges::Charge(const std::string& tenant, const CompileResult
   return charge;
 }
 
-void ResultCharges::Hold(const std::string& tenant, const CompileResult& result,
-                         SharedBytes lease) {
-  Held held = {std::move(lease), Charge(tenant, result), Clock::now()};
+void ResultCharges::Hold(const std::string& tenant, const CompileResult& result, SharedBytes pin) {
+  Held held = {std::move(pin), Charge(tenant, result), Clock::now()};
   const std::lock_guard lock(mutex_);
   held_.push_back(std::move(held));
 }

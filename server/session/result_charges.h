@@ -25,13 +25,13 @@ class ResultCharges {
   Reservation Charge(const std::string& tenant, const CompileResult& result);
 
   // Keeps a job's result alive for a while, where the cache has no room for it.
-  void Hold(const std::string& tenant, const CompileResult& result, SharedBytes lease);
+  void Hold(const std::string& tenant, const CompileResult& result, SharedBytes pin);
 
   void DropOld();
 
  private:
   struct Held {
-    SharedBytes lease;
+    SharedBytes pin;
     Reservation charge;
     Clock::time_point since;
   };

@@ -21,6 +21,9 @@ struct ServiceSettings {
 
 // What all sessions share.
 struct Services {
+  // Beyond the compilers' number, so that one large file does not hold up the hits.
+  static constexpr int kExtraIntakeThreads = 2;
+
   Services(const ServiceSettings& settings, const Engine& engine, Observer& observer)
       : engine(engine),
         observer(observer),
@@ -30,8 +33,7 @@ struct Services {
         results(bytes),
         parked(settings.max_bytes_in_flight / 4),
         scheduler(settings.workers, settings.max_queue, observer),
-        // A few more than the compilers, so that one large file does not hold up the hits.
-        intake("intake", settings.workers + 2, observer) {}
+        intake("intake", settings.workers + kExtraIntakeThreads, observer) {}
 
   const Engine& engine;
   Observer& observer;

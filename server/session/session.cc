@@ -131,17 +131,9 @@ absl::Status Session::Gather(std::span<const v1::Blob> blobs, absl::Status (Sess
   NFORGE_ASSIGN_OR_RETURN(gathered_bytes_, Reserve(total));
   const std::shared_ptr<Call> call = call_.lock();
   if (!call) return absl::CancelledError();
+  NFORGE_ASSIGN_OR_RETURN(const std::vector<v1::Blob> missing_blobs, TakeFromCache(blobs));
   v1::CompileStreamResponse message;
-  for (const v1::Blob& blob : blobs) {
-    if (const std::optional<Record> cached =
-            services_.engine.cache().Get({"blob", facts_.tenant, blob.sha256()})) {
-      if (cached->front().size() != blob.size())
-        return absl::InvalidArgumentError(absl::StrCat("blob ",
-                                                       absl::BytesToHexString(blob.sha256()),
-                                                       " has another size than is given for it"));
-      blobs_.emplace(blob.sha256(), cached->front());
-      continue;
-    }
+  for (const v1::Blob& blob : missing_blobs) {
     if (!call->CanRead()) {
       return absl::FailedPreconditionError(
           absl::StrCat("blob ", absl::BytesToHexString(blob.sha256()),
@@ -161,6 +153,39 @@ absl::Status Session::Gather(std::span<const v1::Blob> blobs, absl::Status (Sess
   if (message.has_missing()) call->Send(std::move(message));
   call->ReadMore();
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<v1::Blob>> Session::TakeFromCache(std::span<const v1::Blob> blobs) {
+  Cache& cache = services_.engine.cache();
+  const auto take = [this](const v1::Blob& blob, const Record& cached) {
+    if (cached.size() != 1 || cached.front().size() != blob.size())
+      return absl::InvalidArgumentError(absl::StrCat("blob ", absl::BytesToHexString(blob.sha256()),
+                                                     " has another size than is given for it"));
+    blobs_.emplace(blob.sha256(), cached.front());
+    return absl::OkStatus();
+  };
+  std::vector<const v1::Blob*> absent;
+  std::vector<Cache::Wanted> wanted;
+  for (const v1::Blob& blob : blobs) {
+    const CacheName name = {"blob", facts_.tenant, blob.sha256()};
+    if (const std::optional<Record> cached = cache.GetLocal(name)) {
+      NFORGE_RETURN_IF_ERROR(take(blob, *cached));
+    } else {
+      absent.push_back(&blob);
+      // No more than has been reserved for it.
+      wanted.push_back({name, EntryBytes({SharedBytes()}) + blob.size()});
+    }
+  }
+  const std::vector<std::optional<Record>> shared = cache.GetShared(wanted);
+  std::vector<v1::Blob> missing;
+  for (size_t i = 0; i < absent.size(); ++i) {
+    if (const std::optional<Record>& cached = shared[i]) {
+      NFORGE_RETURN_IF_ERROR(take(*absent[i], *cached));
+    } else {
+      missing.push_back(*absent[i]);
+    }
+  }
+  return missing;
 }
 
 absl::Status Session::Append(const v1::BlobChunk& chunk) {
@@ -240,24 +265,24 @@ absl::Status Session::Submit() {
 
 Scheduler::Submission Session::MakeSubmission() const {
   const std::shared_ptr<const v1::Graph>& graph = request_.model.graph;
-  return {.id = facts_.id,
-          .tenant = facts_.tenant,
-          .name = graph ? Printable(graph->name()) : "",
-          .cache_key = request_.key.digest(),
-          .options = job_options_,
-          .deadline = facts_.deadline,
-          .personalize =
-              [graph](CompileResult& result) {
-                if (graph) AttachOrigins(*graph, result.report);
-              },
-          .keep =
-              [&services = services_, tenant = facts_.tenant,
-               id = facts_.id](const CompileResult& result) {
-                if (std::optional<SharedBytes> lease =
-                        services.engine.KeepJobResult(tenant, id, result))
-                  services.results.Hold(tenant, result, *std::move(lease));
-              },
-          .reservation = facts_.place};
+  return {
+      .id = facts_.id,
+      .tenant = facts_.tenant,
+      .name = graph ? Printable(graph->name()) : "",
+      .cache_key = request_.key.digest(),
+      .options = job_options_,
+      .deadline = facts_.deadline,
+      .personalize =
+          [graph](CompileResult& result) {
+            if (graph) AttachOrigins(*graph, result.report);
+          },
+      .keep =
+          [&services = services_, tenant = facts_.tenant,
+           id = facts_.id](const CompileResult& result) {
+            if (std::optional<SharedBytes> pin = services.engine.KeepJobResult(tenant, id, result))
+              services.results.Hold(tenant, result, *std::move(pin));
+          },
+      .reservation = facts_.place};
 }
 
 void Session::Queued() {

@@ -56,6 +56,9 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   absl::Status Append(const neutron::v1::BlobChunk& chunk);
   // Goes on with `then` when all the blobs are in `blobs_`.
   absl::Status Gather(std::span<const neutron::v1::Blob> blobs, absl::Status (Session::*then)());
+  // Puts those that it finds in `blobs_`, and returns the others.
+  absl::StatusOr<std::vector<neutron::v1::Blob>> TakeFromCache(
+      std::span<const neutron::v1::Blob> blobs);
   absl::Status ParseRequest(std::string_view wire, Reservation bytes);
   absl::Status ParseFile();
   absl::Status Parse(const SharedBytes& file, Reservation bytes);

@@ -6,6 +6,8 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <atomic>
+
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
 #include "server/telemetry/log.h"
@@ -55,6 +57,9 @@ struct Telemetry::Metrics {
       Counter("cache_lookups", "Lookups, by kind of entry and the tier that had it.");
   Counters& evictions = Counter("cache_evictions", "Entries removed to make room.");
   Counters& converter_runs = Counter("converter_runs", "Runs of NXP's converter, by outcome.");
+  Counters& shared_errors =
+      Counter("shared_cache_errors", "Failed uses of the shared cache, by reason.");
+  Counters& leases = Counter("leases", "Conversions' leases, taken here or awaited from another.");
   prometheus::Counter& hits = Counter("cache_hits", "Requests answered from the cache.").Add({});
   prometheus::Counter& misses =
       Counter("cache_misses", "Requests that found no result in the cache.").Add({});
@@ -70,25 +75,41 @@ struct Telemetry::Metrics {
   Histograms& wait_seconds = Seconds("queue_wait", "Time until a thread of a pool was free.");
   Histograms& stage_seconds = Seconds("stage", "Time in each stage of a compile.");
   Histograms& converter_seconds = Seconds("converter", "Time of one run of NXP's converter.");
+  Histograms& shared_seconds = Seconds("shared_cache", "Time of a round trip to the shared cache.");
+  Gauges& shared_up = Gauge("shared_cache_up", "Whether the shared cache answers in time.");
   Gauges& cache_bytes = Gauge("cache_bytes", "Size of a cache tier.");
   Gauges& cache_limit = Gauge("cache_limit_bytes", "Limit of a cache tier.");
+  Gauges& threads = Gauge("pool_threads", "Threads of a pool.");
   Gauges& running = Gauge("pool_running", "Busy threads of a pool.");
   Gauges& waiting = Gauge("pool_waiting", "Tasks that wait for a pool.");
   Gauges& in_flight = Gauge("in_flight", "Requests, jobs in the queue, and bytes that are held.");
   Gauges& in_flight_limit = Gauge("in_flight_limit", "Their limits.");
   Gauges& versions = Gauge("version_info", "The compiler's and each converter's version.");
+  std::atomic<bool> shared_was_up = false;
+  std::atomic<Clock::time_point> shared_quiet_until = Clock::time_point::min();
   std::unique_ptr<prometheus::Exposer> exposer;
 };
 
 // A series that starts at 0 shows its first increase.
 Telemetry::Telemetry() : metrics_(std::make_unique<Metrics>()) {
-  for (const char* rpc : {"Compile", "CompileStream"})
-    metrics_->requests.Add({{"rpc", rpc}, {"code", "OK"}});
+  for (const char* rpc : {"Compile", "CompileStream"}) {
+    for (const char* code : {"OK", "INTERNAL"})
+      metrics_->requests.Add({{"rpc", rpc}, {"code", code}});
+  }
   for (const char* kind : {"request", "conversion"}) metrics_->merges.Add(Label("kind", kind));
+  for (const char* kind : {"result", "conversion", "blob", "job"}) {
+    for (const char* tier : {"memory", "disk", "shared", "none"})
+      metrics_->lookups.Add({{"kind", kind}, {"found_in", tier}});
+  }
   for (const char* tier : {"memory", "disk"}) metrics_->evictions.Add(Label("tier", tier));
   for (const char* reason : {"queue", "requests", "bytes", "too_large", "credentials", "stopping"})
     metrics_->refusals.Add(Label("reason", reason));
-  metrics_->converter_runs.Add(Label("outcome", "converted"));
+  for (const char* outcome : {"converted", "partial", "rejected", "crashed", "timed_out",
+                              "over_memory", "over_output", "bad_output", "cancelled", "error"})
+    metrics_->converter_runs.Add(Label("outcome", outcome));
+  for (const char* reason : {"unreachable", "slow", "full", "refused", "backlog", "too_large"})
+    metrics_->shared_errors.Add(Label("reason", reason));
+  for (const char* outcome : {"taken", "awaited"}) metrics_->leases.Add(Label("outcome", outcome));
 }
 
 Telemetry::~Telemetry() = default;
@@ -122,6 +143,29 @@ void Telemetry::OnEviction(std::string_view tier) {
   metrics_->evictions.Add(Label("tier", tier)).Increment();
 }
 
+void Telemetry::OnSharedCacheState(bool is_up) {
+  metrics_->shared_up.Add({}).Set(is_up ? 1 : 0);
+  if (metrics_->shared_was_up.exchange(is_up) != is_up)
+    LogLine(is_up ? LogLevel::kInfo : LogLevel::kWarning, "shared_cache")
+        .Text("state", is_up ? "up" : "down");
+}
+
+void Telemetry::OnSharedCacheError(std::string_view reason, std::string_view detail) {
+  metrics_->shared_errors.Add(Label("reason", reason)).Increment();
+  // An outage fails every call in the same way.
+  if (Clock::now() < metrics_->shared_quiet_until.load()) return;
+  metrics_->shared_quiet_until = Clock::now() + std::chrono::seconds(10);
+  LogLine(LogLevel::kWarning, "shared_cache_error").Text("reason", reason).Text("error", detail);
+}
+
+void Telemetry::OnSharedCacheRoundTrip(double seconds) {
+  Observe(metrics_->shared_seconds, {}, seconds);
+}
+
+void Telemetry::OnLease(std::string_view outcome) {
+  metrics_->leases.Add(Label("outcome", outcome)).Increment();
+}
+
 void Telemetry::OnStage(std::string_view stage, double seconds) {
   Observe(metrics_->stage_seconds, Label("stage", stage), seconds);
 }
@@ -153,6 +197,9 @@ void Telemetry::OnUpload(uint64_t bytes) {
   metrics_->uploaded.Increment(static_cast<double>(bytes));
 }
 
+uint64_t Telemetry::hits() const { return static_cast<uint64_t>(metrics_->hits.Value()); }
+uint64_t Telemetry::misses() const { return static_cast<uint64_t>(metrics_->misses.Value()); }
+
 void Telemetry::OnRequestDone(std::string_view rpc, absl::StatusCode code, double seconds) {
   metrics_->requests.Add({{"rpc", std::string(rpc)}, {"code", absl::StatusCodeToString(code)}})
       .Increment();
@@ -164,7 +211,8 @@ void Telemetry::SetCacheBytes(std::string_view tier, int64_t bytes, int64_t limi
   metrics_->cache_limit.Add(Label("tier", tier)).Set(static_cast<double>(limit));
 }
 
-void Telemetry::SetPoolLoad(std::string_view pool, int running, int waiting) {
+void Telemetry::SetPoolLoad(std::string_view pool, int running, int waiting, int threads) {
+  metrics_->threads.Add(Label("pool", pool)).Set(threads);
   metrics_->running.Add(Label("pool", pool)).Set(running);
   metrics_->waiting.Add(Label("pool", pool)).Set(waiting);
 }

@@ -24,6 +24,10 @@ class Telemetry : public Observer {
   void OnCacheLookup(std::string_view kind, std::string_view found_in) override;
   void OnCacheError(const absl::Status& error) override;
   void OnEviction(std::string_view tier) override;
+  void OnSharedCacheState(bool is_up) override;
+  void OnSharedCacheError(std::string_view reason, std::string_view detail) override;
+  void OnSharedCacheRoundTrip(double seconds) override;
+  void OnLease(std::string_view outcome) override;
   void OnStage(std::string_view stage, double seconds) override;
   void OnCompilation() override;
   void OnConverterRun(std::string_view outcome, double seconds) override;
@@ -32,9 +36,12 @@ class Telemetry : public Observer {
   void OnRefusal(std::string_view reason) override;
   void OnUpload(uint64_t bytes) override;
 
+  uint64_t hits() const;
+  uint64_t misses() const;
+
   void OnRequestDone(std::string_view rpc, absl::StatusCode code, double seconds);
   void SetCacheBytes(std::string_view tier, int64_t bytes, int64_t limit);
-  void SetPoolLoad(std::string_view pool, int running, int waiting);
+  void SetPoolLoad(std::string_view pool, int running, int waiting, int threads);
   void SetInFlight(std::string_view resource, int64_t used, int64_t limit);
   void SetVersion(std::string_view component, std::string_view version);
 

@@ -136,6 +136,7 @@ def convert(home, version, data, target, options):
     deadline = time.monotonic() + 120
     while (home / "hold").exists() and time.monotonic() < deadline:
         time.sleep(0.02)
+    time.sleep(plan.get("seconds", 0))
     if plan.get("when") not in [None, *names] or len(names) <= plan.get("above", 0):
         plan.pop("do", None)
     if (instead := misbehave(plan.get("do"), home)) is not None:

@@ -11,4 +11,5 @@ dependencies:
   - kubernetes-helm=4.2.0
   - kubernetes-server=1.34.3
   - make=4.4.1
+  - netavark=1.17.2
   - prometheus=2.34.0

@@ -98,15 +98,15 @@ def test_the_cache_keeps_its_limits(tmp_path):
         assert daemon.metric("nforge_cache_lookups_total", kind="result", found_in="disk") == 1
 
 
-def test_the_manual_has_every_flag_and_metric(converter, graph, tmp_path):
+def test_the_manual_has_every_flag_and_metric(converter, graph, valkey, tmp_path):
     flags = set(re.findall(r"--[a-z-]+", subprocess.check_output([NFORGED, "--help"], text=True))) - {
         "--help",
         "--version",
     }
-    pages = MANUAL + (ROOT / "docs/converter.md").read_text() + (ROOT / "docs/security.md").read_text()
+    pages = MANUAL + "".join((ROOT / f"docs/{page}.md").read_text() for page in ("converter", "security", "replicas"))
     assert len(flags) > 20
     assert [flag for flag in flags if f"`{flag}" not in pages] == []
-    with Daemon(tmp_path, converter.flag) as daemon:
+    with Daemon(tmp_path, converter.flag, *valkey.flags) as daemon:
         run_on(graph, tmp_path, daemon.flag).check_returncode()
         served = {re.sub("_(bucket|count|sum)$", "", sample.name) for sample in daemon.samples()}
         stages = {sample.labels["stage"] for sample in daemon.samples() if "stage" in sample.labels}

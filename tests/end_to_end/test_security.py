@@ -1,11 +1,11 @@
 """Credentials, and what tenants can learn of each other."""
 
 import hashlib
-import subprocess
 
 import grpc
 import pytest
 
+from tests.support.certificates import issue, tls_flags
 from tests.support.compiled import nforge, run_on
 from tests.support.daemon import Client, Daemon, blob_of, refusal, start_error, wait_until
 from tests.support.samples import heavy_network, split_blobs
@@ -154,51 +154,6 @@ def test_tokens_are_reloaded_and_a_bad_file_changes_nothing(guarded, token_file)
     assert client(guarded, "stranger").call("GetCapabilities").tenant == "carol"
 
 
-def issue(folder, name, authority=None):
-    """Writes NAME.crt and NAME.key."""
-    signed = [
-        "-CA",
-        f"{authority}.crt",
-        "-CAkey",
-        f"{authority}.key",
-        "-addext",
-        "basicConstraints=CA:FALSE",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    ]
-    command = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:P-256",
-        "-nodes",
-        "-days",
-        "2",
-        "-subj",
-        f"/CN={name}",
-    ]
-    subprocess.run(
-        [*command, "-keyout", f"{name}.key", "-out", f"{name}.crt", *(signed if authority else [])],
-        cwd=folder,
-        check=True,
-        capture_output=True,
-    )
-
-
-@pytest.fixture
-def pki(tmp_path):
-    for name, authority in [("ca", None), ("other", None), ("server", "ca"), ("alice", "ca"), ("forged", "other")]:
-        issue(tmp_path, name, authority)
-    return tmp_path
-
-
-def tls_flags(pki, name):
-    return [f"--tls-cert={pki / name}.crt", f"--tls-key={pki / name}.key"]
-
-
 def tenant_over_tls(daemon, pki, authority, name=None):
     own = [(pki / f"{name}.{part}").read_bytes() for part in ("key", "crt")] if name else []
     caller = Client(daemon.address, grpc.ssl_channel_credentials((pki / f"{authority}.crt").read_bytes(), *own))
@@ -252,6 +207,8 @@ def test_an_unsafe_or_broken_setup_does_not_start(pki, token_file):
         ([f"--listen={elsewhere}"], "--allow-unauthenticated"),
         ([f"--listen={elsewhere}", *tls_flags(pki, "server")], "--allow-unauthenticated"),
         ([f"--listen={elsewhere}", f"--token-file={token_file}"], "--allow-plaintext"),
+        ([f"--status={elsewhere}"], "--allow-unauthenticated"),
+        ([f"--status={elsewhere}", f"--token-file={token_file}"], "--allow-plaintext"),
         ([f"--metrics={elsewhere}"], "--public-metrics"),
         ([f"--listen={elsewhere}", "--allow-unauthenticated"], "cannot listen"),
         ([f"--tls-cert={pki}/server.crt"], "go together"),

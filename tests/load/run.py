@@ -4,11 +4,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.load import scenarios
+from tests.load import fleet, scenarios
 
-SIZES = {"kills": 200, "identical": 200, "overload": 60, "large_model": 500, "restart": 200_000}
+SIZES = {
+    scenarios.kills: 200,
+    scenarios.identical: 200,
+    scenarios.overload: 60,
+    scenarios.large_model: 500,
+    scenarios.restart: 200_000,
+    fleet.conversions: 100,
+    fleet.replica_killed: 100,
+    fleet.valkey_killed: 100,
+    fleet.rolling_restart: 100,
+}
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or SIZES:
+    named = {scenario.__name__: scenario for scenario in SIZES}
+    for name in sys.argv[1:] or named:
         with tempfile.TemporaryDirectory() as folder:
-            print(name, getattr(scenarios, name)(Path(folder), SIZES[name]), flush=True)
+            print(name, named[name](Path(folder), SIZES[named[name]]), flush=True)

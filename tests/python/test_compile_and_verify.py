@@ -85,6 +85,16 @@ def test_a_wrong_layer_is_found(program, inputs):
     assert "DIFFERS" in str(verification)
 
 
+def test_right_layers_do_not_excuse_wrong_outputs(inputs):
+    model = Lambda(lambda m, x, y: (m.a(y), m.b(y)), a=nn.Conv2d(4, 8, 3), b=nn.Conv2d(4, 8, 3))
+    program = nf.quantize(model, inputs)
+    result = nf.compile(program, emit=None)
+    first, second = (port for partition in result.partitions for port in partition.outputs)
+    first.node, second.node = second.node, first.node
+    verification = nf.verify(program, inputs, result)
+    assert (verification.ok, verification.first_divergence) == (False, None)
+
+
 @pytest.mark.parametrize("quantized_io", [False, True])
 def test_the_header_has_what_the_program_gives(program, inputs, tmp_path, quantized_io):
     result = nf.compile(program, quantized_io=quantized_io)

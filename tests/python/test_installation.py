@@ -32,4 +32,5 @@ def test_the_manuals_script_from_a_wheel_in_a_new_environment(tmp_path):
     assert (
         len(re.findall(r"1 partition, (\d+) of \1 operators", run.stdout)) == run.stdout.count("LiteRT agrees") == 4
     ), run.stdout
+    assert run.stdout.count("could be compared agrees") == 4, run.stdout
     assert len(list(tmp_path.glob("out/*/model.pte"))) == 4

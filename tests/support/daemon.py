@@ -6,8 +6,10 @@ import json
 import os
 import queue
 import re
+import socket
 import subprocess
 import time
+import urllib.error
 import urllib.request
 
 import grpc
@@ -28,6 +30,35 @@ def wait_until(condition, seconds=60):
     return value
 
 
+def free_port():
+    """For a server that cannot choose its own."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def fetch(url, context=None, method="GET", **headers):
+    """The status and the text of a page on loopback."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
+    try:
+        with opener.open(urllib.request.Request(url, headers=headers, method=method), timeout=30) as page:
+            return page.status, page.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+@contextlib.contextmanager
+def running(log, *command, **popen):
+    """A server that ends with the block. Its output is in `log`."""
+    with (
+        log.open("w") as output,
+        subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **popen) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 @contextlib.contextmanager
 def refusal(code, pattern=""):
     with pytest.raises(grpc.RpcError) as caught:
@@ -36,14 +67,14 @@ def refusal(code, pattern=""):
     assert re.search(pattern, caught.value.details()), caught.value.details()
 
 
-def _launch(folder, flags, env, **popen):
+def _launch(folder, flags, env, program=NFORGED, **popen):
     """The folder and the ports are variables, so that flags can replace them."""
     settings = {
         "NFORGED_LISTEN": "127.0.0.1:0",
         "NFORGED_METRICS": "127.0.0.1:0",
         "NFORGED_CACHE_DIR": str(folder / "cache"),
     }
-    return subprocess.Popen([NFORGED, *map(str, flags)], env=os.environ | settings | (env or {}), **popen)
+    return subprocess.Popen([program, *map(str, flags)], env=os.environ | settings | (env or {}), **popen)
 
 
 def start_error(folder, *flags, env=None):
@@ -136,6 +167,7 @@ class Client:
 
 class Daemon(Client):
     def __init__(self, folder, *flags, env=None, **popen):
+        folder.mkdir(exist_ok=True)
         self.cache = folder / "cache"
         self.log = folder / f"nforged-{time.monotonic_ns()}.log"
         with self.log.open("w") as log:
@@ -147,6 +179,7 @@ class Daemon(Client):
             self.process.kill()
             raise RuntimeError(f"nforged did not start: {self.log.read_text()}") from None
         self.address, self.metrics_address = ready["listen"], ready["metrics"]
+        self.status_address, self.health_address = ready.get("status"), ready.get("health")
         self.flag = f"--server={self.address}"
         super().__init__(self.address)
 
@@ -173,11 +206,8 @@ class Daemon(Client):
         return list(self.cache.glob("v1/*/*"))
 
     def samples(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.metrics_address}/metrics", timeout=30) as page:
-            return [
-                sample for family in text_string_to_metric_families(page.read().decode()) for sample in family.samples
-            ]
+        text = fetch(f"http://{self.metrics_address}/metrics")[1]
+        return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
     def metric(self, name, **labels):
         """The sum over the series that have these labels."""

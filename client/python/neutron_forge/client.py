@@ -26,9 +26,12 @@ T = TypeVar("T")
 FilePath = str | os.PathLike[str]
 
 _SERVICE = "/neutron.v1.CompileService/"
+_BALANCING = '{"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}'
 
 
 def _is_loopback(address: str) -> bool:
+    if address.startswith("ipv4:"):
+        return all(map(_is_loopback, address.removeprefix("ipv4:").split(",")))
     host = address.removeprefix("dns:///").rpartition(":")[0].strip("[]")
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
@@ -77,11 +80,16 @@ class Client:
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 500),
             ("grpc.keepalive_time_ms", 20_000),
+            ("grpc.service_config", _BALANCING),
+            # A new channel then looks the name up and connects anew.
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.dns_min_time_between_resolutions_ms", 1000),
         ]
         address = address or os.environ.get("NFORGE_SERVER")
         if self._own_daemon or not address:
             self.address = (self._own_daemon or shared_daemon()).address
-            self._channel = grpc.insecure_channel(self.address, settings)
+            self._open = functools.partial(grpc.insecure_channel, self.address, settings)
+            self._channel = self._open()
             return
 
         self.address = f"127.0.0.1:{address.lstrip(':')}" if address.lstrip(":").isdigit() else address
@@ -107,9 +115,11 @@ class Client:
         }
         self._metadata = tuple((name, value) for name, value in metadata.items() if value)
         if tls:
-            self._channel = grpc.secure_channel(self.address, grpc.ssl_channel_credentials(roots, key, chain), settings)
+            credentials = grpc.ssl_channel_credentials(roots, key, chain)
+            self._open = functools.partial(grpc.secure_channel, self.address, credentials, settings)
         else:
-            self._channel = grpc.insecure_channel(self.address, settings)
+            self._open = functools.partial(grpc.insecure_channel, self.address, settings)
+        self._channel = self._open()
 
     def __enter__(self) -> Self:
         return self
@@ -123,10 +133,11 @@ class Client:
             self._own_daemon.stop()
 
     def capabilities(self) -> service.GetCapabilitiesResponse:
-        method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(_SERVICE + "GetCapabilities")
-        return service.GetCapabilitiesResponse.FromString(
-            self._retry(lambda timeout: method(b"", timeout, self._metadata))
-        )
+        def attempt(timeout: float) -> bytes:
+            method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(_SERVICE + "GetCapabilities")
+            return method(b"", timeout, self._metadata)
+
+        return service.GetCapabilitiesResponse.FromString(self._retry(attempt))
 
     def compile_file(self, file: FilePath | bytes, **options: Unpack[Options]) -> Result:
         """Compiles a .pt2, a .tflite or a graph proto, which is sent whole."""
@@ -203,6 +214,8 @@ class Client:
                         message, request_id=trailers.get("nforge-request-id", "")
                     ) from None
             time.sleep(delay)
+            # Behind a load balancer, only a new connection reaches another daemon. Other threads' calls keep the old.
+            self._channel = self._open()
         raise AssertionError
 
 

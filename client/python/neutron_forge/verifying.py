@@ -33,6 +33,9 @@ class Error:
     max_steps: float = 0
     # The root mean square of the error, over the standard deviation of PyTorch's values.
     relative: float = 0
+    # Of an output that is off although each layer agrees: its relative error in PyTorch itself, when the layers'
+    # rounding differences are put in at random places.
+    noise: float = 0
 
     def add(self, error: Array, expected: Array, step: float) -> None:
         if error.size:
@@ -43,12 +46,17 @@ class Error:
 
     def __str__(self) -> str:
         name = printable(f"{self.node} ({self.module})" if self.module else self.node)
-        return f"{name}: at most {self.max_absolute:.4g} ({self.max_steps:.1f} steps), relative RMS {self.relative:.4f}"
+        worst = f"at most {self.max_absolute:.4g} ({self.max_steps:.1f} steps)"
+        noise = f"; the model magnifies such rounding to {self.noise:.4f} by itself" if self.noise else ""
+        return f"{name}: {worst}, relative RMS {self.relative:.4f}{noise}"
 
 
 @dataclass(repr=False)
 class Verification:
-    """A tensor agrees if it is within `max_steps` everywhere, or if its relative error is within `max_relative`."""
+    """A tensor agrees if it is within `max_steps` everywhere, or if its relative error is within `max_relative`.
+
+    A deep model can magnify rounding beyond both, so an output also agrees within twice its `noise`.
+    """
 
     max_steps: float
     max_relative: float
@@ -59,7 +67,7 @@ class Verification:
     samples: list[tuple[list[Array], list[Array]]] = field(default_factory=list)
 
     def agrees(self, error: Error) -> bool:
-        return error.max_steps <= self.max_steps + 0.01 or error.relative <= self.max_relative
+        return error.max_steps <= self.max_steps + 0.01 or error.relative <= max(self.max_relative, 2 * error.noise)
 
     @property
     def ok(self) -> bool:
@@ -79,8 +87,6 @@ class Verification:
         layers = f"Each of the {len(self.layers)} layers that could be compared agrees, given the same inputs"
         if first := self.first_divergence:
             layers = f"They first part at {first}"
-        elif not self.ok:
-            layers += ", so the model may be magnifying their rounding"
         return "\n".join([verdict, *(f"  {error}" for error in self.outputs), layers])
 
 
@@ -108,8 +114,12 @@ def _new_error(node: Node) -> Error:
     return Error(node.name, next(reversed(modules.values()))[0] if modules else "")
 
 
-def _compare_layers(runner: PartitionRunner, run: Evaluation, layers: dict[str, Error]) -> None:
-    """PyTorch computes each layer from LiteRT's values before it, so that rounding does not add up."""
+def _compare_layers(runner: PartitionRunner, run: Evaluation, layers: dict[str, Error]) -> dict[str, Array]:
+    """PyTorch computes each layer from LiteRT's values before it, so that rounding does not add up.
+
+    Returns the differences in steps, by quantize.
+    """
+    differences = {}
     found: dict[Any, Array] = {}
     for name, actual, scale in runner.layers():
         quantize: Any = _counterpart(run.nodes[name]) if name in run.nodes else None
@@ -123,11 +133,33 @@ def _compare_layers(runner: PartitionRunner, run: Evaluation, layers: dict[str, 
         if (arranged := arranged_like(found[quantize], expected)) is None:
             continue
         run.values[quantize.name] = torch.empty_like(stored).copy_(torch.from_numpy(np.array(arranged + zero_point)))
+        differences[quantize.name] = (arranged - expected).astype(np.int16)
         # People know the layer, and not the quantize or the activation after it.
         node = quantize
         while (node is quantize or kind_of(node) == Kind.CLAMPS) and _op(node.args[0]) != "dequantize_per_tensor":
             node = node.args[0]
         layers.setdefault(node.name, _new_error(node)).add((arranged - expected) * scale, expected * scale, scale)
+    return differences
+
+
+def _disturbed(run: Evaluation, differences: dict[str, Array]) -> Evaluation:
+    random = np.random.default_rng(0)
+    for name, difference in differences.items():
+        stored, limits = run[name], torch.iinfo(run[name].dtype)
+        moved = torch.from_numpy(random.permutation(difference.ravel())).view(stored.shape)
+        run.values[name] = torch.empty_like(stored).copy_((stored + moved).clamp(limits.min, limits.max))
+    return run
+
+
+def _compare_output(error: Error, run: Evaluation, reference: Evaluation) -> None:
+    node: Any = run.nodes[error.node]
+    actual, expected = (_array(side[error.node]).astype(np.float64) for side in (run, reference))
+    finite = expected[np.isfinite(expected)]
+    spread = float(np.ptp(finite)) if finite.size else 0
+    step = node.args[1] if _op(node) == "dequantize_per_tensor" else max(spread / 255, 1e-12)
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    with np.errstate(invalid="ignore"):
+        error.add(np.where(same, 0, actual - expected), finite, step)
 
 
 def _refuse_visible_mutation(nodes: Sequence[Node]) -> None:
@@ -160,29 +192,22 @@ def verify(
         max_steps, max_relative, [_new_error(nodes[output.name]) for output in result.report.outputs]
     )
     layers: dict[str, Error] = {}
+    noises = [Error(error.node) for error in verification.outputs]
     for sample in as_samples(inputs):
         reference, compiled = Evaluation(program, sample), Evaluation(program, sample)
+        differences: dict[str, Array] = {}
         for runner in runners:
             values = runner.run([_array(compiled[port.node]) for port in runner.partition.inputs])
-            _compare_layers(runner, compiled, layers)
+            differences |= _compare_layers(runner, compiled, layers)
             compiled.values |= {
                 port.node: torch.from_numpy(value) for port, value in zip(runner.partition.outputs, values, strict=True)
             }
         for error in verification.outputs:
-            node, expected = nodes[error.node], _array(reference[error.node]).astype(np.float64)
-            actual = _array(compiled[error.node]).astype(np.float64)
-            finite = expected[np.isfinite(expected)]
-            step = (
-                node.args[1]
-                if _op(node) == "dequantize_per_tensor"
-                else max(float(np.ptp(finite)) / 255 if finite.size else 0, 1e-12)
-            )
-            with np.errstate(invalid="ignore"):
-                error.add(
-                    np.where((actual == expected) | (np.isnan(actual) & np.isnan(expected)), 0, actual - expected),
-                    finite,
-                    step,
-                )
+            _compare_output(error, compiled, reference)
+        if not verification.ok:
+            disturbed = _disturbed(Evaluation(program, sample), differences)
+            for noise in noises:
+                _compare_output(noise, disturbed, reference)
         # With quantized_io, the board takes and gives the quantized neighbours.
         passed_in, passed_out = (
             [_array(compiled[edge.node]) for edge in edges] for edges in (result.report.inputs, result.report.outputs)
@@ -191,4 +216,7 @@ def verify(
     if not verification.samples:
         raise ValueError("inputs is empty")
     verification.layers = [layers[name] for name in nodes if name in layers]
+    if not verification.first_divergence:
+        for error, noise in zip(verification.outputs, noises, strict=True):
+            error.noise = 0 if verification.agrees(error) else noise.relative
     return verification

@@ -1,5 +1,5 @@
-#ifndef NFORGE_SERVER_CACHE_LEASES_H_
-#define NFORGE_SERVER_CACHE_LEASES_H_
+#ifndef NFORGE_SERVER_CACHE_PINS_H_
+#define NFORGE_SERVER_CACHE_PINS_H_
 
 #include <memory>
 #include <mutex>
@@ -14,7 +14,7 @@ namespace nforge {
 
 // Knows which records the cache has handed out and that are still alive, for instance because they
 // are being sent. Those are not evicted, and all who ask for one share its bytes.
-class Leases {
+class Pins {
  public:
   // The same bytes. The key is in use until every copy of every part is gone.
   Record Grant(const std::string& key, Record record);
@@ -29,10 +29,10 @@ class Leases {
     absl::flat_hash_map<std::string, std::weak_ptr<const Record>> records;
   };
 
-  // A lease may outlive the cache.
+  // A pin may outlive the cache.
   const std::shared_ptr<Table> table_ = std::make_shared<Table>();
 };
 
 }  // namespace nforge
 
-#endif  // NFORGE_SERVER_CACHE_LEASES_H_
+#endif  // NFORGE_SERVER_CACHE_PINS_H_

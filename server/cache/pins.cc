@@ -1,20 +1,20 @@
-#include "server/cache/leases.h"
+#include "server/cache/pins.h"
 
 #include <utility>
 
 namespace nforge {
 namespace {
 
-Record PartsOf(const std::shared_ptr<const Record>& lease) {
+Record PartsOf(const std::shared_ptr<const Record>& pin) {
   Record parts;
-  for (const SharedBytes& part : *lease) parts.emplace_back(lease, part.view());
+  for (const SharedBytes& part : *pin) parts.emplace_back(pin, part.view());
   return parts;
 }
 
 }  // namespace
 
-Record Leases::Grant(const std::string& key, Record record) {
-  const std::shared_ptr<const Record> lease(
+Record Pins::Grant(const std::string& key, Record record) {
+  const std::shared_ptr<const Record> pin(
       new Record(std::move(record)), [table = table_, key](const Record* ended) {
         delete ended;
         const std::lock_guard lock(table->mutex);
@@ -22,26 +22,26 @@ Record Leases::Grant(const std::string& key, Record record) {
         if (found != table->records.end() && found->second.expired()) table->records.erase(found);
       });
   const std::lock_guard lock(table_->mutex);
-  table_->records[key] = lease;
-  return PartsOf(lease);
+  table_->records[key] = pin;
+  return PartsOf(pin);
 }
 
-std::optional<Record> Leases::Share(std::string_view key) const {
-  std::shared_ptr<const Record> lease;
+std::optional<Record> Pins::Share(std::string_view key) const {
+  std::shared_ptr<const Record> pin;
   {
     const std::lock_guard lock(table_->mutex);
     if (const auto found = table_->records.find(key); found != table_->records.end())
-      lease = found->second.lock();
+      pin = found->second.lock();
   }
-  return lease ? std::optional(PartsOf(lease)) : std::nullopt;
+  return pin ? std::optional(PartsOf(pin)) : std::nullopt;
 }
 
-bool Leases::InUse(std::string_view key) const {
+bool Pins::InUse(std::string_view key) const {
   const std::lock_guard lock(table_->mutex);
   return table_->records.contains(key);
 }
 
-void Leases::Forget(std::string_view key) {
+void Pins::Forget(std::string_view key) {
   const std::lock_guard lock(table_->mutex);
   table_->records.erase(key);
 }

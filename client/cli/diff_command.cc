@@ -1,0 +1,170 @@
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/command.h"
+#include "client/cli/manifest_file.h"
+#include "client/cli/wording.h"
+#include "client/library/output.h"
+#include "client/report/difference.h"
+#include "core/base/text.h"
+#include "core/compiler.h"
+#include "core/origins.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+struct Flags {
+  std::array<std::string, 2> paths;
+  bool verbose = false;
+};
+
+std::string Amount(uint64_t amount, bool in_bytes) {
+  return in_bytes ? FormatBytes(amount) : FormatCount(amount);
+}
+
+std::string Change(uint64_t before, uint64_t after, bool in_bytes) {
+  if (before == after) return "";
+  return after > before ? "+" + Amount(after - before, in_bytes)
+                        : "-" + Amount(before - after, in_bytes);
+}
+
+std::string Coverage(const v1::Report& report) {
+  const v1::Totals& totals = report.totals();
+  return totals.macs() > 0 ? FormatShare(totals.delegated_macs(), totals.macs()) : "-";
+}
+
+std::string DescribePartition(std::string_view mark, const v1::Partition* partition) {
+  if (partition == nullptr) return "";
+  return absl::StrCat("  ", mark, " ", Printable(partition->litert()), ": ",
+                      Counted(partition->layers_size(), "layer"), ", ",
+                      FormatCount(partition->macs()), " MACs, weights ",
+                      FormatBytes(partition->weight_bytes()), ", scratch ",
+                      FormatBytes(partition->scratch_bytes()), "\n");
+}
+
+std::string DescribeNode(const Difference::NodeCosts& node) {
+  std::vector<std::string> changes;
+  for (const auto& [label, figure] : {std::pair("weights", &Difference::Costs::weight_bytes),
+                                      {"scratch", &Difference::Costs::scratch_bytes},
+                                      {"MACs", &Difference::Costs::macs}}) {
+    const std::string change =
+        Change(node.before.*figure, node.after.*figure, figure != &Difference::Costs::macs);
+    if (!change.empty()) changes.push_back(absl::StrCat(label, " ", change));
+  }
+  return absl::StrCat("  ", Printable(node.node), ": ", absl::StrJoin(changes, ", "), "\n");
+}
+
+std::string AsText(const Difference& difference, std::span<const v1::Report> sides, bool verbose) {
+  if (difference.empty()) return "No difference in partitions, coverage or memory.\n";
+  std::string text;
+  const auto row = [&text](std::string_view label, std::string_view a, std::string_view b,
+                           std::string_view change) {
+    absl::StrAppendFormat(&text, "%-26s %11s %11s", label, a, b);
+    absl::StrAppend(&text, change.empty() ? "" : absl::StrFormat(" %12s", change), "\n");
+  };
+  row("", "A", "B", "Change");
+  row("Share of MACs on the NPU", Coverage(sides[0]), Coverage(sides[1]), "");
+  for (const auto& [key, label, in_bytes, before, after] : difference.figures) {
+    if (before != 0 || after != 0)
+      row(label, Amount(before, in_bytes), Amount(after, in_bytes),
+          Change(before, after, in_bytes));
+  }
+  const auto list = [&](std::string_view title, const auto& items, const auto& describe) {
+    const size_t shown = verbose ? items.size() : std::min<size_t>(items.size(), 8);
+    if (shown > 0) absl::StrAppend(&text, "\n", title, ":\n");
+    for (size_t i = 0; i < shown; ++i) text += describe(items[i]);
+    if (shown < items.size())
+      absl::StrAppend(&text, "  ... and ", items.size() - shown, " more (--verbose lists them)\n");
+  };
+  list("Partitions", difference.partitions, [](const Difference::PartitionPair& pair) {
+    return DescribePartition("-", pair.before) + DescribePartition("+", pair.after);
+  });
+  list("Now on the CPU", difference.onto_cpu, [](const v1::Fallback* fallback) {
+    std::string lines = absl::StrCat("  ", Locate(fallback->node(), fallback->origin()), "\n");
+    for (const v1::Reason& reason : fallback->reasons())
+      absl::StrAppend(&lines, "    ", Printable(reason.message(), 1000), " [",
+                      Printable(reason.code()), "]\n");
+    return lines;
+  });
+  list("No longer on the CPU", difference.off_cpu, [](const v1::Fallback* fallback) {
+    return absl::StrCat("  ", Locate(fallback->node(), fallback->origin()), "\n");
+  });
+  list("Nodes on the NPU, by name", difference.nodes, DescribeNode);
+  return text;
+}
+
+std::string AsJson(const Difference& difference) {
+  const auto join = [](const auto& items, const auto& describe) {
+    return absl::StrJoin(items, ",\n",
+                         [&](std::string* out, const auto& item) { *out += describe(item); });
+  };
+  const auto sides = [](const auto& a, const auto& b) {
+    return absl::StrCat(R"("a": )", a, R"(, "b": )", b);
+  };
+  const auto figure = [&](const Difference::Figure& f) {
+    return absl::StrCat(JsonString(f.key), ": {", sides(f.before, f.after), "}");
+  };
+  const auto partitions = [&](const Difference::PartitionPair& pair) {
+    const auto name = [](const v1::Partition* p) { return p ? JsonString(p->litert()) : "null"; };
+    return absl::StrCat("{", sides(name(pair.before), name(pair.after)), "}");
+  };
+  const auto fallback = [](const v1::Fallback* f) { return ToJson(*f, /*indented=*/false); };
+  const auto node = [&](const Difference::NodeCosts& n) {
+    const auto costs = [](const Difference::Costs& c) {
+      return absl::StrCat(R"({"macs": )", c.macs, R"(, "weight_bytes": )", c.weight_bytes,
+                          R"(, "scratch_bytes": )", c.scratch_bytes, "}");
+    };
+    return absl::StrCat(R"({"node": )", JsonString(n.node), ", ",
+                        sides(costs(n.before), costs(n.after)), "}");
+  };
+  return absl::StrCat(R"({"changed": )", difference.empty() ? "false" : "true", ",\n",
+                      R"("figures": {)", join(difference.figures, figure), "},\n",
+                      R"("partitions": [)", join(difference.partitions, partitions), "],\n",
+                      R"("onto_cpu": [)", join(difference.onto_cpu, fallback), "],\n",
+                      R"("off_cpu": [)", join(difference.off_cpu, fallback), "],\n",
+                      R"("nodes": [)", join(difference.nodes, node), "]}\n");
+}
+
+ExitCode Run(Program& program, Flags& flags) {
+  Console& console = program.console;
+  std::vector<v1::Report> reports;
+  for (const std::string& path : flags.paths) {
+    ManifestOrModel side;
+    if (const Failure failure = ReadManifestOrModel(path, side)) return console.Fail(failure, path);
+    if (side.manifest) {
+      reports.push_back(*std::move(side.manifest));
+      continue;
+    }
+    if (!side.model.graph)
+      return console.Fail({ExitCode::kUsage, absl::InvalidArgumentError(
+                                                 "compile a .tflite first, and name its folder")},
+                          path);
+    absl::StatusOr<CompileResult> result = Compile(side.model, {});
+    if (!result.ok()) return console.Fail(CompilerFailure(result.status(), false), path);
+    AttachOrigins(*side.model.graph, result->report);
+    reports.push_back(std::move(result->report));
+  }
+  const Difference difference = Compare(reports[0], reports[1]);
+  console.Print(console.json ? AsJson(difference) : AsText(difference, reports, flags.verbose));
+  return ExitCode::kSuccess;
+}
+
+}  // namespace
+
+void AddDiffCommand(Program& program) {
+  auto [command, flags] =
+      program.AddCommand("diff", "Show what a change did to partitions, coverage and memory", Run);
+  command
+      .add_option("A", flags.paths[0],
+                  "An output folder, its manifest, or a model to compile with the defaults")
+      ->required()
+      ->type_name("");
+  command.add_option("B", flags.paths[1], "The same, after the change")->required()->type_name("");
+  command.add_flag("-v,--verbose", flags.verbose, "List every change");
+}
+
+}  // namespace nforge

@@ -1,0 +1,33 @@
+#ifndef NFORGE_CLIENT_REPORT_OUTLINE_H_
+#define NFORGE_CLIENT_REPORT_OUTLINE_H_
+
+#include <string>
+#include <vector>
+
+#include "core/import/model.h"
+#include "core/result.h"
+
+namespace nforge {
+
+// A box in the picture of a graph.
+struct OutlineNode {
+  static constexpr int kCpu = -1;
+  static constexpr int kInput = -2;
+
+  std::string name;
+  std::string op;
+  // A partition's index, or one of the two above.
+  int place = kCpu;
+  std::vector<int64_t> shape;
+  neutron::v1::Origin origin;
+  // Indices of earlier nodes.
+  std::vector<int> sources;
+};
+
+// The inputs and the computing nodes. Constants are left out, and edges pass through quantization.
+// Of a .tflite, it is the converted model that is drawn.
+std::vector<OutlineNode> Outline(const Model& model, const CompileResult& result);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CLIENT_REPORT_OUTLINE_H_

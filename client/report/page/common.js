@@ -1,0 +1,63 @@
+"use strict";
+// The page's data, and the helpers that the other files share.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const manifest = data.manifest;
+const CPU = -1;
+const INPUT = -2;
+
+const nodes = data.nodes.map(([name, op, place, shape, sources, module, file, line], index) => ({
+  index, name, op, place, shape, sources, origin: { module, file, line }, layers: [],
+}));
+// Maps, since a node may be called "__proto__".
+const nodeNamed = new Map(nodes.map((node) => [node.name, node]));
+const fallbackOf = new Map(manifest.fallbacks.map((fallback) => [fallback.node, fallback]));
+const layers = manifest.partitions.flatMap((partition, place) => partition.layers.map((layer) => ({ ...layer, place })));
+layers.forEach((layer, step) => {
+  layer.step = step;
+  nodeNamed.get(layer.node)?.layers.push(layer);
+});
+
+const byId = (id) => document.getElementById(id);
+
+// Strings among the children become text, never markup.
+function filled(made, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
+    else made.setAttribute(name, value);
+  }
+  for (const child of children.flat()) if (child !== null) made.append(child);
+  return made;
+}
+const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  filled(document.createElementNS(byId("graph").namespaceURI, tag), attributes, children);
+
+// None of the partitions' colours is near the CPU's.
+const COLOURS = ["#2f6fde", "#0f9d8a", "#8657d6", "#4d9a2a", "#1499c9", "#b0489f"];
+function colourOf(place) {
+  if (place === CPU) return "#e8590c";
+  return place === INPUT ? "#8b95a5" : COLOURS[place % COLOURS.length];
+}
+const placeName = (place) => (place === CPU ? "CPU" : place === INPUT ? "Input" : `Partition ${place}`);
+const chip = (place) => html("span", { class: "chip", style: `--colour:${colourOf(place)}` }, placeName(place));
+
+function scaled(value, base, units) {
+  let unit = 0;
+  for (; value >= base && unit < units.length - 1; unit++) value /= base;
+  return `${unit ? value.toFixed(1) : value} ${units[unit]}`.trim();
+}
+const formatBytes = (bytes) => scaled(Number(bytes), 1024, ["B", "KiB", "MiB", "GiB"]);
+const formatCount = (count) => scaled(Number(count), 1000, ["", "k", "M", "G", "T"]);
+const formatWhole = (count) => count.toLocaleString("en");
+const shortOp = (op) => op.replace(/^aten\./, "").replace(/\.default$/, "");
+const sourceLine = (origin) => (origin?.file ? `${origin.file}:${origin.line}` : "");
+const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+const greatest = (values) => values.reduce((most, value) => Math.max(most, Number(value)), 0);
+
+function reasonsOf(fallback) {
+  return fallback.reasons.map((reason) =>
+    html("div", { class: reason.caused_by ? "reason effect" : "reason" },
+      html("p", {}, reason.message, " ", html("code", { class: "faint" }, reason.code)),
+      reason.advice ? html("p", { class: "faint" }, "→ ", reason.advice) : null));
+}

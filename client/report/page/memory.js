@@ -1,0 +1,63 @@
+// The scratch that is alive during each layer, against the budget.
+
+function drawMemory(goTo) {
+  byId("memory").hidden = !layers.length;
+  if (!layers.length) return;
+  const chart = byId("memory-chart");
+  const plot = { left: 70, right: Math.max(chart.clientWidth - 4, 100), top: 18, bottom: chart.clientHeight - 22 };
+  const real = manifest.partitions.map(({ microcode }) =>
+    (microcode ? Number(microcode.scratch_bytes) + Number(microcode.sram_weight_bytes) : 0));
+  const most = Math.max(greatest(layers.map((layer) => layer.scratch_bytes)), greatest(real), data.maxSram, 4);
+  const gridStep = 2 ** Math.ceil(Math.log2(most / 4));
+  const top = Math.ceil(most / gridStep) * gridStep;
+  const x = (step) => plot.left + ((plot.right - plot.left) * step) / layers.length;
+  const y = (bytes) => plot.bottom - ((plot.bottom - plot.top) * bytes) / top;
+  const rule = (bytes, style) => svg("line", { class: style, x1: plot.left, x2: plot.right, y1: y(bytes), y2: y(bytes) });
+
+  chart.replaceChildren();
+  for (let bytes = 0; bytes <= top; bytes += gridStep) {
+    chart.append(rule(bytes, "grid"),
+      svg("text", { class: "faint", x: plot.left - 8, y: y(bytes) + 4, "text-anchor": "end" }, formatBytes(bytes)));
+  }
+  // Where layers outnumber pixels, a bar stands for the largest of several.
+  const perBar = Math.ceil((2 * layers.length) / Math.max(plot.right - plot.left, 2));
+  const bars = [];
+  for (let step = 0; step < layers.length; step += perBar) {
+    const group = layers.slice(step, step + perBar);
+    const layer = group.reduce((a, b) => (Number(b.scratch_bytes) > Number(a.scratch_bytes) ? b : a));
+    const width = x(step + group.length) - x(step);
+    const isOver = data.maxSram && !manifest.has_microcode && layer.scratch_bytes > data.maxSram;
+    bars.push(layer);
+    chart.append(svg("rect", {
+      class: isOver ? "over" : "", fill: colourOf(isOver ? CPU : layer.place), "fill-opacity": 0.8,
+      x: x(step), width: width > 4 ? width - 1 : width, y: y(layer.scratch_bytes), height: y(0) - y(layer.scratch_bytes),
+    }));
+  }
+  if (manifest.has_microcode) {
+    const outline = layers.map(({ step, place }) => `${step ? "L" : "M"}${x(step)} ${y(real[place])}H${x(step + 1)}`);
+    chart.append(svg("path", { class: "real", d: outline.join("") }));
+  }
+  if (data.maxSram) {
+    chart.append(rule(data.maxSram, "budget"),
+      svg("text", { x: plot.right, y: y(data.maxSram) - 5, "text-anchor": "end" }, `Budget ${formatBytes(data.maxSram)}`));
+  }
+  chart.append(svg("text", { class: "faint", x: plot.left, y: plot.bottom + 16 }, "first layer"),
+    svg("text", { class: "faint", x: plot.right, y: plot.bottom + 16, "text-anchor": "end" },
+      `layer ${formatWhole(layers.length)}`));
+
+  const layerAt = ({ clientX }) => {
+    const share = (clientX - chart.getBoundingClientRect().left - plot.left) / (plot.right - plot.left);
+    return bars[Math.floor((share * layers.length) / perBar)];
+  };
+  chart.onmousemove = (event) => {
+    const layer = layerAt(event);
+    byId("memory-readout").textContent =
+      layer ? `${shortened(layer.node, 60)} · ${layer.op} · ${formatBytes(layer.scratch_bytes)}` : "";
+  };
+  chart.onclick = (event) => goTo(layerAt(event)?.node);
+  byId("memory-note").textContent = [
+    "Bars estimate the activations that are alive on the NPU during each layer.",
+    manifest.has_microcode ? "The solid line is the converter's own figure for each partition, which the budget holds." : "",
+    data.maxSram ? "" : "Give --max-sram to draw a budget.",
+  ].join(" ");
+}

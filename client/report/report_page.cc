@@ -1,0 +1,52 @@
+#include "client/report/report_page.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "client/library/output.h"
+#include "client/report/outline.h"
+#include "client/report/report_body.h"
+#include "client/report/report_script.h"
+#include "client/report/report_style.h"
+#include "core/base/sha256.h"
+#include "core/base/text.h"
+#include "core/report/budgets.h"
+
+namespace nforge {
+namespace {
+
+// A list and not an object, since keys would double a large graph's page. common.js names them.
+void AppendNode(std::string* json, const OutlineNode& node) {
+  absl::StrAppend(json, "[", JsonString(node.name), ",", JsonString(node.op), ",", node.place, ",[",
+                  absl::StrJoin(node.shape, ","), "],[", absl::StrJoin(node.sources, ","), "],",
+                  JsonString(node.origin.module()), ",", JsonString(node.origin.file()), ",",
+                  node.origin.line(), "]");
+}
+
+}  // namespace
+
+std::string WriteReportPage(const Model& model, const CompileResult& result,
+                            const ReportHeading& heading) {
+  const Needs needs = NeedsOf(result.report);
+  const std::string data = absl::StrCat(
+      R"({"file":)", JsonString(heading.file_name), R"(,"error":)", JsonString(heading.error),
+      R"(,"maxSram":)", heading.max_sram_bytes, R"(,"maxFlash":)", heading.max_flash_bytes,
+      R"(,"sram":)", needs.sram, R"(,"flash":)", needs.flash, R"(,"nodes":[)",
+      absl::StrJoin(Outline(model, result), ",", AppendNode), R"(],"manifest":)",
+      ToJson(result.report, /*indented=*/false), "}");
+  // Users' text is only in the data, where no "<" can end the element, and the script puts it into
+  // text nodes. Should that ever fail, the policy lets no other script run.
+  return absl::StrCat(
+      kReportStart,
+      "<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\n"
+      "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; "
+      "style-src 'unsafe-inline'; img-src data:; script-src 'sha256-",
+      absl::Base64Escape(Sha256(kReportScript)),
+      "'\">\n<link rel=icon href=data:,><title>Neutron Forge report</title>\n<style>", kReportStyle,
+      "</style>\n", kReportBody, "<script type=application/json id=data>",
+      absl::StrReplaceAll(data, {{"<", "\\u003c"}}), "</script>\n<script>", kReportScript,
+      "</script></html>\n");
+}
+
+}  // namespace nforge

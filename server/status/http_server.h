@@ -1,0 +1,44 @@
+#ifndef NFORGE_SERVER_STATUS_HTTP_SERVER_H_
+#define NFORGE_SERVER_STATUS_HTTP_SERVER_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/auth/authenticator.h"
+
+namespace nforge {
+
+struct HttpRequest {
+  // Without the query.
+  std::string path;
+  std::string host;
+  std::string authorization;
+  // From a client's certificate that TLS has verified.
+  std::string certificate_name;
+};
+
+struct HttpResponse {
+  int status = 200;
+  // HTML for 200, and else plain text.
+  std::string body;
+};
+
+// Answers GET and HEAD on one thread of its own, with the daemon's TLS. Connections are limited in
+// number and time.
+class HttpServer {
+ public:
+  using Handler = std::function<HttpResponse(const HttpRequest&)>;
+
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
+                                                           const AuthSettings& auth,
+                                                           Handler handler);
+  virtual ~HttpServer() = default;
+
+  virtual int port() const = 0;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_STATUS_HTTP_SERVER_H_

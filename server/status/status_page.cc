@@ -1,0 +1,160 @@
+#include "server/status/status_page.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "core/base/text.h"
+#include "server/status/status_style.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+// Of the unfinished jobs, and again of the finished ones.
+constexpr int kMaxJobs = 50;
+
+// Markup that is safe to send. Text becomes that only by being escaped.
+struct Html {
+  std::string markup;
+};
+
+Html Text(std::string_view text) {
+  return {absl::StrReplaceAll(text, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}})};
+}
+
+// Its direction marks end with it.
+Html UsersText(std::string_view text) {
+  return {absl::StrCat("<bdi>", Text(text).markup, "</bdi>")};
+}
+
+Html Number(int64_t number) { return {absl::StrCat(number)}; }
+
+Html Verdict(bool is_good, std::string_view text) {
+  return {absl::StrCat("<b class=", is_good ? "good>" : "bad>", Text(text).markup, "</b>")};
+}
+
+Html Meter(int64_t used, int64_t limit) {
+  return {absl::StrCat("<meter value=", used, " max=", limit, "></meter>")};
+}
+
+using Row = std::vector<Html>;
+
+std::string Section(std::string_view title, const std::vector<std::string_view>& heads,
+                    const std::vector<Row>& rows) {
+  std::string markup =
+      absl::StrCat("<section><h2>", title, "</h2><table><tr><th>", absl::StrJoin(heads, "<th>"));
+  for (const Row& row : rows) {
+    markup += "\n<tr>";
+    for (const Html& cell : row) absl::StrAppend(&markup, "<td>", cell.markup);
+  }
+  return markup + "</table></section>\n";
+}
+
+std::vector<Row> UsageRows(const std::vector<DaemonState::Usage>& usages, bool all_in_bytes) {
+  std::vector<Row> rows;
+  for (const auto& [name, used, limit] : usages) {
+    const bool in_bytes = all_in_bytes || name == "bytes";
+    rows.push_back({Text(name), in_bytes ? Text(FormatBytes(used)) : Number(used),
+                    in_bytes ? Text(FormatBytes(limit)) : Number(limit), Meter(used, limit)});
+  }
+  return rows;
+}
+
+std::vector<Row> JobRows(const Scheduler& scheduler, const Caller& caller) {
+  struct Listed {
+    std::string tenant;
+    v1::Job job;
+    // In its tenant's list, which has the oldest of the unfinished and the latest of the finished
+    // ones first.
+    int place = 0;
+  };
+  std::vector<Listed> lists[2];
+  for (const std::string& tenant :
+       caller.is_administrator ? scheduler.Tenants() : std::vector{caller.tenant}) {
+    int places[2] = {};
+    for (v1::Job& job : scheduler.List(tenant)) {
+      const int finished = job.stage() == v1::JOB_STAGE_FINISHED ? 1 : 0;
+      lists[finished].push_back({tenant, std::move(job), places[finished]++});
+    }
+  }
+  std::vector<Row> rows;
+  for (std::vector<Listed>& list : lists) {
+    std::ranges::stable_sort(list, {}, &Listed::place);
+    list.resize(std::min<size_t>(list.size(), kMaxJobs));
+    for (const auto& [tenant, job, place] : list) {
+      const std::string stage =
+          absl::AsciiStrToLower(absl::StripPrefix(v1::JobStage_Name(job.stage()), "JOB_STAGE_"));
+      rows.push_back({Text(job.id()), UsersText(tenant), UsersText(job.name()),
+                      job.code().empty() ? Text(stage) : Verdict(job.code() == "OK", job.code()),
+                      Text(absl::StrFormat("%.2f", job.seconds())), UsersText(job.error())});
+    }
+  }
+  return rows;
+}
+
+std::string Page(const Caller& caller, const Services& services, const DaemonState& state) {
+  const v1::GetCapabilitiesResponse capabilities = services.engine.Capabilities();
+  std::string facts = absl::StrCat("Version ", capabilities.version());
+  for (const v1::ConverterInfo& converter : capabilities.converters())
+    absl::StrAppend(&facts, " · converter ", converter.version());
+  const auto minutes = static_cast<int64_t>(state.seconds_up / 60);
+  absl::StrAppend(&facts, " · up for ", minutes / 60, " h ", minutes % 60, " min · ", state.hits,
+                  " of ", Counted(state.hits + state.misses, "request"), " found in the cache");
+
+  std::vector<Row> pools;
+  for (const auto& [name, load, threads] : state.pools)
+    pools.push_back({Text(name), Text(absl::StrCat(load.running, " of ", threads)),
+                     Number(load.waiting), Meter(load.running, threads)});
+  std::vector<Row> tiers = UsageRows(state.cache_tiers, /*all_in_bytes=*/true);
+  if (const std::optional<bool> is_up = state.is_shared_cache_up)
+    tiers.push_back({Text("shared"), Verdict(*is_up, *is_up ? "up" : "down")});
+
+  return absl::StrCat(
+      "<!doctype html><html lang=en><meta charset=utf-8><meta http-equiv=refresh content=5>"
+      "<meta name=viewport content='width=device-width'><link rel=icon href=data:,>"
+      "<title>nforged</title><style>",
+      kStatusStyle, "</style><h1>nforged is ",
+      Verdict(!state.is_stopping, state.is_stopping ? "stopping" : "serving").markup, "</h1><p>",
+      Text(facts).markup, "</p><main>", Section("Workers", {"Pool", "Busy", "Waiting", ""}, pools),
+      Section("Queue", {"In flight", "Now", "Limit", ""},
+              UsageRows(state.in_flight, /*all_in_bytes=*/false)),
+      Section("Cache", {"Tier", "Size", "Limit", ""}, tiers),
+      Section("Recent jobs", {"Job", "Tenant", "Graph", "State", "Seconds", "Error"},
+              JobRows(services.scheduler, caller)),
+      "</main></html>\n");
+}
+
+// A browser asks for a name and a password. The password is the token.
+std::string AsBearer(std::string_view authorization) {
+  constexpr std::string_view kScheme = "basic ";
+  std::string pair;
+  if (!absl::StartsWithIgnoreCase(authorization, kScheme) ||
+      !absl::Base64Unescape(authorization.substr(kScheme.size()), &pair))
+    return std::string(authorization);
+  return "Bearer " + pair.substr(pair.find(':') + 1);
+}
+
+}  // namespace
+
+HttpResponse AnswerStatusRequest(const HttpRequest& request, const Authenticator& authenticator,
+                                 const Services& services, const DaemonState& state) {
+  const absl::StatusOr<Caller> caller = authenticator.Identify(
+      {AsBearer(request.authorization), "", request.certificate_name}, kDefaultTenant);
+  if (!caller.ok()) {
+    services.observer.OnRefusal("credentials");
+    return {401, absl::StrCat(caller.status().message(), ". Give the token as the password.\n")};
+  }
+  if (request.path != "/" && request.path != "/status") return {404, "The status page is at /.\n"};
+  return {200, Page(*caller, services, state)};
+}
+
+}  // namespace nforge

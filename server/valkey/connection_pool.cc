@@ -1,0 +1,82 @@
+#include "server/valkey/connection_pool.h"
+
+#include <utility>
+
+#include "core/base/status_macros.h"
+
+namespace nforge {
+namespace {
+
+// A link slower than this is not worth using: a client would upload as fast.
+constexpr double kLeastBytesPerSecond = 8 << 20;
+
+std::string_view ReasonOf(const absl::Status& error) {
+  if (absl::IsDeadlineExceeded(error)) return "slow";
+  if (absl::IsResourceExhausted(error)) return "full";
+  return absl::IsFailedPrecondition(error) ? "refused" : "unreachable";
+}
+
+}  // namespace
+
+Clock::duration ValkeyPool::Timeout(uint64_t bytes) const {
+  return Duration(settings_.timeout_seconds + static_cast<double>(bytes) / kLeastBytesPerSecond);
+}
+
+absl::StatusOr<ValkeyReplies> ValkeyPool::Execute(std::span<const ValkeyCommand> commands,
+                                                  uint64_t bytes) {
+  if (!is_up_) return absl::UnavailableError("the shared cache is down");
+  absl::StatusOr<ValkeyReplies> replies = Attempt(commands, bytes);
+  if (replies.ok()) return replies;
+  const absl::Status& error = replies.status();
+  observer_.OnSharedCacheError(ReasonOf(error), error.message());
+  // A server that is full or read-only still answers lookups.
+  if (!absl::IsResourceExhausted(error) && !absl::IsFailedPrecondition(error)) {
+    is_up_ = false;
+    observer_.OnSharedCacheState(false);
+  }
+  return replies;
+}
+
+void ValkeyPool::Probe() {
+  const ValkeyCommand ping = {"PING", "nforged"};
+  const absl::Status status = Attempt(std::span(&ping, 1), 0).status();
+  if (!status.ok()) observer_.OnSharedCacheError(ReasonOf(status), status.message());
+  is_up_ = status.ok();
+  observer_.OnSharedCacheState(status.ok());
+  std::vector<Connection> closing, stale;
+  const std::lock_guard lock(mutex_);
+  closing.swap(broken_);
+  if (!status.ok()) stale.swap(idle_);
+}
+
+absl::StatusOr<ValkeyReplies> ValkeyPool::Attempt(std::span<const ValkeyCommand> commands,
+                                                  uint64_t bytes) try {
+  Connection connection;
+  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+    connection = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (connection) {
+    absl::StatusOr<ValkeyReplies> replies = AttemptOn(std::move(connection), commands, bytes);
+    // The server may only have closed a connection that was idle.
+    if (!absl::IsUnavailable(replies.status())) return replies;
+  }
+  NFORGE_ASSIGN_OR_RETURN(connection, ValkeyConnection::Create(settings_));
+  return AttemptOn(std::move(connection), commands, bytes);
+} catch (const std::exception& error) {
+  return absl::UnavailableError(error.what());
+}
+
+absl::StatusOr<ValkeyReplies> ValkeyPool::AttemptOn(Connection connection,
+                                                    std::span<const ValkeyCommand> commands,
+                                                    uint64_t bytes) {
+  const Clock::time_point start = Clock::now();
+  absl::StatusOr<ValkeyReplies> replies = connection->Execute(commands, Timeout(bytes));
+  if (replies.ok()) observer_.OnSharedCacheRoundTrip(Seconds(Clock::now() - start));
+  const bool is_usable = replies.ok() || absl::IsResourceExhausted(replies.status());
+  const std::lock_guard lock(mutex_);
+  (is_usable ? idle_ : broken_).push_back(std::move(connection));
+  return replies;
+}
+
+}  // namespace nforge

@@ -1,0 +1,135 @@
+#include "server/valkey/entries.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
+#include "server/files/files.h"
+
+namespace nforge {
+namespace {
+
+constexpr uint64_t kPieceBytes = uint64_t{4} << 20;
+// The first round trip for this many keys brings the start of each, which is often all.
+constexpr size_t kKeysAtOnce = 64;
+constexpr uint64_t kStartBytes = kPieceBytes / kKeysAtOnce;
+
+std::string NameOf(std::string_view key) {
+  return absl::StrCat("nforge:v", kCacheEntryVersion, ":entry:", key);
+}
+
+ValkeyCommand Range(std::string_view key, uint64_t offset, uint64_t size) {
+  return {"GETRANGE", NameOf(key), absl::StrCat(offset), absl::StrCat(offset + size - 1)};
+}
+
+}  // namespace
+
+std::vector<std::optional<Record>> ValkeyEntries::Read(std::span<const SharedTier::Wanted> wanted) {
+  std::vector<std::optional<Record>> records(wanted.size());
+  for (size_t first = 0; first < wanted.size(); first += kKeysAtOnce) {
+    const auto batch = wanted.subspan(first, std::min(kKeysAtOnce, wanted.size() - first));
+    absl::StatusOr<std::vector<std::string>> entries = Fetch(batch);
+    if (!entries.ok()) break;
+    for (size_t i = 0; i < batch.size(); ++i) {
+      if ((*entries)[i].empty()) continue;
+      absl::StatusOr<Record> record =
+          DecodeEntry(batch[i].key, SharedBytes(std::move((*entries)[i])));
+      if (record.ok()) {
+        records[first + i] = *std::move(record);
+      } else {
+        observer_.OnCacheError(record.status());
+        Remove(batch[i].key);
+      }
+    }
+  }
+  return records;
+}
+
+absl::StatusOr<std::vector<std::string>> ValkeyEntries::Fetch(
+    std::span<const SharedTier::Wanted> wanted) {
+  std::vector<ValkeyCommand> commands;
+  for (const auto& [key, max_bytes] : wanted)
+    commands.insert(
+        commands.end(),
+        {{"STRLEN", NameOf(key)}, Range(key, 0, kStartBytes), {"EXPIRE", NameOf(key), expiry_}});
+  NFORGE_ASSIGN_OR_RETURN(ValkeyReplies starts,
+                          pool_.Execute(commands, wanted.size() * kStartBytes));
+
+  std::vector<std::string> entries(wanted.size());
+  std::vector<uint64_t> sizes(wanted.size());
+  commands.clear();
+  // For each of the commands, the entry that it continues.
+  std::vector<size_t> owners;
+  uint64_t asked = 0;
+  const auto collect = [&]() -> absl::Status {
+    NFORGE_ASSIGN_OR_RETURN(const ValkeyReplies pieces,
+                            pool_.Execute(std::exchange(commands, {}), std::exchange(asked, 0)));
+    for (size_t i = 0; i < pieces.size(); ++i) entries[owners[i]] += pieces[i];
+    owners.clear();
+    return absl::OkStatus();
+  };
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (!absl::SimpleAtoi(starts[3 * i], &sizes[i]) ||
+        sizes[i] > std::min(wanted[i].max_bytes, kMaxSharedEntryBytes))
+      continue;
+    entries[i].reserve(sizes[i]);
+    entries[i] += starts[3 * i + 1];
+    for (uint64_t offset = kStartBytes; offset < sizes[i];) {
+      const uint64_t size = std::min(sizes[i] - offset, kPieceBytes - asked);
+      commands.push_back(Range(wanted[i].key, offset, size));
+      owners.push_back(i);
+      offset += size;
+      asked += size;
+      if (asked == kPieceBytes) NFORGE_RETURN_IF_ERROR(collect());
+    }
+  }
+  if (!commands.empty()) NFORGE_RETURN_IF_ERROR(collect());
+  // One that was evicted meanwhile is a miss, and not damaged.
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (entries[i].size() != sizes[i]) entries[i].clear();
+  }
+  return entries;
+}
+
+void ValkeyEntries::Write(const std::string& key, const Record& record) {
+  const EncodedEntry entry(key, record);
+  const uint64_t total = EntryBytes(record);
+  const std::string name = NameOf(key), draft = absl::StrCat(name, ":", RandomName());
+  std::string piece;
+  uint64_t sent = 0;
+  const auto append = [&] {
+    const uint64_t size = piece.size();
+    std::vector<ValkeyCommand> commands = {{"APPEND", draft}, {"EXPIRE", draft, "60"}};
+    commands[0].push_back(std::exchange(piece, {}));
+    const absl::StatusOr<ValkeyReplies> replies = pool_.Execute(commands, size);
+    // The length differs if the draft was evicted, or a piece was sent twice.
+    return replies.ok() && replies->front() == absl::StrCat(sent += size);
+  };
+  for (std::string_view rest : entry.pieces()) {
+    while (!rest.empty()) {
+      if (piece.size() == kPieceBytes && !append()) return;
+      const size_t size = std::min(rest.size(), kPieceBytes - piece.size());
+      piece += rest.substr(0, size);
+      rest.remove_prefix(size);
+    }
+  }
+  std::vector<ValkeyCommand> commands;
+  if (sent == 0) {
+    commands.push_back({"SET", name, std::move(piece), "EX", expiry_});
+  } else if (append()) {
+    commands = {{"EXPIRE", draft, expiry_}, {"RENAME", draft, name}};
+  } else {
+    return;
+  }
+  pool_.Execute(commands, total - sent).IgnoreError();
+}
+
+bool ValkeyEntries::Remove(const std::string& key) {
+  const ValkeyCommand command = {"UNLINK", NameOf(key)};
+  const absl::StatusOr<ValkeyReplies> replies = pool_.Execute(std::span(&command, 1));
+  return replies.ok() && replies->front() == "1";
+}
+
+}  // namespace nforge

@@ -1,0 +1,40 @@
+#ifndef NFORGE_SERVER_VALKEY_LEASES_H_
+#define NFORGE_SERVER_VALKEY_LEASES_H_
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "server/valkey/connection_pool.h"
+
+namespace nforge {
+
+// "nforge:v1:lease:KEY" holds its owner's random token, and expires unless the owner renews it. A
+// lease only saves work: two replicas that both believe to have one store equally good results.
+class ValkeyLeases {
+ public:
+  ValkeyLeases(ValkeyPool& pool, double seconds);
+
+  // The token, or nothing if another has the lease. It is given also if the server cannot say.
+  std::optional<std::string> Take(const std::string& key);
+  void GiveUp(const std::string& token);
+  bool IsTaken(const std::string& key);
+  // Also takes them anew on a server that has restarted.
+  void RenewAll();
+
+ private:
+  ValkeyCommand Hold(const std::string& key, const std::string& token) const;
+
+  ValkeyPool& pool_;
+  const std::string milliseconds_;
+  // Keeps a renewal from bringing back a lease that is being given up.
+  std::mutex changing_;
+  std::mutex mutex_;
+  // By token.
+  std::map<std::string, std::string> keys_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_VALKEY_LEASES_H_

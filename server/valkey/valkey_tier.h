@@ -1,0 +1,19 @@
+#ifndef NFORGE_SERVER_VALKEY_VALKEY_TIER_H_
+#define NFORGE_SERVER_VALKEY_VALKEY_TIER_H_
+
+#include <memory>
+
+#include "server/cache/shared_tier.h"
+#include "server/observer/observer.h"
+#include "server/valkey/settings.h"
+
+namespace nforge {
+
+// Fails only for a file of the settings. A server that cannot be reached is tried again each
+// second.
+absl::StatusOr<std::unique_ptr<SharedTier>> OpenValkeyTier(const ValkeySettings& settings,
+                                                           Observer& observer);
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_VALKEY_VALKEY_TIER_H_

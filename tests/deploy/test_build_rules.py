@@ -1,0 +1,71 @@
+"""examples/firmware, built with each build system against the tarball."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from tests.deploy.tools import attempt, output_of
+from tests.support.daemon import Daemon
+from tests.support.protos import ROOT
+from tests.support.samples import heavy_network
+
+
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree(ROOT / "examples/firmware", tmp_path / "firmware")
+
+
+def check(project, build, program, results, daemon):
+    """`build` returns the finished process, and compiles on `daemon`."""
+
+    def built_size():
+        run = build()
+        assert run.returncode == 0, run.stdout + run.stderr
+        size = int(re.fullmatch(r"A program of (\d+) bytes, in the format ET12\n", output_of(program))[1])
+        assert size == (results / "model.pte").stat().st_size
+        return size
+
+    first = built_size()
+    assert {"manifest.json", "report.html", "model_kernels.txt"} <= {path.name for path in results.iterdir()}
+    assert (built_size(), daemon.metric("nforge_requests_total")) == (first, 1)
+    (project / "model.pt2").write_bytes(heavy_network(1, 300).SerializeToString())
+    assert built_size() > first
+    (project / "model.pt2").write_bytes(heavy_network(1, 400).SerializeToString())
+    failed = build()
+    assert (failed.returncode != 0, "128.0 KiB" in failed.stderr) == (True, True)
+
+
+def test_cmake(unpacked, project, tmp_path):
+    build = tmp_path / "the build"
+    settings = [f"-DCMAKE_PREFIX_PATH={unpacked}", "-DCMAKE_C_COMPILER=x86_64-conda-linux-gnu-cc"]
+    output_of("cmake", "-S", project, "-B", build, *settings)
+    with Daemon(tmp_path) as daemon:
+        env = os.environ | {"NFORGE_SERVER": daemon.address}
+        check(
+            project, lambda: attempt("cmake", "--build", build, env=env), build / "firmware", build / "keywords", daemon
+        )
+
+
+def test_bazel(unpacked, project, tmp_path):
+    bazel = [ROOT / "bazelw", f"--output_base={tmp_path}/output", "--max_idle_secs=60"]
+    # As for our own build, nothing is downloaded.
+    offline = [
+        line.removeprefix("common ")
+        for line in (ROOT / ".bazelrc").read_text().splitlines()
+        if line.startswith("common ")
+    ]
+    flags = [flag.replace("%workspace%", str(ROOT)) for flag in offline]
+    with Daemon(tmp_path) as daemon:
+        flags += [f"--override_repository=neutron_forge={unpacked}", f"--action_env=NFORGE_SERVER={daemon.address}"]
+        try:
+            check(
+                project,
+                lambda: attempt(*bazel, "build", "--disk_cache=", *flags, "//...", cwd=project),
+                project / "bazel-bin/firmware",
+                project / "bazel-bin/keywords",
+                daemon,
+            )
+        finally:
+            attempt(*bazel, "shutdown", cwd=project)

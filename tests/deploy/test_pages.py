@@ -1,0 +1,189 @@
+"""The report and the status page in headless Chromium. With $SCREENSHOTS, each test leaves one in that folder."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.builder import Builder
+from tests.support.compiled import manifest_of, run_on
+from tests.support.daemon import Client, Daemon, wait_until
+from tests.support.samples import find, heavy_network
+
+HOSTILE = [
+    "</script><script>window.hacked=1</script>",
+    '"><img src=x onerror="window.hacked=1">',
+    "<!--<script>",
+    "__proto__",
+    "'\\ &amp; ${window.hacked=1} \u2028 é \U0001f600",
+    "x" * 900,
+]
+QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    assert program, "these tests need chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
+
+
+@pytest.fixture
+def page(browser, request):
+    """It fails the test on any error, and on any request but for the page itself."""
+    credentials = {"username": "", "password": "the-token-of-ops-"}
+    with browser.new_context(viewport={"width": 1200, "height": 900}, http_credentials=credentials) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda made: made.is_navigation_request() or faults.append(made.url))
+        yield page
+        if folder := os.environ.get("SCREENSHOTS"):
+            page.screenshot(path=Path(folder, f"{request.node.name}.png"), full_page=True)
+        assert (faults, page.evaluate("window.hacked")) == ([], None)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def open_report(page, graph, folder, *flags, code=0):
+    run = run_on(graph, folder, "--report", *flags)
+    assert run.returncode == code, run.stderr
+    page.context.set_offline(True)
+    page.goto((folder / "out/report.html").as_uri())
+
+
+def rows(page, section):
+    return [row.locator("td").all_inner_texts() for row in page.locator(f"#{section} tbody tr").all()]
+
+
+def search(page, text):
+    page.get_by_label("Find a node").fill(text)
+    page.keyboard.press("Enter")
+
+
+def test_the_report_shows_the_manifest(page, graph, tmp_path):
+    open_report(page, graph, tmp_path, "--max-sram=1KiB")
+    manifest, sin = manifest_of(tmp_path), find(graph, "sin")
+    boxes = page.locator("#graph .node")
+    names = boxes.locator("title").all_text_contents()
+    assert [name.partition("_")[0] for name in names] == ["x", "convolution", "relu", "sin", "view", "addmm"]
+    colours = boxes.locator("rect").evaluate_all("all => all.map(box => getComputedStyle(box).stroke)")
+    assert [colours.index(colour) for colour in colours] == [0, 1, 1, 3, 4, 4]
+    assert page.locator("#graph path").get_attribute("d").count("M") == 5
+
+    reason = manifest["fallbacks"][0]["reasons"][0]
+    for place in ("#details", "#cpu"):
+        for text in (sin.name, f"model.py:{sin.origin.line}", reason["message"], reason["advice"], reason["code"]):
+            expect(page.locator(place)).to_contain_text(text)
+    boxes.nth(1).click()
+    expect(page.locator("#details")).to_contain_text("CONV_2D")
+
+    layers = [layer for partition in manifest["partitions"] for layer in partition["layers"]]
+    shown = [(row[2], row[4], row[6], row[7]) for row in rows(page, "layers")]
+    assert shown == [(x["node"], x["op"], f"{x['weight_bytes']} B", f"{x['scratch_bytes']} B") for x in layers]
+    page.locator("#layers").get_by_role("button", name="MACs").click()
+    assert rows(page, "layers")[0][4:6] == ["CONV_2D", "1.7 k"]
+
+    chart = page.locator("#memory-chart")
+    heights = chart.locator("rect").evaluate_all("all => all.map(bar => bar.height.baseVal.value)")
+    floor, budget = (float(chart.locator(line).first.get_attribute("y1")) for line in (".grid", ".budget"))
+    assert [1024 * height / (floor - budget) for height in heights] == pytest.approx(
+        [x["scratch_bytes"] for x in layers], 1e-3
+    )
+
+
+def test_a_missed_budget_is_shown(page, graph, tmp_path):
+    open_report(page, graph, tmp_path, "--max-sram=150", code=5)
+    expect(page.locator("#error")).to_contain_text(find(graph, "convolution").name)
+    assert 0 < page.locator("#memory-chart .over").count() < page.locator("#memory-chart rect").count()
+
+
+def test_converted_models(page, converter, graph, tmp_path):
+    open_report(page, graph, tmp_path, converter.flag)
+    expect(page.locator("#memory-chart .real")).to_have_count(1)
+    expect(page.locator("#figures")).to_contain_text("4.0 KiB")
+    converter.plan(do="leave", when="TRANSPOSE")
+    open_report(page, (tmp_path / "out/partition_0.tflite").read_bytes(), tmp_path, converter.flag)
+    expect(page.locator("#graph")).to_contain_text("NeutronGraph")
+    expect(page.locator("#details")).to_contain_text("it left TRANSPOSE as it was")
+
+
+def test_hostile_names_are_text_in_the_report(page, tmp_path):
+    b = Builder()
+    x = b.input([1, 8])
+    for name in HOSTILE:
+        on_cpu = b.call("sin", self=x)
+        on_npu = b.linear(b.quantized(on_cpu), 8)
+        on_cpu.name, on_npu.name, x = name, f"{name} too", b.quantized(on_npu)
+    graph = b.returns(x).proto()
+    graph.name = HOSTILE[0] + HOSTILE[1]
+    for node in graph.nodes:
+        node.origin.file = HOSTILE[1]
+    open_report(page, graph, tmp_path)
+    assert page.locator("h1").text_content() == graph.name
+    for name in HOSTILE:
+        assert page.locator("#details h3").text_content() == name
+        expect(page.locator("#details")).to_contain_text(HOSTILE[1])
+        page.get_by_role("button", name="Next on the CPU").click()
+    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+
+
+@pytest.mark.parametrize("shape", ["deep", "wide"])
+def test_ten_thousand_nodes(page, tmp_path, shape):
+    b = Builder()
+    start = x = b.input([1, 8])
+    ends = []
+    for number in range(5000):
+        source = x if shape == "deep" else start
+        x = b.op("add.Tensor", self=b.op("sin" if number % 50 == 49 else "tanh", self=source), other=source, alpha=1)
+        ends.append(x)
+    graph = b.returns(*([x] if shape == "deep" else ends)).proto()
+    open_report(page, graph, tmp_path)
+    expect(page.locator("#figures")).to_contain_text("9,900 of 10,000")
+
+    last = next(node.name for node in reversed(graph.nodes) if node.name.startswith("add"))
+    search(page, last)
+    assert page.locator("#graph .selected title").text_content() == last
+    expect(page.locator("#graph .selected")).to_be_in_viewport()
+    for _ in range(8):
+        page.get_by_label("Zoom out").click()
+    expect(page.locator("#graph .selected")).to_be_in_viewport()
+    page.get_by_label("Filter: Layers").fill(last)
+    assert [row[2] for row in rows(page, "layers")] == [last]
+    page.locator("#cpu").get_by_role("button", name="Next").click()
+    expect(page.locator("#cpu .pager")).to_contain_text("11\N{EN DASH}20 of 100")
+    page.locator("#cpu tbody button").first.click()
+    expect(page.locator("#graph .selected.cpu")).to_be_in_viewport()
+    # What keeps it quick.
+    assert page.evaluate("document.querySelectorAll('*').length") < 3000
+
+
+def test_the_status_page(page, converter, valkey, tmp_path):
+    (tmp_path / "tokens").write_text("ops the-token-of-ops-\nalice the-token-of-alice\n")
+    flags = ["--status=127.0.0.1:0", f"--token-file={tmp_path}/tokens", "--admin=ops", "--converter-jobs=1"]
+    with Daemon(tmp_path, *flags, converter.flag, *valkey.flags) as daemon:
+        alice, names = Client(daemon.address, authorization="Bearer the-token-of-alice"), HOSTILE[:4]
+        broken = heavy_network(1, 8)
+        broken.outputs.append(HOSTILE[1])
+        assert alice.start(broken).exception()
+        converter.hold()
+        calls = []
+        for width, name in enumerate(names, 8):
+            graph = heavy_network(1, width)
+            graph.name = name
+            calls.append(alice.start(graph))
+        wait_until(lambda: daemon.metric("nforge_pool_waiting", pool="converter") == 3)
+        page.goto(f"http://{daemon.status_address}/")
+        table = [row.locator("td").all_text_contents() for row in page.locator("tr").all()]
+        # Or it would refresh itself after the daemon has gone.
+        page.evaluate("stop()")
+        converter.release()
+        assert all(call.result() for call in calls)
+    cells = [[cell.strip() for cell in row[:4]] for row in table]
+    for start in (["converter", "1 of 1", "3"], ["queue", "4", "1024"], ["shared", "up"]):
+        assert start in [row[: len(start)] for row in cells]
+    assert sorted(row[2] for row in cells if row[1:2] + row[3:] == ["alice", "converting"]) == sorted(names)
+    assert HOSTILE[1] in table[-1][-1]
+    assert page.locator("script, img").count() == 0
