@@ -27,6 +27,7 @@ system_libs(
         "benchmark": ["benchmark"],
         "cli11": ["CLI11"],
         "crypto": ["libcrypto"],
+        "deflate": ["libdeflate"],
         "flatbuffers": ["flatbuffers"],
         "grpc": [
             "grpc++",
@@ -60,4 +61,11 @@ system_libs(
         "grpc_cpp_plugin",
         "protoc",
     ],
+    users = {
+        "asio": ["//server:__subpackages__"],
+        "grpc": ["//proto:__pkg__"],
+        "grpc_reflection": ["//server:__pkg__"],
+        "prometheus": ["//server/telemetry:__pkg__"],
+        "spdlog": ["//server/telemetry:__pkg__"],
+    },
 )

@@ -9,6 +9,7 @@ dependencies:
   - pkg-config=0.29.2
   - libgrpc=1.78.1
   - libprotobuf=6.33.5
+  - libprotobuf-static=6.33.5
   - libboost-headers=1.91.0
   - spdlog=1.17.0
   - prometheus-cpp=1.3.0
@@ -21,6 +22,7 @@ dependencies:
   - zstd=1.5.7
   - cli11=2.7.2
   - libzip=1.12.1
+  - libdeflate=1.25
   - simdjson=4.6.11
   - python=3.12
   - patchelf=0.19.2

@@ -1,13 +1,15 @@
 """The shape that most folders have."""
 
-def component(name, deps = [], test_deps = [], visibility = ["//server:__subpackages__"], defines = []):
+load(":layers.bzl", "layers_above")
+
+def component(name, deps = [], test_deps = [], visibility = [], defines = []):
     """A library of the folder's sources, and one test program of its *_test.cc files.
 
     Args:
       name: The library's name.
       deps: The library's dependencies.
       test_deps: What the tests need besides.
-      visibility: Who may use the library.
+      visibility: Who may use the library, besides the layers above it.
       defines: Macros for the library and its users.
     """
     tests = native.glob(["*_test.cc"], allow_empty = True)
@@ -17,7 +19,7 @@ def component(name, deps = [], test_deps = [], visibility = ["//server:__subpack
         hdrs = native.glob(["*.h"]),
         defines = defines,
         deps = deps,
-        visibility = visibility,
+        visibility = visibility if "//visibility:public" in visibility else visibility + layers_above(),
     )
     if tests:
         native.cc_test(

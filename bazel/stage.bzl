@@ -2,9 +2,9 @@
 
 load(":component.bzl", "component")
 
-def compiler_stage(name, visibility = ["//core:__subpackages__"], **kwargs):
+def compiler_stage(name, **kwargs):
     """A component whose sources //core:build_id hashes."""
-    component(name = name, visibility = visibility, **kwargs)
+    component(name = name, **kwargs)
     native.filegroup(
         name = "sources",
         srcs = native.glob(["*.cc", "*.h", "*.fbs"], exclude = ["*_test.cc"], allow_empty = True),

@@ -236,10 +236,9 @@ class Daemon {
   }
 
   HttpResponse AnswerStatus(const HttpRequest& request) const {
-    // Or a site could point its own name at loopback, and have the user's browser read the page.
-    if (!config_.auth.authenticates() && IsLoopback(config_.status) &&
-        !IsLoopbackHost(SplitAddress(request.host).host))
-      return {403, "Without credentials, this page is served to localhost only.\n"};
+    // Or a site could point its own name here, and have the user's browser read the page.
+    if (!config_.auth.authenticates() && IsPublicName(SplitAddress(request.host).host))
+      return {403, "Without credentials, ask for this page by an address or a local name.\n"};
     return AnswerStatusRequest(request, authenticator_, services_, State());
   }
 

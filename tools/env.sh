@@ -17,7 +17,8 @@ create_once() {
     [ -e "$1/.complete" ] && exit
     echo "Setting up $1 (once)..."
     rm -rf "$1"
-    "$2" "$1" && touch "$1/.complete"
+    "$2" "$1" || { echo "error: the set-up of $1 failed."; exit 1; }
+    touch "$1/.complete"
   ) 9>"$1.lock" >&2
 }
 
@@ -26,7 +27,7 @@ create_conda() {
   local tool
   for tool in micromamba "${MAMBA_EXE:-}" mamba conda "${CONDA_EXE:-}"; do
     command -v "$tool" >/dev/null || continue
-    "$tool" env create --yes --quiet --prefix "$1" --file "$2"
+    "$tool" env create --yes --prefix "$1" --file "$2" >"$1.log" 2>&1 || ! tail -n 40 "$1.log"
     return
   done
   echo "error: the build needs micromamba, mamba or conda on PATH (https://mamba.readthedocs.io)."

@@ -59,6 +59,9 @@ void Backend::AddServerFlags(CLI::App& command) {
   command.add_option("--tls-key", settings.key_file, "Its private key")
       ->envname("NFORGE_TLS_KEY")
       ->type_name("FILE");
+  command.add_option("--tls-name", settings.tls_name, "The name in the daemon's certificate")
+      ->envname("NFORGE_TLS_NAME")
+      ->type_name("NAME");
   command
       .add_option("--token-file", settings.token_file,
                   "The bearer token (default: the value of $NFORGE_TOKEN)")

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "client/cli/command.h"
+#include "client/cli/heap.h"
 #include "core/version.h"
 
 namespace nforge {
@@ -30,6 +31,7 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
 }  // namespace
 
 int RunCli(int argc, char** argv, const Connect& connect) try {
+  UseHugePages();
   return static_cast<int>(Main(argc, argv, connect));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "nforge: internal error: %s\n", error.what());

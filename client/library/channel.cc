@@ -26,7 +26,9 @@ using Seconds = std::chrono::duration<double>;
 constexpr Seconds kFirstBackoff(0.1), kMaxBackoff(10);
 // A replica that takes longer to connect is taken for gone.
 constexpr auto kConnectTime = std::chrono::seconds(3);
-constexpr const char* kBalancing =
+constexpr const char* kAnyOne =
+    R"({"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": true}}]})";
+constexpr const char* kInTurn =
     R"({"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}})";
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
@@ -62,7 +64,9 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(RemoteSettings settings) 
   NFORGE_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadText(settings.ca_file));
   NFORGE_ASSIGN_OR_RETURN(tls.pem_cert_chain, ReadText(settings.certificate_file));
   NFORGE_ASSIGN_OR_RETURN(tls.pem_private_key, ReadText(settings.key_file));
-  settings.tls |= !settings.ca_file.empty() || !settings.certificate_file.empty();
+  settings.tls |= !(settings.ca_file + settings.certificate_file + settings.tls_name).empty();
+  if (settings.tls && settings.tls_name.empty() && settings.address.find(',') != std::string::npos)
+    return absl::InvalidArgumentError("TLS with a list of addresses needs --tls-name");
   if (!settings.token.empty() && !settings.tls && !settings.allow_plaintext &&
       !IsLoopback(settings.address))
     return absl::InvalidArgumentError(
@@ -75,15 +79,22 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(RemoteSettings settings) 
 
 std::shared_ptr<grpc::Channel> Channel::Current(const grpc::Channel* failed) {
   const std::lock_guard lock(mutex_);
-  if (channel_.get() != failed && channel_) return channel_;
+  if (!channel_ || channel_.get() == failed)
+    channel_ = Connect(replica_.empty() ? kInTurn : kAnyOne);
+  return channel_;
+}
+
+std::shared_ptr<grpc::Channel> Channel::Connect(const char* policy) const {
   grpc::ChannelArguments arguments;
   // A new channel then looks the name up and connects anew, which behind a load balancer is the
   // only way to another daemon.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  if (replica_.empty()) {
-    arguments.SetServiceConfigJSON(kBalancing);
-  } else if (replica_ != settings_.address && !settings_.address.starts_with("ipv")) {
+  arguments.SetServiceConfigJSON(policy);
+  if (!settings_.tls_name.empty()) {
+    arguments.SetSslTargetNameOverride(settings_.tls_name);
+  } else if (!replica_.empty() && replica_ != settings_.address &&
+             !settings_.address.starts_with("ipv")) {
     // Its certificate is for the name.
     const std::string name(absl::StripPrefix(absl::StripPrefix(settings_.address, "dns:"), "///"));
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
@@ -95,8 +106,8 @@ std::shared_ptr<grpc::Channel> Channel::Current(const grpc::Channel* failed) {
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return channel_ = grpc::CreateCustomChannel(replica_.empty() ? settings_.address : replica_,
-                                              credentials_, arguments);
+  return grpc::CreateCustomChannel(replica_.empty() ? settings_.address : replica_, credentials_,
+                                   arguments);
 }
 
 std::vector<std::unique_ptr<Channel>> Channel::Replicas() const {
@@ -129,14 +140,15 @@ absl::Status Channel::Call(const std::function<grpc::Status(Stub&, grpc::ClientC
   const auto deadline = system_clock::now() + std::chrono::duration_cast<system_clock::duration>(
                                                   Seconds(settings_.timeout_seconds));
   std::random_device random;
-  std::shared_ptr<grpc::Channel> channel;
+  std::shared_ptr<grpc::Channel> shared;
+  // In turn, each process's first call would go to the nearest replica, which connects first.
+  bool to_any_one = !has_called_.exchange(true);
   for (int failures = 0, refusals = 0;;) {
     grpc::ClientContext context;
     context.set_deadline(deadline);
     if (!settings_.token.empty()) context.AddMetadata("authorization", "Bearer " + settings_.token);
     if (!settings_.tenant.empty()) context.AddMetadata("nforge-tenant", settings_.tenant);
-    channel = Current(channel.get());
-    Stub stub(channel);
+    Stub stub(to_any_one && replica_.empty() ? Connect(kAnyOne) : shared = Current(shared.get()));
     grpc::Status status = attempt(stub, context);
     // Without the daemon's own trailer, it is the stream that was cut, and not the job.
     if (status.error_code() == grpc::StatusCode::CANCELLED &&
@@ -156,6 +168,8 @@ absl::Status Channel::Call(const std::function<grpc::Status(Stub&, grpc::ClientC
     if (!may_retry || system_clock::now() + delay >= deadline) return Explain(status);
     if (call.on_progress) call.on_progress(asked ? "waiting for the busy server" : "reconnecting");
     std::this_thread::sleep_for(delay);
+    // The one way avoids replicas that are stopping, and the other serves if all are.
+    to_any_one = asked || !to_any_one;
   }
 }
 

@@ -5,6 +5,7 @@
 #include <grpcpp/client_context.h>
 #include <grpcpp/security/credentials.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -16,7 +17,8 @@
 namespace nforge {
 
 // Connections to the daemons behind an address, with their credentials and their way of trying
-// again. Calls go to the healthy ones in turn. It is safe to share between threads.
+// again. The first call goes to one at random, and later ones to the healthy ones in turn. It is
+// safe to share between threads.
 class Channel {
  public:
   using Stub = neutron::v1::CompileService::Stub;
@@ -39,7 +41,8 @@ class Channel {
         credentials_(std::move(credentials)),
         replica_(std::move(replica)) {}
 
-  // Replaces it if it is `failed`.
+  std::shared_ptr<grpc::Channel> Connect(const char* policy) const;
+  // The one that calls share. It is replaced if it is `failed`.
   std::shared_ptr<grpc::Channel> Current(const grpc::Channel* failed = nullptr);
   absl::Status Explain(const grpc::Status& status) const;
 
@@ -47,6 +50,7 @@ class Channel {
   const std::shared_ptr<grpc::ChannelCredentials> credentials_;
   // Empty if it balances.
   const std::string replica_;
+  std::atomic<bool> has_called_ = false;
   std::mutex mutex_;
   std::shared_ptr<grpc::Channel> channel_;
 };

@@ -18,11 +18,13 @@ struct RemoteSettings {
   int retries = 5;
   int busy_retries = std::numeric_limits<int>::max();
 
-  // Implied by any of the three files. Without `ca_file`, the system's roots are trusted.
+  // Implied by any of the next four. Without `ca_file`, the system's roots are trusted.
   bool tls = false;
   std::string ca_file;
   std::string certificate_file;
   std::string key_file;
+  // What the daemons' certificates are for, if not the address.
+  std::string tls_name;
   // The file, if there is one, is read instead.
   std::string token;
   std::string token_file;

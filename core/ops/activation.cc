@@ -76,6 +76,13 @@ void LowerHardSigmoid(Lowering& call) {
       b.Scale(b.Clamp(b.Binary(OpKind::kAdd, call.In(), b.Scalar(3)), ir::kRelu6), 1.0 / 6));
 }
 
+void LowerSquare(Lowering& call) {
+  call.RequireOrRewrite(false, kComposite, "it is a square");
+  if (call.failed()) return;
+  const TensorId x = call.In();
+  call.Result(call.builder().Binary(OpKind::kMul, x, x));
+}
+
 void LowerSilu(Lowering& call) {
   call.RequireOrRewrite(false, kComposite, "it is SiLU");
   if (call.failed()) return;
@@ -167,6 +174,7 @@ OperatorList ActivationOperators() {
        InferSameTensor,
        LowerSilu,
        {&kComposite}},
+      {{"aten.square.default"}, kSelf, InferSameTensor, LowerSquare, {&kComposite}},
       {{"aten.abs.default", "aten.abs_.default"}, kSelf, InferSameTensor, LowerUnary<OpKind::kAbs>},
       {{"aten.exp.default", "aten.exp_.default"}, kSelf, InferSameShape, LowerUnary<OpKind::kExp>},
       {{"aten.log.default", "aten.log_.default"}, kSelf, InferSameShape, LowerUnary<OpKind::kLog>},

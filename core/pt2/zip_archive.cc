@@ -1,5 +1,6 @@
 #include "core/pt2/zip_archive.h"
 
+#include <libdeflate.h>
 #include <zip.h>
 
 #include <algorithm>
@@ -21,6 +22,23 @@ absl::Status Damaged(std::string_view detail) {
   return absl::InvalidArgumentError(
       absl::StrCat("the zip archive is damaged or incomplete (", detail,
                    "). Copy it again, or save it again with torch.export.save"));
+}
+
+// zlib's checksum takes longer than all other reading together, and libzip leaves it out for a part
+// of an entry. So a large one is read as two parts, and checked with the processor's instructions.
+constexpr uint64_t kLargeEntryBytes = 16 << 10;
+
+bool ReadLargeEntry(zip_t* zip, const zip_stat_t& facts, std::string& bytes) {
+  const auto size = static_cast<zip_int64_t>(bytes.size());
+  for (const auto& [start, length] : {std::pair<zip_int64_t, zip_int64_t>(0, 1), {1, size - 1}}) {
+    const std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> part(
+        zip_source_zip_file_create(zip, facts.index, 0, start, length, nullptr, nullptr),
+        zip_source_free);
+    if (!part || zip_source_open(part.get()) != 0 ||
+        zip_source_read(part.get(), bytes.data() + start, length) != length)
+      return false;
+  }
+  return libdeflate_crc32(0, bytes.data(), bytes.size()) == facts.crc;
 }
 
 }  // namespace
@@ -72,12 +90,15 @@ absl::StatusOr<std::string> ZipArchive::Read(std::string_view name, size_t spare
         "the zip archive is encrypted, or compressed by an unusual method. Zip it again without "
         "either");
   }
-  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-      zip_fopen_index(zip_.get(), entry->second, 0), zip_fclose);
-  if (!file) return Damaged(absl::StrCat(Quoted(name), ": ", zip_strerror(zip_.get())));
   std::string bytes;
   bytes.reserve(facts.size + spare);
   bytes.resize(facts.size);
+  if (facts.comp_method == ZIP_CM_STORE && facts.size >= kLargeEntryBytes &&
+      ReadLargeEntry(zip_.get(), facts, bytes))
+    return bytes;
+  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
+      zip_fopen_index(zip_.get(), entry->second, 0), zip_fclose);
+  if (!file) return Damaged(absl::StrCat(Quoted(name), ": ", zip_strerror(zip_.get())));
   // The checksum is verified on reaching the end, which takes one more read.
   char beyond = 0;
   if (zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes) ||

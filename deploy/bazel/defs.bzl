@@ -40,6 +40,7 @@ def _neutron_model_impl(ctx):
     )
     headers = cc_common.create_compilation_context(
         headers = depset([files["header"]] if "header" in files else []),
+        quote_includes = depset([folder.dirname]),
     )
     return [
         DefaultInfo(files = depset([folder] + files.values())),

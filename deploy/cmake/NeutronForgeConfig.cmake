@@ -8,7 +8,7 @@ cmake_policy(VERSION 3.20...4.0)
 
 file(REAL_PATH "${CMAKE_CURRENT_LIST_DIR}" _nforge_here)
 get_filename_component(_nforge_program "${_nforge_here}/../../../bin/nforge" ABSOLUTE)
-set(NFORGE_PROGRAM "${_nforge_program}" CACHE FILEPATH "Neutron Forge's nforge")
+set(NFORGE_PROGRAM "${_nforge_program}" CACHE INTERNAL "Set anew by each configure, so it follows an upgrade")
 
 function(nforge_add_model name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "REPORT" "MODEL;TARGET" "EMIT;FLAGS")

@@ -92,13 +92,16 @@ Record Cache::PutLocal(const std::string& key, Record record, bool* kept) {
   return pinned;
 }
 
-bool Cache::Remove(const CacheName& name) {
+absl::StatusOr<bool> Cache::Remove(const CacheName& name) {
   const std::string key = name.Key();
-  const bool was_shared = shared_ != nullptr && shared_->Remove(key);
+  const absl::StatusOr<bool> was_shared = shared_ != nullptr ? shared_->Remove(key) : false;
   const bool on_disk = disk_ && disk_->Remove(key);
   const bool in_memory = memory_.Remove(key);
   pins_.Forget(key);
-  return was_shared || on_disk || in_memory;
+  if (!was_shared.ok())
+    return absl::UnavailableError(
+        absl::StrCat("the shared cache may still have it: ", was_shared.status().message()));
+  return *was_shared || on_disk || in_memory;
 }
 
 }  // namespace nforge

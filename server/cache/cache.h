@@ -46,7 +46,8 @@ class Cache {
   std::optional<Record> Get(const CacheName& name);
   // `kept` is set to whether a tier took it. If none did, Get finds it only while it is alive.
   Record Put(const CacheName& name, Record record, bool* kept = nullptr);
-  bool Remove(const CacheName& name);
+  // UNAVAILABLE if the shared tier may still have it.
+  absl::StatusOr<bool> Remove(const CacheName& name);
 
   // The two halves of Get, for a caller with many names: the second takes all that the first lacks.
   struct Wanted {

@@ -82,8 +82,8 @@ TEST_F(CacheTest, TenantsAndKindsDoNotMix) {
   EXPECT_TRUE(cache->Get({"result", "ab", "c"}));
   EXPECT_FALSE(cache->Get({"result", "a", "bc"}));
   EXPECT_FALSE(cache->Get({"blob", "ab", "c"}));
-  EXPECT_FALSE(cache->Remove({"result", "x", "c"}));
-  EXPECT_TRUE(cache->Remove({"result", "ab", "c"}));
+  EXPECT_FALSE(cache->Remove({"result", "x", "c"}).value());
+  EXPECT_TRUE(cache->Remove({"result", "ab", "c"}).value());
   EXPECT_FALSE(cache->Get({"result", "ab", "c"}));
 }
 
@@ -318,7 +318,7 @@ TEST_F(CacheTest, ThreadsAndProcessesShareAFolder) {
       Cache& cache = *caches[t % 2];
       for (int i = 0; i < 1000; ++i) {
         const int name = static_cast<int>(random() % 60);
-        if (i % 50 == 0) cache.Remove({"result", "a", absl::StrCat(name)});
+        if (i % 50 == 0) cache.Remove({"result", "a", absl::StrCat(name)}).IgnoreError();
         if (Has(cache, name)) {
           ++hits;
         } else {

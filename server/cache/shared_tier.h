@@ -15,8 +15,8 @@ namespace nforge {
 // While a copy of it is alive, other replicas leave the work on its key to this one.
 using Lease = std::shared_ptr<const void>;
 
-// Records that all replicas see. No method fails or waits for long: a store that is out of order
-// has no records and no leases. It is safe to share between threads.
+// Records that all replicas see. Its methods neither fail nor wait for long: a store that is out of
+// order has no records and no leases. It is safe to share between threads.
 class SharedTier {
  public:
   struct Wanted {
@@ -33,7 +33,8 @@ class SharedTier {
   virtual std::vector<std::optional<Record>> Load(std::span<const Wanted> wanted) = 0;
   // Records are written in order. With `wait`, other replicas normally see it on return.
   virtual void Store(const std::string& key, Record record, bool wait) = 0;
-  virtual bool Remove(const std::string& key) = 0;
+  // The one method that can fail, since an entry that stays would come back.
+  virtual absl::StatusOr<bool> Remove(const std::string& key) = 0;
 
   // Nothing if another has it. It ends after the records that were stored meanwhile are written.
   virtual std::optional<Lease> TryLease(const std::string& key) = 0;

@@ -35,19 +35,6 @@ std::optional<CompileResult> FromRecord(const std::optional<Record>& record) {
   return result;
 }
 
-CacheName ResultName(const Request& request) {
-  return {"result", request.tenant, request.key.digest()};
-}
-
-std::optional<CompileResult> FindResult(Cache& cache, const Request& request, Observer& observer) {
-  if (request.job.cache() != v1::CACHE_POLICY_UNSPECIFIED) return std::nullopt;
-  std::optional<CompileResult> result = FromRecord(cache.Get(ResultName(request)));
-  if (!result) return std::nullopt;
-  result->cache_hit = true;
-  observer.OnCacheHit();
-  return result;
-}
-
 // Tells the observer how long each stage took.
 class StageTimer {
  public:
@@ -79,7 +66,9 @@ class Engine::CompileTask final : public Task {
       const std::function<absl::Status()>& check) override {
     const Converter* converter = request_.converter;
     if (!compilation_) {
-      if (auto cached = FindResult(*engine_.cache_, request_, engine_.observer_)) return cached;
+      if (request_.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
+        if (auto cached = engine_.Lookup(request_.tenant, request_.key.digest())) return cached;
+      }
       compilation_ = Compilation::Create(std::move(request_.model), request_.options,
                                          converter != nullptr ? converter->info.version() : "");
     }
@@ -111,7 +100,8 @@ class Engine::CompileTask final : public Task {
     *result.report.mutable_cache_key() = request_.key;
     if (request_.job.cache() == v1::CACHE_POLICY_SKIP || !result.repeatable) return result;
     // The cache's own parts keep the entry from being evicted while it is sent.
-    const Record stored = engine_.cache_->Put(ResultName(request_), ToRecord(result));
+    const Record stored =
+        engine_.cache_->Put({"result", request_.tenant, request_.key.digest()}, ToRecord(result));
     for (size_t i = 0; i < result.artifacts.size(); ++i)
       result.artifacts[i].data = stored[2 * i + 2];
     return result;
@@ -155,8 +145,17 @@ absl::StatusOr<Request> Engine::Prepare(std::string tenant, Model model,
 }
 
 std::optional<CompileResult> Engine::Lookup(const Request& request) const {
-  std::optional<CompileResult> result = FindResult(*cache_, request, observer_);
-  if (!result && request.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) observer_.OnCacheMiss();
+  if (request.job.cache() != v1::CACHE_POLICY_UNSPECIFIED) return std::nullopt;
+  std::optional<CompileResult> result = Lookup(request.tenant, request.key.digest());
+  if (!result) observer_.OnCacheMiss();
+  return result;
+}
+
+std::optional<CompileResult> Engine::Lookup(std::string_view tenant, std::string_view key) const {
+  std::optional<CompileResult> result = FromRecord(cache_->Get({"result", tenant, key}));
+  if (!result) return std::nullopt;
+  result->cache_hit = true;
+  observer_.OnCacheHit();
   return result;
 }
 
@@ -176,7 +175,7 @@ std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,
   return FromRecord(cache_->Get({"job", tenant, id}));
 }
 
-bool Engine::Evict(std::string_view tenant, std::string_view key) const {
+absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key) const {
   return cache_->Remove({"result", tenant, key});
 }
 

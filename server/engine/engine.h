@@ -47,6 +47,8 @@ class Engine {
                                   const neutron::v1::CompileOptions& options,
                                   const neutron::v1::JobOptions& job) const;
   std::optional<CompileResult> Lookup(const Request& request) const;
+  // For a key that Prepare has given before. It counts no miss.
+  std::optional<CompileResult> Lookup(std::string_view tenant, std::string_view key) const;
 
   // The task looks the result up once more, since another may have made it meanwhile.
   std::unique_ptr<Task> Start(Request request) const;
@@ -57,7 +59,7 @@ class Engine {
                                            const CompileResult& result) const;
   std::optional<CompileResult> FindJobResult(std::string_view tenant, std::string_view id) const;
 
-  bool Evict(std::string_view tenant, std::string_view key) const;
+  absl::StatusOr<bool> Evict(std::string_view tenant, std::string_view key) const;
 
   // All that does not depend on a daemon.
   neutron::v1::GetCapabilitiesResponse Capabilities() const;

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "absl/strings/str_split.h"
@@ -25,18 +26,21 @@ HostAndPort SplitAddress(std::string_view address) {
           std::string(colon == std::string_view::npos ? "" : address.substr(colon + 1))};
 }
 
-bool IsLoopbackHost(const std::string& host) {
+bool IsPublicName(const std::string& host) {
   in_addr ip = {};
-  return host == "localhost" || host == "::1" ||
-         (inet_pton(AF_INET, host.c_str(), &ip) == 1 && ntohl(ip.s_addr) >> 24 == 127);
+  const auto is_under = [&host](const char* domain) { return host.ends_with(domain); };
+  return host.find('.') != std::string::npos && inet_pton(AF_INET, host.c_str(), &ip) != 1 &&
+         std::ranges::none_of(std::array{".localhost", ".local", ".internal", ".svc"}, is_under);
 }
 
 bool IsLoopback(std::string_view address) {
   if (address.starts_with("unix:") || address.starts_with("unix-abstract:")) return true;
   const auto is_local = [](std::string_view one) {
     const auto [host, port] = SplitAddress(one);
+    in_addr ip = {};
     return !port.empty() && port.find_first_not_of("0123456789") == std::string::npos &&
-           IsLoopbackHost(host);
+           (host == "localhost" || host == "::1" ||
+            (inet_pton(AF_INET, host.c_str(), &ip) == 1 && ntohl(ip.s_addr) >> 24 == 127));
   };
   if (absl::ConsumePrefix(&address, "ipv4:"))
     return std::ranges::all_of(std::vector<std::string_view>(absl::StrSplit(address, ',')),

@@ -19,7 +19,9 @@ HostAndPort SplitAddress(std::string_view address);
 
 // Whether only this machine can be at the other end. A name other than localhost is not looked up.
 bool IsLoopback(std::string_view address);
-bool IsLoopbackHost(const std::string& host);
+
+// Whether a stranger could have registered it.
+bool IsPublicName(const std::string& host);
 
 }  // namespace nforge
 

@@ -109,16 +109,18 @@ grpc::ServerUnaryReactor* CompileService::Compile(Context* context, const grpc::
   return Open<UnaryCall>("Compile", *context, start, *response);
 }
 
-grpc::ServerBidiReactor<v1::CompileStreamRequest, v1::CompileStreamResponse>*
-CompileService::CompileStream(Context* context) {
+grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* CompileService::CompileStream(
+    Context* context) {
   return Open<CompileStreamCall>("CompileStream", *context,
                                  [](Call& call, Session& /*session*/) { call.ReadMore(); });
 }
 
-grpc::ServerWriteReactor<v1::CompileStreamResponse>* CompileService::WatchJob(
-    Context* context, const v1::WatchJobRequest* request) {
-  return Open<WatchCall>("WatchJob", *context, [request](Call& /*call*/, Session& session) {
-    session.Watch(request->id());
+grpc::ServerWriteReactor<grpc::ByteBuffer>* CompileService::WatchJob(
+    Context* context, const grpc::ByteBuffer* request) {
+  return Open<WatchCall>("WatchJob", *context, [request](Call& call, Session& session) {
+    const absl::StatusOr<v1::WatchJobRequest> parsed = Parse<v1::WatchJobRequest>(*request);
+    if (!parsed.ok()) return call.End(parsed.status());
+    session.Watch(parsed->id());
   });
 }
 
@@ -169,11 +171,14 @@ grpc::ServerUnaryReactor* CompileService::GetCapabilities(
 
 grpc::ServerUnaryReactor* CompileService::Evict(Context* context, const v1::EvictRequest* request,
                                                 v1::EvictResponse* response) {
-  return Answer("Evict", *context, [&](const Caller& caller) {
+  return Answer("Evict", *context, [&](const Caller& caller) -> absl::Status {
     if (!caller.is_administrator)
       return absl::PermissionDeniedError("only an administrator can evict");
-    response->set_found(services_.engine.Evict(
-        request->tenant().empty() ? caller.tenant : request->tenant(), request->key()));
+    NFORGE_ASSIGN_OR_RETURN(
+        const bool found,
+        services_.engine.Evict(request->tenant().empty() ? caller.tenant : request->tenant(),
+                               request->key()));
+    response->set_found(found);
     return absl::OkStatus();
   });
 }

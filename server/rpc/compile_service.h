@@ -20,10 +20,11 @@ class RequestRecord;
 inline constexpr int kMaxMessageBytes = 16 << 20;
 
 // Compile gets its request as bytes, so that nothing is parsed for a stranger or without room.
+// The streams reply in bytes, so that artifacts are not copied.
 using Generated = neutron::v1::CompileService;
 using CompileServiceBase =
-    Generated::WithRawCallbackMethod_Compile<Generated::WithCallbackMethod_CompileStream<
-        Generated::WithCallbackMethod_WatchJob<Generated::WithCallbackMethod_ListJobs<
+    Generated::WithRawCallbackMethod_Compile<Generated::WithRawCallbackMethod_CompileStream<
+        Generated::WithRawCallbackMethod_WatchJob<Generated::WithCallbackMethod_ListJobs<
             Generated::WithCallbackMethod_CancelJob<Generated::WithCallbackMethod_GetCapabilities<
                 Generated::WithCallbackMethod_Evict<Generated::Service>>>>>>>;
 
@@ -41,10 +42,10 @@ class CompileService final : public CompileServiceBase {
 
   grpc::ServerUnaryReactor* Compile(Context* context, const grpc::ByteBuffer* request,
                                     grpc::ByteBuffer* response) override;
-  grpc::ServerBidiReactor<neutron::v1::CompileStreamRequest, neutron::v1::CompileStreamResponse>*
-  CompileStream(Context* context) override;
-  grpc::ServerWriteReactor<neutron::v1::CompileStreamResponse>* WatchJob(
-      Context* context, const neutron::v1::WatchJobRequest* request) override;
+  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* CompileStream(
+      Context* context) override;
+  grpc::ServerWriteReactor<grpc::ByteBuffer>* WatchJob(Context* context,
+                                                       const grpc::ByteBuffer* request) override;
   grpc::ServerUnaryReactor* ListJobs(Context* context, const neutron::v1::ListJobsRequest* request,
                                      neutron::v1::ListJobsResponse* response) override;
   grpc::ServerUnaryReactor* CancelJob(Context* context,

@@ -1,6 +1,7 @@
 #ifndef NFORGE_SERVER_RPC_REACTORS_H_
 #define NFORGE_SERVER_RPC_REACTORS_H_
 
+#include <grpcpp/impl/proto_utils.h>
 #include <grpcpp/support/server_callback.h>
 
 #include <deque>
@@ -15,6 +16,13 @@
 #include "server/session/session.h"
 
 namespace nforge {
+
+template <typename Message>
+absl::StatusOr<Message> Parse(grpc::ByteBuffer bytes) {
+  Message message;
+  if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) return message;
+  return absl::InvalidArgumentError("a message of the request cannot be parsed");
+}
 
 // The Calls that gRPC drives. Each owns itself and its session until gRPC is done with it, and
 // moves messages only: no work is done on gRPC's threads.
@@ -81,10 +89,7 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
     if (const std::lock_guard lock(mutex_); std::exchange(finished_, true)) return;
     std::optional<CompileResult> result = outcome.ok() ? *std::move(outcome) : std::nullopt;
     const grpc::Status status = record_.Close(outcome.status(), result ? &*result : nullptr);
-    if (result) {
-      grpc::Slice bytes(UnaryResponse(*std::move(result)).SerializeAsString());
-      response_ = grpc::ByteBuffer(&bytes, 1);
-    }
+    if (result) response_ = UnaryResponse(*std::move(result));
     Finish(status);
   }
 
@@ -143,7 +148,7 @@ class StreamCall : public Reactor, public GrpcCall {
   void Pump(std::unique_lock<std::mutex>& lock) {
     if (writing_ || finished_) return;
     if (!outbox_.empty()) {
-      response_ = std::move(outbox_.front());
+      response_ = Serialized(outbox_.front());
       outbox_.pop_front();
     } else if (!chunks_ || !chunks_->Next(response_)) {
       if (!status_) return;
@@ -160,16 +165,15 @@ class StreamCall : public Reactor, public GrpcCall {
 
   std::deque<neutron::v1::CompileStreamResponse> outbox_;
   std::optional<ReplyChunks> chunks_;
-  neutron::v1::CompileStreamResponse response_;
+  grpc::ByteBuffer response_;
   // Set once the call's outcome is known.
   std::optional<grpc::Status> status_;
 };
 
-using WatchCall = StreamCall<grpc::ServerWriteReactor<neutron::v1::CompileStreamResponse>>;
+using WatchCall = StreamCall<grpc::ServerWriteReactor<grpc::ByteBuffer>>;
 
 class CompileStreamCall final
-    : public StreamCall<grpc::ServerBidiReactor<neutron::v1::CompileStreamRequest,
-                                                neutron::v1::CompileStreamResponse>> {
+    : public StreamCall<grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
  public:
   using StreamCall::StreamCall;
 
@@ -189,7 +193,11 @@ class CompileStreamCall final
       const std::lock_guard lock(mutex_);
       reading_ = false;
     }
-    if (ok) return session_->Receive(std::move(request_));
+    if (ok) {
+      auto message = Parse<neutron::v1::CompileStreamRequest>(request_);
+      request_.Clear();
+      return message.ok() ? session_->Receive(*std::move(message)) : End(message.status());
+    }
     // The end of a cancelled stream can come before the news that it was cancelled.
     End(context_.IsCancelled()
             ? WhyCancelled()
@@ -197,7 +205,7 @@ class CompileStreamCall final
   }
 
  private:
-  neutron::v1::CompileStreamRequest request_;
+  grpc::ByteBuffer request_;
 };
 
 }  // namespace nforge

@@ -1,39 +1,84 @@
 #include "server/rpc/reply_chunks.h"
 
+#include <array>
 #include <utility>
+#include <vector>
+
+#include "google/protobuf/io/coded_stream.h"
 
 namespace nforge {
+namespace {
 
-neutron::v1::CompileResponse UnaryResponse(CompileResult result) {
-  neutron::v1::CompileResponse response;
-  response.mutable_cache()->set_key(result.report.cache_key().digest());
-  response.mutable_cache()->set_hit(result.cache_hit);
+namespace v1 = neutron::v1;
+using Slices = std::vector<grpc::Slice>;
+
+// The tag and the length of a field of bytes or of a message.
+std::string FieldStart(int number, size_t size) {
+  constexpr int kLengthDelimited = 2;
+  std::array<uint8_t, 11> start = {static_cast<uint8_t>(number << 3 | kLengthDelimited)};
+  return {start.data(),
+          google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(size, start.data() + 1)};
+}
+
+// It keeps the bytes alive until gRPC has sent them.
+grpc::Slice Lent(const SharedBytes& bytes) {
+  return {const_cast<char*>(bytes.data()), bytes.size(),
+          [](void* owner) { delete static_cast<SharedBytes*>(owner); }, new SharedBytes(bytes)};
+}
+
+void AddArtifact(int number, const std::string& name, const SharedBytes& data, Slices& slices) {
+  const std::string start = FieldStart(v1::Artifact::kNameFieldNumber, name.size()) + name +
+                            FieldStart(v1::Artifact::kDataFieldNumber, data.size());
+  slices.emplace_back(FieldStart(number, start.size() + data.size()) + start);
+  if (data.size() > 0) slices.push_back(Lent(data));
+}
+
+v1::CacheInfo CacheInfoOf(const CompileResult& result) {
+  v1::CacheInfo info;
+  info.set_key(result.report.cache_key().digest());
+  info.set_hit(result.cache_hit);
+  return info;
+}
+
+}  // namespace
+
+grpc::ByteBuffer Serialized(const google::protobuf::MessageLite& message) {
+  const grpc::Slice bytes(message.SerializeAsString());
+  return {&bytes, 1};
+}
+
+grpc::ByteBuffer UnaryResponse(CompileResult result) {
+  v1::CompileResponse response;
+  *response.mutable_cache() = CacheInfoOf(result);
   *response.mutable_report() = std::move(result.report);
-  for (const Artifact& artifact : result.artifacts) {
-    neutron::v1::Artifact& copy = *response.add_artifacts();
-    copy.set_name(artifact.name);
-    copy.set_data(artifact.data.view());
-  }
-  return response;
+  Slices slices = {Lent(SharedBytes(response.SerializeAsString()))};
+  for (const auto& [name, data] : result.artifacts)
+    AddArtifact(v1::CompileResponse::kArtifactsFieldNumber, name, data, slices);
+  return {slices.data(), slices.size()};
 }
 
 ReplyChunks::ReplyChunks(CompileResult result)
     : result_(std::move(result)), report_(result_.report.SerializeAsString()) {}
 
-bool ReplyChunks::Next(neutron::v1::CompileStreamResponse& message) {
+bool ReplyChunks::Next(grpc::ByteBuffer& message) {
+  using Response = v1::CompileStreamResponse;
   if (part_ == std::ssize(result_.artifacts)) return false;
-  std::string_view whole;
   if (part_ == -2) {
-    message.mutable_cache()->set_key(result_.report.cache_key().digest());
-    message.mutable_cache()->set_hit(result_.cache_hit);
-  } else if (part_ == -1) {
-    whole = report_;
-    message.set_report_chunk(whole.substr(offset_, kChunkBytes));
-  } else {
-    whole = result_.artifacts[part_].data.view();
-    message.mutable_artifact_chunk()->set_name(result_.artifacts[part_].name);
-    message.mutable_artifact_chunk()->set_data(whole.substr(offset_, kChunkBytes));
+    Response response;
+    *response.mutable_cache() = CacheInfoOf(result_);
+    message = Serialized(response);
+    ++part_;
+    return true;
   }
+  const SharedBytes& whole = part_ == -1 ? report_ : result_.artifacts[part_].data;
+  const SharedBytes chunk = whole.Slice(offset_, kChunkBytes);
+  Slices slices;
+  if (part_ == -1) {
+    slices = {FieldStart(Response::kReportChunkFieldNumber, chunk.size()), Lent(chunk)};
+  } else {
+    AddArtifact(Response::kArtifactChunkFieldNumber, result_.artifacts[part_].name, chunk, slices);
+  }
+  message = grpc::ByteBuffer(slices.data(), slices.size());
   offset_ += kChunkBytes;
   if (offset_ >= whole.size()) {
     offset_ = 0;

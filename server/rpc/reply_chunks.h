@@ -1,15 +1,17 @@
 #ifndef NFORGE_SERVER_RPC_REPLY_CHUNKS_H_
 #define NFORGE_SERVER_RPC_REPLY_CHUNKS_H_
 
-#include <string>
+#include <grpcpp/support/byte_buffer.h>
 
 #include "core/result.h"
 #include "neutron/v1/compile_service.pb.h"
 
 namespace nforge {
 
-// A result as the one message of Compile.
-neutron::v1::CompileResponse UnaryResponse(CompileResult result);
+grpc::ByteBuffer Serialized(const google::protobuf::MessageLite& message);
+
+// A result as the one message of Compile. Here and below, the artifacts' bytes are not copied.
+grpc::ByteBuffer UnaryResponse(CompileResult result);
 
 // Cuts a result into the messages of CompileStream.
 class ReplyChunks {
@@ -20,11 +22,11 @@ class ReplyChunks {
   explicit ReplyChunks(CompileResult result);
 
   // False after the last one.
-  bool Next(neutron::v1::CompileStreamResponse& message);
+  bool Next(grpc::ByteBuffer& message);
 
  private:
   CompileResult result_;
-  std::string report_;
+  SharedBytes report_;
   // -2 is the cache's answer, -1 the report, and the rest are artifacts.
   int part_ = -2;
   size_t offset_ = 0;

@@ -6,6 +6,7 @@
 
 #include "server/engine/engine.h"
 #include "server/scheduler/scheduler.h"
+#include "server/session/known_requests.h"
 #include "server/session/result_charges.h"
 #include "server/session/upload.h"
 
@@ -44,6 +45,7 @@ struct Services {
   Quota bytes;
   ResultCharges results;
   ParkedUploads parked;
+  KnownRequests known;
   Scheduler scheduler;
   // Receives, parses, hashes and answers hits. So a hit never waits behind a compile.
   FairPool intake;

@@ -23,7 +23,7 @@ constexpr uint64_t kLeastBlobBytes = 4096;
 // These are held without being counted.
 constexpr size_t kMaxStartBytes = size_t{256} << 10;
 constexpr size_t kMaxIdBytes = 64;
-// Each unary reply is a copy.
+// A client must hold it as one message.
 constexpr int64_t kMaxUnaryResultBytes = int64_t{64} << 20;
 
 // An owner for `object` that also holds the reservation which stands for its memory.
@@ -122,6 +122,10 @@ absl::Status Session::Start(const v1::Start& start) {
     services_.observer.OnRefusal("too_large");
     return absl::ResourceExhaustedError("the graph file is over the limit of 2 GiB");
   }
+  name_ = KnownRequests::NameOf(facts_.tenant, start);
+  if (std::optional<CompileResult> hit =
+          services_.known.Answer(services_.engine, facts_.tenant, name_))
+    return Answer(*std::move(hit));
   return Gather(std::span(&file, 1), &Session::ParseFile);
 }
 
@@ -234,6 +238,7 @@ absl::Status Session::LookUp(Model model) {
   if (std::optional<CompileResult> hit =
           job_options_.detach() ? std::nullopt : services_.engine.Lookup(request_)) {
     if (graph) AttachOrigins(*graph, hit->report);
+    if (!name_.empty()) services_.known.Remember(name_, graph.get(), hit->report);
     request_ = {};
     return Answer(*std::move(hit));
   }

@@ -1,5 +1,6 @@
 #include "server/valkey/connection_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/base/status_macros.h"
@@ -9,6 +10,9 @@ namespace {
 
 // A link slower than this is not worth using: a client would upload as fast.
 constexpr double kLeastBytesPerSecond = 8 << 20;
+// Requests wait on threads that hits need too, so the usual round trip must be well under the
+// limit.
+constexpr double kUsualShareOfTimeout = 0.2;
 
 std::string_view ReasonOf(const absl::Status& error) {
   if (absl::IsDeadlineExceeded(error)) return "slow";
@@ -26,8 +30,8 @@ absl::StatusOr<ValkeyReplies> ValkeyPool::Execute(std::span<const ValkeyCommand>
                                                   uint64_t bytes) {
   if (!is_up_) return absl::UnavailableError("the shared cache is down");
   absl::StatusOr<ValkeyReplies> replies = Attempt(commands, bytes);
-  if (replies.ok()) return replies;
-  const absl::Status& error = replies.status();
+  const absl::Status error = replies.ok() ? CheckSpeed() : replies.status();
+  if (error.ok()) return replies;
   observer_.OnSharedCacheError(ReasonOf(error), error.message());
   // A server that is full or read-only still answers lookups.
   if (!absl::IsResourceExhausted(error) && !absl::IsFailedPrecondition(error)) {
@@ -37,16 +41,23 @@ absl::StatusOr<ValkeyReplies> ValkeyPool::Execute(std::span<const ValkeyCommand>
   return replies;
 }
 
+absl::Status ValkeyPool::CheckSpeed() const {
+  return usual_seconds_ <= kUsualShareOfTimeout * settings_.timeout_seconds
+             ? absl::OkStatus()
+             : absl::DeadlineExceededError("it usually takes over a fifth of the timeout");
+}
+
 void ValkeyPool::Probe() {
   const ValkeyCommand ping = {"PING", "nforged"};
-  const absl::Status status = Attempt(std::span(&ping, 1), 0).status();
+  const absl::Status answered = Attempt(std::span(&ping, 1), 0).status();
+  const absl::Status status = answered.ok() ? CheckSpeed() : answered;
   if (!status.ok()) observer_.OnSharedCacheError(ReasonOf(status), status.message());
   is_up_ = status.ok();
   observer_.OnSharedCacheState(status.ok());
   std::vector<Connection> closing, stale;
   const std::lock_guard lock(mutex_);
   closing.swap(broken_);
-  if (!status.ok()) stale.swap(idle_);
+  if (!answered.ok()) stale.swap(idle_);
 }
 
 absl::StatusOr<ValkeyReplies> ValkeyPool::Attempt(std::span<const ValkeyCommand> commands,
@@ -57,7 +68,12 @@ absl::StatusOr<ValkeyReplies> ValkeyPool::Attempt(std::span<const ValkeyCommand>
     idle_.pop_back();
   }
   if (connection) {
+    const Clock::time_point start = Clock::now();
     absl::StatusOr<ValkeyReplies> replies = AttemptOn(std::move(connection), commands, bytes);
+    const double seconds =
+        Seconds(Clock::now() - start) - static_cast<double>(bytes) / kLeastBytesPerSecond;
+    // A sample that another thread overwrites is no loss.
+    if (replies.ok()) usual_seconds_ = 0.8 * usual_seconds_ + 0.2 * std::max(seconds, 0.0);
     // The server may only have closed a connection that was idle.
     if (!absl::IsUnavailable(replies.status())) return replies;
   }

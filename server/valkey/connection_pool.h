@@ -30,6 +30,7 @@ class ValkeyPool {
  private:
   using Connection = std::unique_ptr<ValkeyConnection>;
 
+  absl::Status CheckSpeed() const;
   absl::StatusOr<ValkeyReplies> Attempt(std::span<const ValkeyCommand> commands, uint64_t bytes);
   absl::StatusOr<ValkeyReplies> AttemptOn(Connection connection,
                                           std::span<const ValkeyCommand> commands, uint64_t bytes);
@@ -37,6 +38,8 @@ class ValkeyPool {
   const ValkeySettings settings_;
   Observer& observer_;
   std::atomic<bool> is_up_ = false;
+  // A moving average of round trips, without connecting and transferring.
+  std::atomic<double> usual_seconds_ = 0;
   std::mutex mutex_;
   std::vector<Connection> idle_;
   // Closing one can take long, so it is left to Probe.

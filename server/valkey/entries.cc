@@ -32,17 +32,21 @@ std::vector<std::optional<Record>> ValkeyEntries::Read(std::span<const SharedTie
     const auto batch = wanted.subspan(first, std::min(kKeysAtOnce, wanted.size() - first));
     absl::StatusOr<std::vector<std::string>> entries = Fetch(batch);
     if (!entries.ok()) break;
+    std::vector<ValkeyCommand> renewals;
     for (size_t i = 0; i < batch.size(); ++i) {
       if ((*entries)[i].empty()) continue;
       absl::StatusOr<Record> record =
           DecodeEntry(batch[i].key, SharedBytes(std::move((*entries)[i])));
       if (record.ok()) {
         records[first + i] = *std::move(record);
+        renewals.push_back({"EXPIRE", NameOf(batch[i].key), expiry_});
       } else {
         observer_.OnCacheError(record.status());
-        Remove(batch[i].key);
+        Remove(batch[i].key).IgnoreError();
       }
     }
+    // By themselves, since a read-only server refuses them.
+    if (!renewals.empty()) pool_.Execute(renewals).IgnoreError();
   }
   return records;
 }
@@ -51,9 +55,7 @@ absl::StatusOr<std::vector<std::string>> ValkeyEntries::Fetch(
     std::span<const SharedTier::Wanted> wanted) {
   std::vector<ValkeyCommand> commands;
   for (const auto& [key, max_bytes] : wanted)
-    commands.insert(
-        commands.end(),
-        {{"STRLEN", NameOf(key)}, Range(key, 0, kStartBytes), {"EXPIRE", NameOf(key), expiry_}});
+    commands.insert(commands.end(), {{"STRLEN", NameOf(key)}, Range(key, 0, kStartBytes)});
   NFORGE_ASSIGN_OR_RETURN(ValkeyReplies starts,
                           pool_.Execute(commands, wanted.size() * kStartBytes));
 
@@ -71,11 +73,11 @@ absl::StatusOr<std::vector<std::string>> ValkeyEntries::Fetch(
     return absl::OkStatus();
   };
   for (size_t i = 0; i < wanted.size(); ++i) {
-    if (!absl::SimpleAtoi(starts[3 * i], &sizes[i]) ||
+    if (!absl::SimpleAtoi(starts[2 * i], &sizes[i]) ||
         sizes[i] > std::min(wanted[i].max_bytes, kMaxSharedEntryBytes))
       continue;
     entries[i].reserve(sizes[i]);
-    entries[i] += starts[3 * i + 1];
+    entries[i] += starts[2 * i + 1];
     for (uint64_t offset = kStartBytes; offset < sizes[i];) {
       const uint64_t size = std::min(sizes[i] - offset, kPieceBytes - asked);
       commands.push_back(Range(wanted[i].key, offset, size));
@@ -126,10 +128,10 @@ void ValkeyEntries::Write(const std::string& key, const Record& record) {
   pool_.Execute(commands, total - sent).IgnoreError();
 }
 
-bool ValkeyEntries::Remove(const std::string& key) {
+absl::StatusOr<bool> ValkeyEntries::Remove(const std::string& key) {
   const ValkeyCommand command = {"UNLINK", NameOf(key)};
-  const absl::StatusOr<ValkeyReplies> replies = pool_.Execute(std::span(&command, 1));
-  return replies.ok() && replies->front() == "1";
+  NFORGE_ASSIGN_OR_RETURN(const ValkeyReplies replies, pool_.Execute(std::span(&command, 1)));
+  return replies.front() == "1";
 }
 
 }  // namespace nforge

@@ -25,7 +25,7 @@ class ValkeyEntries {
   std::vector<std::optional<Record>> Read(std::span<const SharedTier::Wanted> wanted);
   // It appears whole or not at all.
   void Write(const std::string& key, const Record& record);
-  bool Remove(const std::string& key);
+  absl::StatusOr<bool> Remove(const std::string& key);
 
  private:
   // Empty for a miss.

@@ -63,7 +63,14 @@ class ValkeyTier final : public SharedTier {
     if (wait) changed_.wait_for(lock, pool_.Timeout(0), [&] { return done_ >= number; });
   }
 
-  bool Remove(const std::string& key) override { return entries_.Remove(key); }
+  absl::StatusOr<bool> Remove(const std::string& key) override {
+    {
+      // It may still be waiting to be written.
+      std::unique_lock lock(mutex_);
+      changed_.wait_for(lock, pool_.Timeout(0), [this, last = queued_] { return done_ >= last; });
+    }
+    return entries_.Remove(key);
+  }
 
   std::optional<Lease> TryLease(const std::string& key) override {
     const std::optional<std::string> token = leases_.Take(key);

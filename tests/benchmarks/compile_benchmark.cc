@@ -1,62 +1,50 @@
-// Times the in-process compile, from a file's bytes to the artifacts and the report.
+// compile_benchmark [--benchmark_...] FILE...
 //
-//   compile_benchmark [--benchmark_...] [FILE...]
-//
-// It measures the files, or without any, synthetic graphs of 1,000 to 100,000 nodes.
+// "compile/FILE" times the compiler in process, from the file's bytes to the artifacts and the
+// report. "floor/FILE" times one SHA-256 pass and one copy of those bytes.
 
 #include <benchmark/benchmark.h>
 
 #include <cstdio>
-#include <filesystem>
 
+#include "core/base/sha256.h"
 #include "core/compiler.h"
 #include "core/import/graph_file.h"
 #include "core/import/limits.h"
 #include "core/origins.h"
 #include "server/files/files.h"
-#include "tests/benchmarks/synthetic_graphs.h"
 
 namespace nforge {
 namespace {
 
-void MeasureCompile(benchmark::State& state, std::string_view file) {
+void MeasureCompile(benchmark::State& state, const SharedBytes& file) {
   while (state.KeepRunning()) {
-    const auto graph = ParseGraphFile(file);
-    absl::StatusOr<CompileResult> result =
-        graph.ok() ? Compile({.graph = *graph}, {}) : graph.status();
+    const absl::StatusOr<Model> model = ReadModel(file);
+    absl::StatusOr<CompileResult> result = model.ok() ? Compile(*model, {}) : model.status();
     if (!result.ok()) return state.SkipWithError(result.status().ToString());
-    AttachOrigins(**graph, result->report);
-    state.counters["nodes"] = (*graph)->nodes_size();
+    AttachOrigins(*model->graph, result->report);
+    state.counters["nodes"] = model->graph->nodes_size();
     state.counters["partitions"] = result->report.partitions_size();
     benchmark::DoNotOptimize(result);
   }
 }
 
-void RegisterSyntheticGraphs() {
-  for (const auto& [name, topology] : {std::pair("chain", Topology::kChain),
-                                       {"wide", Topology::kWide},
-                                       {"interleaved", Topology::kInterleaved},
-                                       {"stretch", Topology::kStretch},
-                                       {"no_ops", Topology::kNoOps}}) {
-    benchmark::RegisterBenchmark(
-        name,
-        [topology](benchmark::State& state) {
-          MeasureCompile(state, SyntheticGraph(topology, static_cast<int>(state.range(0))));
-        })
-        ->RangeMultiplier(10)
-        ->Range(1'000, 100'000);
+void MeasureFloor(benchmark::State& state, const SharedBytes& file) {
+  while (state.KeepRunning()) {
+    std::string digest = Sha256(file.view()), copy(file.view());
+    benchmark::DoNotOptimize(digest);
+    benchmark::DoNotOptimize(copy);
   }
 }
 
-bool RegisterFile(const std::filesystem::path& path) {
+bool Register(const std::string& path) {
   const absl::StatusOr<SharedBytes> file = ReadFile(path, kMaxGraphFileBytes);
   if (!file.ok()) {
     std::fprintf(stderr, "%s\n", file.status().ToString().c_str());
     return false;
   }
-  benchmark::RegisterBenchmark(
-      (path.parent_path().filename() / path.filename()).string(),
-      [bytes = *file](benchmark::State& state) { MeasureCompile(state, bytes.view()); });
+  benchmark::RegisterBenchmark("compile/" + path, MeasureCompile, *file);
+  benchmark::RegisterBenchmark("floor/" + path, MeasureFloor, *file);
   return true;
 }
 
@@ -66,9 +54,8 @@ bool RegisterFile(const std::filesystem::path& path) {
 int main(int argc, char** argv) {
   benchmark::SetDefaultTimeUnit(benchmark::kMillisecond);
   benchmark::Initialize(&argc, argv);
-  if (argc == 1) nforge::RegisterSyntheticGraphs();
   for (int i = 1; i < argc; ++i) {
-    if (!nforge::RegisterFile(argv[i])) return 1;
+    if (!nforge::Register(argv[i])) return 1;
   }
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();

@@ -73,6 +73,7 @@ for other in (tensor(*IMAGE), tensor(4, 1, 7), constant(7), constant()):
     )
 case("add.Scalar sub.Scalar rsub.Scalar mul.Scalar div.Scalar", other=-1.5)
 case("div.Tensor div_.Tensor", other=constant(4, 1, 1))
+case("square")
 case("prelu", weight=constant(4))
 case("prelu", [2, 3, 2, 2, 3], weight=floats(3))
 for name in (

@@ -49,7 +49,12 @@ def test_residual_adds_span_other_clusters(b):
 
 
 @pytest.mark.parametrize(
-    ("shape", "layers"), [(IMAGE, ["DEPTHWISE_CONV_2D"]), ([1, 32, 56, 56], ["MEAN", "DEPTHWISE_CONV_2D"])]
+    ("shape", "layers"),
+    [
+        (IMAGE, ["DEPTHWISE_CONV_2D"]),
+        ([1, 32, 56, 56], ["AVERAGE_POOL_2D", "DEPTHWISE_CONV_2D"]),
+        ([1, 32, 56, 59], ["MEAN", "DEPTHWISE_CONV_2D"]),
+    ],
 )
 def test_a_squeeze_and_excite_mean_keeps_its_fine_scale(b, shape, layers):
     y = silu(b, b.input(shape, -3, 3))

@@ -34,7 +34,7 @@ def check(project, build, program, results, daemon):
     assert built_size() > first
     (project / "model.pt2").write_bytes(heavy_network(1, 400).SerializeToString())
     failed = build()
-    assert (failed.returncode != 0, "128.0 KiB" in failed.stderr) == (True, True)
+    assert (failed.returncode != 0, "over the budget of 131072" in failed.stderr) == (True, True)
 
 
 def test_cmake(unpacked, project, tmp_path):
@@ -49,6 +49,9 @@ def test_cmake(unpacked, project, tmp_path):
 
 
 def test_bazel(unpacked, project, tmp_path):
+    # The header must also be found outside the root package.
+    package = shutil.copytree(project, tmp_path / "workspace/app")
+    project = (package / "WORKSPACE").rename(package.parent / "WORKSPACE").parent
     bazel = [ROOT / "bazelw", f"--output_base={tmp_path}/output", "--max_idle_secs=60"]
     # As for our own build, nothing is downloaded.
     offline = [
@@ -61,10 +64,10 @@ def test_bazel(unpacked, project, tmp_path):
         flags += [f"--override_repository=neutron_forge={unpacked}", f"--action_env=NFORGE_SERVER={daemon.address}"]
         try:
             check(
-                project,
+                package,
                 lambda: attempt(*bazel, "build", "--disk_cache=", *flags, "//...", cwd=project),
-                project / "bazel-bin/firmware",
-                project / "bazel-bin/keywords",
+                project / "bazel-bin/app/firmware",
+                project / "bazel-bin/app/keywords",
                 daemon,
             )
         finally:

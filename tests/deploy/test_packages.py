@@ -59,7 +59,7 @@ def test_the_image_compiles_through_its_daemon(tmp_path, valkey, expected):
         *buildah, "build", policy, "--pull=never", "--isolation=chroot", "--tag=neutron-forge", tmp_path / "context"
     )
     config = json.loads(output_of(*buildah, "inspect", "--type=image", "neutron-forge"))["OCIv1"]["config"]
-    container = output_of(*buildah, "from", policy, "--pull=never", "neutron-forge").strip()
+    container = output_of(*buildah, "from", policy, "--ulimit=host", "--pull=never", "neutron-forge").strip()
     root = Path(output_of(*buildah, "mount", container).strip())
     assert sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) < 100e6
 

@@ -13,7 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import neutron_forge as nf
 from tests.support.certificates import tls_flags
 from tests.support.compiled import nforge, run_on
-from tests.support.daemon import Daemon, free_port, wait_until
+from tests.support.daemon import Daemon, free_port, slow_link, wait_until
 
 
 class NameServer(socketserver.BaseRequestHandler):
@@ -82,14 +82,45 @@ def test_a_call_outlives_its_connections_age(converter, graph, tmp_path):
         run_on(graph, tmp_path, daemon.flag, "--retries=0").check_returncode()
 
 
-def test_a_replica_that_is_stopping_gets_no_calls(service, graph, tmp_path):
-    leaving = service.add("--drain-delay=60")
-    service.add()
-    leaving.process.terminate()
-    wait_until(lambda: leaving.events("stopping"))
-    for _ in range(8):
-        run_on(graph, tmp_path, "--server", service.address, "--retries=0").check_returncode()
-    assert service.served() == [0, 8]
+def test_the_nearest_replica_does_not_get_every_process(graph, tmp_path):
+    with (
+        Daemon(tmp_path / "a") as near,
+        Daemon(tmp_path / "b") as far,
+        slow_link(int(far.address.split(":")[1]), 0.005) as port,
+    ):
+        address = f"ipv4:{near.address},127.0.0.1:{port}"
+        for _ in range(25):
+            run_on(graph, tmp_path, "--server", address).check_returncode()
+        from_nforge = far.metric("nforge_requests_total")
+        for _ in range(25):
+            with nf.connect(address) as client:
+                client.compile_file(graph.SerializeToString())
+        assert 0 < from_nforge < far.metric("nforge_requests_total") < 50
+
+
+def test_a_replica_that_is_stopping_is_the_last_resort(service, graph):
+    first, second = (service.add("--drain-delay=60") for _ in range(2))
+    with nf.connect(service.address) as client:
+        client.compile_file(graph.SerializeToString())
+        for leaving in (first, second):
+            leaving.process.terminate()
+            wait_until(lambda leaving=leaving: leaving.events("stopping"))
+            before = service.served()
+            for _ in range(4):
+                client.compile_file(graph.SerializeToString())
+            assert leaving is second or service.served() == [before[0], before[1] + 4]
+    with pytest.raises(nf.ForgeError, match="closed"):
+        client.capabilities()
+
+
+def test_a_list_of_addresses_with_tls(pki, graph):
+    with Daemon(pki, *tls_flags(pki, "server")) as daemon:
+        address = f"ipv4:127.0.0.1:1,{daemon.address}"
+        flags = ["--server", address, f"--tls-ca={pki}/ca.crt", "--retries=0"]
+        names = ([], ["--tls-name=127.0.0.1"], ["--tls-name=other"])
+        assert [run_on(graph, pki, *flags, *name).returncode for name in names] == [2, 0, 4]
+        with nf.connect(address, tls_ca=pki / "ca.crt", tls_name="127.0.0.1") as client:
+            assert client.capabilities().targets
 
 
 def test_probes_need_no_tls_and_reach_nothing_else(pki):

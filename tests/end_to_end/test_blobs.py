@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
+from tests.support import protos
 from tests.support.compiled import files_in, run_on
-from tests.support.daemon import Daemon, blob_of, refusal, wait_until
+from tests.support.daemon import Client, Daemon, blob_of, refusal, wait_until
 from tests.support.samples import heavy_network, split_blobs
 
 UPLOADED = "nforge_uploaded_bytes_total"
@@ -195,3 +196,24 @@ def test_a_stalled_client_gives_its_bytes_back(tmp_path):
             next(stalled.replies)
         wait_until(lambda: daemon.metric("nforge_in_flight", resource="bytes") == 0)
         assert daemon.compile(heavy_network(1)).artifacts
+
+
+def test_a_known_request_is_a_hit_without_its_file(daemon, graph):
+    def ask(client, **start):
+        file = graph.SerializeToString()
+        replies = client.stream(file, **start).finish(file)
+        report = protos.Report.FromString(b"".join(reply.report_chunk for reply in replies))
+        return any(reply.cache.hit for reply in replies), report
+
+    def parses():
+        return daemon.metric("nforge_stage_seconds_count", stage="parse")
+
+    _, report = ask(daemon)
+    assert ([ask(daemon) for _ in range(3)], parses()) == ([(True, report)] * 3, 2)
+    assert report.fallbacks[0].origin.file == "model.py"
+    assert not ask(daemon, options={"quantized_io": True})[0]
+    assert not ask(daemon, job={"cache": "CACHE_POLICY_REFRESH"})[0]
+    assert not ask(Client(daemon.address, nforge_tenant="other"))[0]
+    daemon.call("Evict", key=report.cache_key.digest)
+    assert ask(daemon) == (False, report)
+    assert daemon.metric("nforge_cache_misses_total") == 4

@@ -77,7 +77,7 @@ def test_nforge_sends_its_token(guarded, graph, tmp_path):
     assert run_on(graph, tmp_path, guarded.flag, f"--token-file={tmp_path / 'token'}").returncode == 0
     assert "Tenant: alice" in nforge("capabilities", guarded.flag, env={"NFORGE_TOKEN": TOKENS["alice"]}).stdout
     # It does not count as loopback, and is refused before anything is sent.
-    run = nforge("jobs", "--server", f"ipv4:{guarded.address}", env={"NFORGE_TOKEN": TOKENS["alice"]})
+    run = nforge("jobs", "--server", f"dns:{guarded.address}", env={"NFORGE_TOKEN": TOKENS["alice"]})
     assert (run.returncode, "unencrypted" in run.stderr) == (2, True)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.certificates import issue
 from tests.support.compiled import files_in, nforge, run_on
-from tests.support.daemon import Client, Daemon, start_error, wait_until
+from tests.support.daemon import Client, Daemon, refusal, slow_link, start_error, wait_until
 from tests.support.samples import heavy_network
 from tests.support.valkey import Valkey
 
@@ -146,7 +146,7 @@ def test_a_frozen_valkey_fails_no_compile(valkey, converter, tmp_path):
 
 @pytest.mark.parametrize(
     ("reason", "command"),
-    [("full", ["CONFIG", "SET", "maxmemory", 1]), ("refused", ["ACL", "SETUSER", "default", "-set"])],
+    [("full", ["CONFIG", "SET", "maxmemory", 1]), ("refused", ["REPLICAOF", "127.0.0.1", 1])],
 )
 def test_a_valkey_that_takes_nothing_is_still_read(pair, valkey, graph, reason, command):
     a, b = pair
@@ -155,6 +155,22 @@ def test_a_valkey_that_takes_nothing_is_still_read(pair, valkey, graph, reason, 
     assert b.compile(heavy_network(1, 8)).report.has_microcode
     assert b.compile(graph).cache.hit
     assert (is_up(b), errors(b, reason) > 0) == (True, True)
+
+
+def test_a_valkey_that_is_always_slow_is_left_alone(valkey, graph, tmp_path):
+    with (
+        slow_link(valkey.port, 0.5) as port,
+        Daemon(tmp_path, f"--shared-cache=valkey://127.0.0.1:{port}", "--shared-cache-timeout=2") as daemon,
+    ):
+        wait_until(lambda: daemon.compile(graph) and errors(daemon, "slow") and not is_up(daemon))
+        assert "usually takes" in daemon.events("shared_cache_error")[0]["error"]
+
+
+def test_evict_fails_while_the_entry_could_come_back(pair, valkey, graph):
+    key = pair[0].compile(graph).cache.key
+    valkey.kill()
+    with refusal("UNAVAILABLE", "may still have it"):
+        pair[0].call("Evict", key=key)
 
 
 def test_tls_and_passwords(pki, graph):

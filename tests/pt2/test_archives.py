@@ -6,16 +6,14 @@ import json
 import pickle
 import re
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 import torch
 from torch import nn
 
 from tests.support.compiled import nforge, run_on
-from tests.support.daemon import SERVICE, Daemon
-from tests.support.protos import ROOT, CompileStreamRequest, Graph
+from tests.support.daemon import Daemon
+from tests.support.protos import ROOT
 from tests.support.pte import Preview, compile_program, load
 
 RELEASES = ROOT / "tests/pt2/releases"
@@ -186,21 +184,8 @@ def test_the_daemon_gives_the_same_bytes(tmp_path):
 
 
 def test_unused_weights_are_not_uploaded(tmp_path):
-    uploads = []
-
-    def record(requests, context):
-        uploads.append(b"".join(request.graph_chunk for request in requests))
-        context.abort(grpc.StatusCode.INTERNAL, "recorded")
-
-    server = grpc.server(ThreadPoolExecutor(1))
-    handler = grpc.stream_stream_rpc_method_handler(record, CompileStreamRequest.FromString)
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, {"CompileStream": handler})])
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    try:
-        assert run_on(EXAMPLE, tmp_path, f"--server=127.0.0.1:{port}").returncode == 1
-    finally:
-        server.stop(None)
-    constants = [node.constant.data for node in Graph.FromString(uploads[0]).nodes]
-    assert ENTRIES[USED_FILE] in constants
-    assert ENTRIES[UNUSED_FILE] not in uploads[0]
+    with Daemon(tmp_path) as daemon:
+        run_on(EXAMPLE, tmp_path, daemon.flag).check_returncode()
+        received = b"".join(entry.read_bytes() for entry in daemon.entries() if b"TFL3" not in entry.read_bytes())
+    assert ENTRIES[USED_FILE] in received
+    assert ENTRIES[UNUSED_FILE] not in received

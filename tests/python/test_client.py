@@ -90,7 +90,7 @@ def test_a_server_with_tokens(file, tmp_path, monkeypatch):
         monkeypatch.setenv("NFORGE_TOKEN", "t" * 20)
         assert nf.connect().capabilities().tenant == "team"
         with pytest.raises(nf.AccessDenied, match="unencrypted"):
-            nf.connect(f"ipv4:{daemon.address}")
+            nf.connect(f"dns:{daemon.address}")
     with pytest.raises(nf.ServerUnavailable, match="cannot reach"):
         nf.connect(retries=1).compile_file(file)
 

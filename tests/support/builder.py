@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from . import reference
+from .manual import RULES_OF
 from .protos import Graph
 
 QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
@@ -99,9 +100,8 @@ class Builder:
 
     def call(self, op, /, dim_order=(), **arguments):
         """A call with a float result. `op` may lack "aten." and ".default"."""
-        op = next(
-            name for name in (op, f"aten.{op}", f"aten.{op}.default", f"{op}.default") if name in reference.OPERATORS
-        )
+        spellings = (op, f"aten.{op}", f"aten.{op}.default", f"{op}.default")
+        op = next(name for name in spellings if name in reference.OPERATORS or name in RULES_OF)
         value = Node("", op, [], arguments).evaluate(lambda node: node.value)
         return self._add(op.split(".")[-2:][0].strip("_"), op, value, arguments=arguments, dim_order=dim_order)
 

@@ -6,8 +6,11 @@ import json
 import os
 import queue
 import re
+import select
 import socket
+import socketserver
 import subprocess
+import threading
 import time
 import urllib.error
 import urllib.request
@@ -57,6 +60,26 @@ def running(log, *command, **popen):
             yield process
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def slow_link(port, seconds):
+    """Yields a port that leads to that one, and delays the answers."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
+                while data := (source := select.select([server, self.request], [], [])[0][0]).recv(1 << 20):
+                    time.sleep(seconds * (source is server))
+                    (self.request if source is server else server).sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads = True
+        threading.Thread(target=relay.serve_forever).start()
+        try:
+            yield relay.server_address[1]
+        finally:
+            relay.shutdown()
 
 
 @contextlib.contextmanager

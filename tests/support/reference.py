@@ -8,6 +8,17 @@ import numpy as np
 OPERATORS = {}
 
 
+def _in_pytorch(op):
+    """For an operator without a formula here. Importing PyTorch takes seconds, so the common ones have one."""
+    import torch
+
+    _, name, overload = op.split(".")
+    function = getattr(getattr(torch.ops.aten, name), overload)
+    return lambda **arguments: function(
+        **{key: torch.tensor(value) if isinstance(value, np.ndarray) else value for key, value in arguments.items()}
+    ).numpy()
+
+
 def operator(*names):
     def register(function):
         for name in names:
@@ -362,5 +373,5 @@ def evaluate(op, arguments):
         return value.astype(np.float32) if value.dtype == np.float64 else value
 
     with np.errstate(all="ignore"):
-        result = OPERATORS[op](**arguments)
+        result = (OPERATORS.get(op) or _in_pytorch(op))(**arguments)
         return [finish(item) for item in result] if isinstance(result, list) else finish(result)

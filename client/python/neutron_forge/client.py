@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 import grpc
 
+from .channels import Channels
 from .errors import BY_STATUS, AccessDenied, ConverterFailed, ForgeError, RequirementNotMet
 from .options import Options, for_diagnostics, to_messages
 from .private_daemon import PrivateDaemon, shared_daemon
@@ -26,7 +27,6 @@ T = TypeVar("T")
 FilePath = str | os.PathLike[str]
 
 _SERVICE = "/neutron.v1.CompileService/"
-_BALANCING = '{"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}'
 
 
 def _is_loopback(address: str) -> bool:
@@ -63,6 +63,7 @@ class Client:
         tls_ca: FilePath | None = None,
         tls_cert: FilePath | None = None,
         tls_key: FilePath | None = None,
+        tls_name: str | None = None,
         allow_plaintext: bool = False,
         tenant: str | None = None,
         timeout: float = 3600,
@@ -70,26 +71,15 @@ class Client:
     ) -> None:
         if address and converters:
             raise ValueError("converters are for a private daemon; the one at an address has its own")
-        self._timeout, self._retries = timeout, retries
+        self._timeout, self._retries, self._has_compiled = timeout, retries, False
         self._own_daemon = (
             PrivateDaemon([converters] if isinstance(converters, str) else converters) if converters else None
         )
         self._metadata: tuple[tuple[str, str], ...] = ()
-        settings = [
-            ("grpc.enable_retries", 0),
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 500),
-            ("grpc.keepalive_time_ms", 20_000),
-            ("grpc.service_config", _BALANCING),
-            # A new channel then looks the name up and connects anew.
-            ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.dns_min_time_between_resolutions_ms", 1000),
-        ]
         address = address or os.environ.get("NFORGE_SERVER")
         if self._own_daemon or not address:
             self.address = (self._own_daemon or shared_daemon()).address
-            self._open = functools.partial(grpc.insecure_channel, self.address, settings)
-            self._channel = self._open()
+            self._channels = Channels(self.address)
             return
 
         self.address = f"127.0.0.1:{address.lstrip(':')}" if address.lstrip(":").isdigit() else address
@@ -98,7 +88,8 @@ class Client:
             _read(tls_key, "NFORGE_TLS_KEY"),
             _read(tls_cert, "NFORGE_TLS_CERT"),
         )
-        tls = bool(tls or roots or chain or _is_set("NFORGE_TLS"))
+        tls_name = tls_name or os.environ.get("NFORGE_TLS_NAME")
+        tls = bool(tls or roots or chain or tls_name or _is_set("NFORGE_TLS"))
         token = (
             token or (_read(None, "NFORGE_TOKEN_FILE") or b"").decode("utf-8-sig") or os.environ.get("NFORGE_TOKEN", "")
         ).strip()
@@ -114,12 +105,8 @@ class Client:
             "nforge-tenant": tenant or os.environ.get("NFORGE_TENANT"),
         }
         self._metadata = tuple((name, value) for name, value in metadata.items() if value)
-        if tls:
-            credentials = grpc.ssl_channel_credentials(roots, key, chain)
-            self._open = functools.partial(grpc.secure_channel, self.address, credentials, settings)
-        else:
-            self._open = functools.partial(grpc.insecure_channel, self.address, settings)
-        self._channel = self._open()
+        credentials = grpc.ssl_channel_credentials(roots, key, chain) if tls else None
+        self._channels = Channels(self.address, credentials, tls_name)
 
     def __enter__(self) -> Self:
         return self
@@ -128,13 +115,13 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._channel.close()
+        self._channels.close()
         if self._own_daemon:
             self._own_daemon.stop()
 
     def capabilities(self) -> service.GetCapabilitiesResponse:
-        def attempt(timeout: float) -> bytes:
-            method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(_SERVICE + "GetCapabilities")
+        def attempt(channel: grpc.Channel, timeout: float) -> bytes:
+            method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_SERVICE + "GetCapabilities")
             return method(b"", timeout, self._metadata)
 
         return service.GetCapabilitiesResponse.FromString(self._retry(attempt))
@@ -153,8 +140,10 @@ class Client:
             with contextlib.suppress(ForgeError):
                 error.report = self._retry(functools.partial(self._stream, upload, for_diagnostics(options))).report
             raise
+        finally:
+            self._has_compiled = True
 
-    def _stream(self, upload: Upload, options: Options, timeout: float) -> Result:
+    def _stream(self, upload: Upload, options: Options, channel: grpc.Channel, timeout: float) -> Result:
         compiling, job = to_messages(options)
         wanted: queue.Queue[service.MissingBlob | None] = queue.Queue()
 
@@ -163,7 +152,7 @@ class Client:
             for blob in iter(wanted.get, None):
                 yield from upload.chunks(blob)
 
-        method = self._channel.stream_stream(
+        method = channel.stream_stream(
             _SERVICE + "CompileStream",
             service.CompileStreamRequest.SerializeToString,
             service.CompileStreamResponse.FromString,
@@ -187,11 +176,14 @@ class Client:
             Report.FromString(b"".join(report)), {name: b"".join(parts) for name, parts in artifacts.items()}, hit
         )
 
-    def _retry(self, attempt: Callable[[float], T]) -> T:
+    def _retry(self, attempt: Callable[[grpc.Channel, float], T]) -> T:
         deadline, failures = time.monotonic() + self._timeout, 0
+        # In turn, each process's first compile would go to the nearest replica, which connects first.
+        to_any_one = not self._has_compiled
         for number in itertools.count():
             try:
-                return attempt(deadline - time.monotonic())
+                with self._channels.any_one() if to_any_one else self._channels.in_turn() as channel:
+                    return attempt(channel, deadline - time.monotonic())
             except grpc.RpcError as error:
                 code = error.code().name
                 trailers: dict[str, Any] = {item[0]: item[1] for item in error.trailing_metadata() or ()}  # type: ignore[index]
@@ -214,8 +206,8 @@ class Client:
                         message, request_id=trailers.get("nforge-request-id", "")
                     ) from None
             time.sleep(delay)
-            # Behind a load balancer, only a new connection reaches another daemon. Other threads' calls keep the old.
-            self._channel = self._open()
+            # The one way avoids replicas that are stopping, and the other serves if all are.
+            to_any_one = bool(asked) or not to_any_one
         raise AssertionError
 
 

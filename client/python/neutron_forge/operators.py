@@ -2,6 +2,7 @@
 
 import enum
 import operator
+from importlib import resources
 
 import torch
 from torch.fx import Node
@@ -28,8 +29,6 @@ class Kind(enum.Enum):
 _NAMES = {
     Kind.FILTER: "convolution conv1d conv2d conv_transpose1d conv_transpose2d linear addmm mm",
     Kind.PRODUCT: "bmm matmul",
-    Kind.RESCALES: "add sub rsub mul div prelu neg leaky_relu hardswish hardsigmoid silu abs exp log rsqrt batch_norm "
-    "_native_batch_norm_legit_no_training adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d mean sum",
     Kind.CLAMPS: "relu relu6 hardtanh clamp clamp_min clamp_max",
     Kind.PROBABILITY: "sigmoid softmax _softmax",
     Kind.TANH: "tanh",
@@ -41,12 +40,21 @@ _NAMES = {
     "detach lift_fresh _to to dropout feature_dropout",
     Kind.JOINS: "cat concat concatenate stack maximum minimum pad constant_pad_nd",
 }
-KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+# They compute nothing from an activation.
+_UNQUANTIZED = {"_assert_tensor_metadata", "copy", "full", "ones", "scalar_tensor", "zeros"}
 
 
 def base_name(name: str) -> str:
     """Of "relu_" and of "view_copy"."""
     return name.removesuffix("_").removesuffix("_copy")
+
+
+_LISTED = resources.files(__package__).joinpath("delegated.txt").read_text().splitlines()
+_DELEGATED = {base_name(line.split(".")[1]) for line in _LISTED if line.startswith("aten.")}
+# An operator that the compiler gains needs no entry here, unless it is of another kind.
+KINDS = dict.fromkeys(_DELEGATED - _UNQUANTIZED, Kind.RESCALES) | {
+    name: kind for kind, names in _NAMES.items() for name in names.split()
+}
 
 
 def name_of(node: Node) -> str:

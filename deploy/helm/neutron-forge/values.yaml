@@ -55,6 +55,7 @@ drain:
 statusPage:
   enabled: true
 
+# Callers outside the namespace also need a place in networkPolicy.clients.
 service:
   type: ClusterIP
   annotations: {}

@@ -22,6 +22,8 @@ metadata:
     app.kubernetes.io/component: headless
 spec:
   clusterIP: None
+  # So that a terminating pod's jobs can still be reached. The clients check health themselves.
+  publishNotReadyAddresses: true
   selector: {{- include "forge.selector" . | nindent 4 }}
   ports:
     - {name: grpc, port: 7411, targetPort: grpc}

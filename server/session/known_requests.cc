@@ -1,0 +1,29 @@
+#include "server/session/known_requests.h"
+
+#include "core/origins.h"
+
+namespace nforge {
+
+namespace v1 = neutron::v1;
+
+std::string KnownRequests::NameOf(std::string_view tenant, const v1::Start& start) {
+  return CacheName{"start", tenant, start.SerializeAsString()}.Key();
+}
+
+void KnownRequests::Remember(std::string_view name, const v1::Graph* graph, v1::Report& report) {
+  const v1::Graph origins = graph != nullptr ? OriginsFor(*graph, report) : v1::Graph();
+  memory_.Store(
+      name, {SharedBytes(report.cache_key().digest()), SharedBytes(origins.SerializeAsString())});
+}
+
+std::optional<CompileResult> KnownRequests::Answer(const Engine& engine, std::string_view tenant,
+                                                   std::string_view name) {
+  const std::optional<Record> known = memory_.Load(name);
+  v1::Graph origins;
+  if (!known || !origins.ParseFromString(known->back().view())) return std::nullopt;
+  std::optional<CompileResult> result = engine.Lookup(tenant, known->front().view());
+  if (result) AttachOrigins(origins, result->report);
+  return result;
+}
+
+}  // namespace nforge

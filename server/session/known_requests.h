@@ -1,0 +1,32 @@
+#ifndef NFORGE_SERVER_SESSION_KNOWN_REQUESTS_H_
+#define NFORGE_SERVER_SESSION_KNOWN_REQUESTS_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/cache/memory_cache.h"
+#include "server/engine/engine.h"
+
+namespace nforge {
+
+// A Start that has been a hit gives the same key and origins when it comes again, so its file need
+// not be fetched, parsed and hashed. The result itself is always looked up.
+class KnownRequests {
+ public:
+  static std::string NameOf(std::string_view tenant, const neutron::v1::Start& start);
+
+  // `graph` is null for a .tflite.
+  void Remember(std::string_view name, const neutron::v1::Graph* graph,
+                neutron::v1::Report& report);
+  std::optional<CompileResult> Answer(const Engine& engine, std::string_view tenant,
+                                      std::string_view name);
+
+ private:
+  Observer silent_;
+  MemoryCache memory_{int64_t{16} << 20, [](std::string_view) { return false; }, silent_};
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_SERVER_SESSION_KNOWN_REQUESTS_H_

@@ -1,0 +1,176 @@
+"""What tests/benchmarks/run runs. Each part yields the rows of a table, its heading first."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.compiled import NFORGE, nforge
+from tests.support.daemon import Daemon
+from tests.support.protos import BIN
+
+TOOLS = BIN / "tests/benchmarks"
+MODELS = "cifarnet tiny_anomaly tiny_kws tiny_resnet8 tiny_vww mobilenet_v2 efficientnet_b0 resnet18 deep_40 deep_400"
+
+
+def json_of(*command):
+    return json.loads(subprocess.check_output(list(map(str, command))))
+
+
+def model_file(folder, name):
+    file = folder / f"{name}.pt2"
+    if not file.exists():
+        subprocess.run([sys.executable, "-m", "tests.benchmarks.models", name, file], check=True, capture_output=True)
+    return file
+
+
+def whole_process(file, runs):
+    with tempfile.TemporaryDirectory() as out:
+        return json_of(TOOLS / "measure", runs, NFORGE, "compile", "--local", "--quiet", "--out", out, file)
+
+
+def in_process(files, kinds="compile|floor"):
+    """Median seconds, by kind and file. The repetitions of all are interleaved."""
+    flags = ["format=json", "repetitions=5", "min_time=0.1s", "enable_random_interleaving=true", f"filter=^({kinds})/"]
+    rows = json_of(TOOLS / "compile_benchmark", *(f"--benchmark_{flag}" for flag in flags), *files)["benchmarks"]
+    assert not [row for row in rows if row.get("error_occurred")], rows
+    return {row["run_name"]: row["real_time"] / 1000 for row in rows if row.get("aggregate_name") == "median"}
+
+
+def run_peer(file, edge):
+    """None if it fails."""
+    command = [sys.executable, "-m", "tests.benchmarks.peer", file, edge]
+    start = time.perf_counter()
+    with (
+        file.with_suffix(".log").open("w") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as peer,
+    ):
+        line = next((line for line in peer.stdout if line.startswith('{"stage_seconds"')), None)
+        seconds = time.perf_counter() - start
+        peer.communicate()
+    return line and json.loads(line) | {"seconds": seconds}
+
+
+def ms(seconds):
+    return f"{1000 * seconds:,.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f} ms"
+
+
+def mib(size):
+    return f"{size / 2**20:,.0f} MiB"
+
+
+def executorch(folder):
+    yield (
+        *("Model", "Process", "ExecuTorch", "Times faster", "Memory", "ExecuTorch"),
+        *("Edge to LiteRT", "ExecuTorch", "Times faster", "Times the floor", "Partitions", "ExecuTorch"),
+    )
+    for name in os.environ.get("BENCHMARK_MODELS", MODELS).split():
+        file, edge = model_file(folder, name), folder / f"{name}.pb"
+        peer, ours = run_peer(file, edge), whole_process(file, 21)
+        if not peer:
+            yield name, ms(ours["seconds"]), "fails", "", mib(ours["peak"])
+            continue
+        times = in_process([edge])
+        stages = times[f"compile/{edge}"]
+        manifest = json.loads(nforge("compile", file, "--out", folder / "out", "--json").stdout)["manifest"]
+        yield (
+            *(name, ms(ours["seconds"]), f"{peer['seconds']:.1f} s", f"{peer['seconds'] / ours['seconds']:,.0f}"),
+            *(mib(ours["peak"]), mib(peer["peak"]), ms(stages), ms(peer["stage_seconds"])),
+            *(f"{peer['stage_seconds'] / stages:,.0f}", f"{stages / times[f'floor/{edge}']:.1f}"),
+            *(len(manifest["partitions"]), peer["partitions"]),
+        )
+
+
+def scaling(folder):
+    sizes = [1_000, 10_000, 100_000, 1_000_000]
+    yield "Graph", *(f"{size:,} nodes" for size in sizes), "Steps in time", "Steps in memory"
+    for topology in ("chain", "wide", "interleaved", "stretch", "no_ops"):
+        files = [folder / f"{topology}-{size}.pb" for size in sizes]
+        for size, file in zip(sizes, files, strict=True):
+            file.write_bytes(subprocess.check_output([TOOLS / "write_graph", topology, str(size)]))
+        times = in_process(files, "compile")
+        times = [times[f"compile/{file}"] for file in files]
+        peaks = [whole_process(file, 1)["peak"] for file in files]
+        steps = [", ".join(f"{b / a:.1f}" for a, b in zip(each, each[1:], strict=False)) for each in (times, peaks)]
+        yield topology, *(f"{ms(seconds)}, {mib(peak)}" for seconds, peak in zip(times, peaks, strict=True)), *steps
+        for file in files:
+            file.unlink()
+
+
+def primed(folder, file, *flags):
+    daemon = Daemon(Path(tempfile.mkdtemp(dir=folder)), *flags)
+    nforge("compile", file, "--out", folder / "out", daemon.flag).check_returncode()
+    return daemon
+
+
+def medians(rounds):
+    return {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}
+
+
+def hits(folder):
+    yield "Model", "Clients", "p50", "Bare", "p99", "Bare", "Hits a second", "Bare", "Ratios"
+    for name in ("cifarnet", "mobilenet_v2"):
+        file = model_file(folder, name)
+        with primed(folder, file) as daemon:
+            command = [TOOLS / "rpc_benchmark", "bare", daemon.address, file]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+                addresses = daemon.address, f"127.0.0.1:{int(server.stdout.readline())}"
+                for clients in (1, 8, 64):
+                    rounds = [
+                        [json_of(TOOLS / "rpc_benchmark", "hits", address, file, clients, 1) for address in addresses]
+                        for _ in range(3)
+                    ]
+                    ours, bare = map(medians, zip(*rounds, strict=True))
+                    ratios = ours["p50"] / bare["p50"], ours["p99"] / bare["p99"], bare["rate"] / ours["rate"]
+                    yield (
+                        *(name, clients, *(ms(side[key]) for key in ("p50", "p99") for side in (ours, bare))),
+                        *(f"{ours['rate']:,.0f}", f"{bare['rate']:,.0f}", ", ".join(f"{each:.2f}" for each in ratios)),
+                    )
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
+def workers(folder):
+    yield "Model", "Workers", "Compiles a second", "Daemon's cores", "Client's cores", "Times one worker"
+
+    def load(daemon, file):
+        before, start = cpu_seconds(daemon.process), time.perf_counter()
+        figures = json_of(TOOLS / "rpc_benchmark", "compiles", daemon.address, file, 6, 2)
+        return figures | {"cores": (cpu_seconds(daemon.process) - before) / (time.perf_counter() - start)}
+
+    for name in ("mobilenet_v2", "deep_400"):
+        file = model_file(folder, name)
+        with primed(folder, file, "--workers=1") as one, primed(folder, file, "--workers=2") as two:
+            rounds = [[load(daemon, file) for daemon in (one, two)] for _ in range(3)]
+        sides = list(map(medians, zip(*rounds, strict=True)))
+        for count, side in enumerate(sides, 1):
+            shares = (
+                f"{share:.2f}" for share in (side["cores"], side["client_cores"], side["rate"] / sides[0]["rate"])
+            )
+            yield name, count, f"{side['rate']:.0f}", *shares
+
+
+def main(names):
+    parts = {part.__name__: part for part in (executorch, scaling, hits, workers)}
+    if not set(names) <= parts.keys():
+        sys.exit(f"The parts are: {', '.join(parts)}")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(os.environ.get("BENCHMARK_DIR", temporary)).resolve()
+        folder.mkdir(exist_ok=True)
+        for name in names or parts:
+            print(f"\n{name}\n")
+            for number, row in enumerate(parts[name](folder)):
+                print("|", " | ".join(map(str, row)), "|", flush=True)
+                if number == 0:
+                    print("|---" * len(row) + "|")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
