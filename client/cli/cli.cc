@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 
 #include "client/cli/command.h"
 #include "client/cli/heap.h"
@@ -32,6 +33,8 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
 
 int RunCli(int argc, char** argv, const Connect& connect) try {
   UseHugePages();
+  // Or libzip, in converting each entry's date, would look at /etc/localtime every time.
+  setenv("TZ", "UTC0", /*overwrite=*/0);
   return static_cast<int>(Main(argc, argv, connect));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "nforge: internal error: %s\n", error.what());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/cache_key.h"
 #include "core/origins.h"
 
 namespace nforge {
@@ -26,12 +27,23 @@ class LocalCompiler final : public Compiler, private Observer {
     NFORGE_ASSIGN_OR_RETURN(
         const Model model,
         ReadModel(IsLiteRt(file) ? SharedBytes(std::string(file)) : SharedBytes::Borrow(file)));
-    NFORGE_ASSIGN_OR_RETURN(
-        Request request, engine_->Prepare(std::string(kDefaultTenant), model, options, call.job));
+    // Where only the manifest needs the key, the weights are hashed beside the compile.
+    const EngineSettings& engine = settings_.engine;
+    const bool needs_key =
+        !engine.cache.folder.empty() || engine.cache.memory_bytes > 0 || !engine.converters.empty();
+    NFORGE_ASSIGN_OR_RETURN(Request request,
+                            std::invoke(needs_key ? &Engine::Prepare : &Engine::Check, *engine_,
+                                        std::string(kDefaultTenant), model, options, call.job));
+    std::future<v1::CacheKey> key;
+    if (!needs_key) {
+      request.job.set_cache(v1::CACHE_POLICY_SKIP);
+      key = std::async(ComputeCacheKey, model, request.options, nullptr);
+    }
     const std::unique_ptr<Task> task = engine_->Start(std::move(request));
     while (true) {
       NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> result, task->Run(settings_.check));
       if (result) {
+        if (key.valid()) *result->report.mutable_cache_key() = key.get();
         if (model.graph) AttachOrigins(*model.graph, result->report);
         return *std::move(result);
       }

@@ -85,6 +85,20 @@ TEST(StridedCopy, Transposes) {
   });
 }
 
+TEST(StridedCopy, TransposesBytesInTilesAndAtTheirEdges) {
+  for (const Shape& shape : {Shape{3, 64, 3, 3}, Shape{2, 37, 1, 21}, Shape{16, 16, 2, 17}}) {
+    std::vector<char> in(NumElements(shape)), out(in.size());
+    for (size_t i = 0; i < in.size(); ++i) in[i] = static_cast<char>(i % 251);
+    ForEachLayout(4, [&](const Permutation& layout) {
+      StridedCopy(in.data(), Permute(shape, layout), Permute(ContiguousStrides(shape), layout), 1,
+                  out.data());
+      std::vector<char> expected;
+      for (const auto index : MemoryOrder(shape, layout)) expected.push_back(in[index]);
+      EXPECT_EQ(out, expected);
+    });
+  }
+}
+
 TEST(StridedCopy, Repeats) {
   std::string out(12, ' ');
   StridedCopy("ab", {2, 2, 3}, {0, 1, 0}, 1, out.data());

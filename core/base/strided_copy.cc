@@ -11,17 +11,56 @@ struct Axis {
   int64_t stride = 0;  // In bytes.
 };
 
-// Copies the two innermost axes. Columns go in blocks, so that a transposition reuses the cache
-// lines that it has touched.
-void CopyBytePlane(const char* in, Axis rows, Axis columns, char* out) {
+constexpr int kTile = 16;
+using Row = char __attribute__((vector_size(kTile)));
+
+// Reads 16 bytes from each of 16 places, and writes the first `rows` rows of their transpose.
+void TransposeTile(const char* in, int64_t in_stride, int64_t rows, char* out, int64_t out_stride) {
+  Row tile[kTile];
+#pragma GCC unroll 16
+  for (int i = 0; i < kTile; ++i) std::memcpy(&tile[i], in + i * in_stride, kTile);
+  // Four perfect shuffles are a transposition.
+#pragma GCC unroll 4
+  for (int round = 0; round < 4; ++round) {
+    Row next[kTile];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kTile / 2; ++i) {
+      const Row a = tile[i], b = tile[i + kTile / 2];
+      next[2 * i] =
+          __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+      next[2 * i + 1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29,
+                                                14, 30, 15, 31);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kTile; ++i) tile[i] = next[i];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kTile; ++i) {
+    if (i < rows) std::memcpy(out + i * out_stride, &tile[i], kTile);
+  }
+}
+
+// Copies the two innermost axes. `readable` bytes from `in` on exist. Columns go in blocks, so that
+// a transposition reuses the cache lines that it has touched.
+void CopyBytePlane(const char* in, int64_t readable, Axis rows, Axis columns, char* out) {
   if (columns.stride == 1) {
     for (int64_t r = 0; r < rows.size; ++r) {
       std::memcpy(out + r * columns.size, in + r * rows.stride, columns.size);
     }
     return;
   }
+  int64_t begin = 0;
+  if (rows.stride == 1 && rows.size >= 3) {
+    const int64_t reach = (kTile - 1) * columns.stride + CeilDiv(rows.size, kTile) * kTile;
+    for (; begin + kTile <= columns.size && begin * columns.stride + reach <= readable;
+         begin += kTile) {
+      for (int64_t r = 0; r < rows.size; r += kTile)
+        TransposeTile(in + begin * columns.stride + r, columns.stride, rows.size - r,
+                      out + r * columns.size + begin, columns.size);
+    }
+  }
   constexpr int64_t kBlock = 256;
-  for (int64_t begin = 0; begin < columns.size; begin += kBlock) {
+  for (; begin < columns.size; begin += kBlock) {
     const int64_t end = std::min(begin + kBlock, columns.size);
     for (int64_t r = 0; r < rows.size; ++r) {
       const char* from = in + r * rows.stride;
@@ -52,9 +91,10 @@ void StridedCopy(const char* in, const Shape& shape, const Dims& strides, int el
 
   const int outer = static_cast<int>(axes.size()) - 2;
   Dims index(outer, 0);
-  int64_t offset = 0;
+  int64_t offset = 0, extent = 1;
+  for (const Axis& axis : axes) extent += (axis.size - 1) * std::max<int64_t>(axis.stride, 0);
   for (int axis = 0; axis >= 0;) {
-    CopyBytePlane(in + offset, axes[outer], axes[outer + 1], out);
+    CopyBytePlane(in + offset, extent - offset, axes[outer], axes[outer + 1], out);
     out += axes[outer].size * axes[outer + 1].size;
     for (axis = outer - 1; axis >= 0; --axis) {
       offset += axes[axis].stride;

@@ -19,6 +19,23 @@ constexpr uint32_t kSchemaVersion = 3;
 constexpr size_t kBufferAlignment = 16;
 constexpr size_t kMaxModelBytes = FLATBUFFERS_MAX_BUFFER_SIZE - 1024;
 
+// Finds equal constants. Real weights differ in their first bytes, so few are hashed whole.
+class BufferIndex {
+ public:
+  // That of an earlier one, or else `number`.
+  uint32_t FindOrAdd(std::string_view bytes, uint32_t number) {
+    const auto [first, is_new] =
+        by_start_.try_emplace(std::pair(bytes.size(), bytes.substr(0, 64)), bytes, number);
+    if (is_new || first->second.first == bytes) return first->second.second;
+    return others_.try_emplace(bytes, number).first->second;
+  }
+
+ private:
+  absl::flat_hash_map<std::pair<size_t, std::string_view>, std::pair<std::string_view, uint32_t>>
+      by_start_;
+  absl::flat_hash_map<std::string_view, uint32_t> others_;
+};
+
 class ModelWriter {
  public:
   ModelWriter(ir::Program program, const Graph& graph)
@@ -96,7 +113,7 @@ class ModelWriter {
   // Lays each constant out in the model itself, and takes it back if an equal one is there.
   bool WriteConstants() {
     buffers_ = {CreateBuffer(builder_)};  // Buffer 0 is the empty one.
-    absl::flat_hash_map<std::string_view, uint32_t> buffer_of;
+    BufferIndex index;
     for (Entry& entry : entries_) {
       const ir::Constant* constant = model_.constant(entry.id);
       if (constant == nullptr) continue;
@@ -107,10 +124,8 @@ class ModelWriter {
       const auto data = builder_.CreateUninitializedVector(size, &stored);
       char* bytes = reinterpret_cast<char*>(stored);
       constant->CopyRowMajor(bytes);
-      const auto [found, is_new] =
-          buffer_of.try_emplace(std::string_view(bytes, size), buffers_.size());
-      entry.buffer = found->second;
-      if (is_new) {
+      entry.buffer = index.FindOrAdd({bytes, size}, buffers_.size());
+      if (entry.buffer == buffers_.size()) {
         buffers_.push_back(CreateBuffer(builder_, data));
         result_.layers[entry.layer].constant_bytes += constant->bytes();
       } else {

@@ -14,15 +14,18 @@ bool IsValidScale(double scale) {
   return scale >= std::numeric_limits<float>::min() && scale <= std::numeric_limits<float>::max();
 }
 
-void CheckScale(Inference& call, double scale) {
-  if (!IsValidScale(scale)) call.Fail("the scale ", scale, " is not a positive, finite float32");
+void CheckScales(Inference& call, std::span<const double> scales) {
+  if (const auto bad = std::ranges::find_if_not(scales, IsValidScale); bad != scales.end())
+    call.Fail("the scale ", *bad, " is not a positive, finite float32");
 }
 
-void CheckZeroPoint(Inference& call, double zero_point, DataType type) {
-  if (!(zero_point >= static_cast<double>(MinValue(type)) &&
-        zero_point <= static_cast<double>(MaxValue(type)))) {
-    call.Fail("the zero point ", zero_point, " is outside the range of ", Name(type));
-  }
+void CheckZeroPoints(Inference& call, std::span<const double> zero_points, DataType type) {
+  const auto least = static_cast<double>(MinValue(type)),
+             most = static_cast<double>(MaxValue(type));
+  const auto bad =
+      std::ranges::find_if_not(zero_points, [=](double z) { return z >= least && z <= most; });
+  if (bad != zero_points.end())
+    call.Fail("the zero point ", *bad, " is outside the range of ", Name(type));
 }
 
 // The values of an operand that is a plain constant. Folding checks the ones that are computed.
@@ -42,8 +45,8 @@ void CheckParameters(Inference& call) {
     return call.Fail("the range [", min, ", ", max, "] is empty or does not fit ", Name(type));
   }
   if (call.Has("scale")) {
-    CheckScale(call, call.Real("scale"));
-    return CheckZeroPoint(call, call.Real("zero_point"), type);
+    CheckScales(call, std::array{call.Real("scale")});
+    return CheckZeroPoints(call, std::array{call.Real("zero_point")}, type);
   }
   if (call.in().empty()) return call.Fail("a tensor of rank 0 has no channels");
   const int64_t channels = call.in()[call.Axis(call.Int("axis"), Rank(call.in()))];
@@ -53,9 +56,8 @@ void CheckParameters(Inference& call) {
                        " channels");
     }
   }
-  for (const double scale : StoredValues(call, "scales")) CheckScale(call, scale);
-  for (const double zero_point : StoredValues(call, "zero_points"))
-    CheckZeroPoint(call, zero_point, type);
+  CheckScales(call, StoredValues(call, "scales"));
+  CheckZeroPoints(call, StoredValues(call, "zero_points"), type);
 }
 
 void InferQuantize(Inference& call) {

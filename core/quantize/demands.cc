@@ -22,7 +22,7 @@ constexpr Interval kTanhInputs = {-3.12, 3.12};
 class DemandAnalysis {
  public:
   explicit DemandAnalysis(const ir::Program& sketch)
-      : sketch_(sketch), demands_(sketch.tensors.size()) {}
+      : sketch_(sketch), demands_(sketch.tensors.size()), ranges_(sketch) {}
 
   std::vector<Demand> Run() && {
     for (auto op = sketch_.ops.rbegin(); op != sketch_.ops.rend(); ++op) Visit(*op);
@@ -32,12 +32,6 @@ class DemandAnalysis {
  private:
   bool IsOpen(TensorId id) const {
     return !sketch_.tensors[id].quant && sketch_.constant(id) == nullptr;
-  }
-
-  // Most clusters never ask, and for a convolution the answer takes a pass over the weights.
-  Interval RangeOf(TensorId id) {
-    if (ranges_.empty()) ranges_ = ComputeRanges(sketch_);
-    return ranges_[id];
   }
 
   void WantExact(TensorId id, ir::Quant quant) {
@@ -50,7 +44,7 @@ class DemandAnalysis {
   void WantRange(TensorId id, Interval range, bool arithmetic) {
     if (!IsOpen(id)) return;
     Demand& demand = demands_[id];
-    demand.range = demand.range.Union(range.Clamp(RangeOf(id)));
+    demand.range = demand.range.Union(range.Clamp(ranges_.RangeOf(id)));
     demand.feeds_arithmetic |= arithmetic;
   }
 
@@ -94,7 +88,7 @@ class DemandAnalysis {
       return {std::min(needed.lo, 0.0) / std::min(op.value, 1.0), std::max(needed.hi, 0.0)};
     }
     if (op.kind != kAdd && op.kind != kSub) return {};
-    const Interval other = RangeOf(op.inputs[1 - operand]);
+    const Interval other = ranges_.RangeOf(op.inputs[1 - operand]);
     if (!std::isfinite(other.magnitude())) return {};
     if (op.kind == kAdd) return {needed.lo - other.hi, needed.hi - other.lo};
     if (operand == 0) return {needed.lo + other.lo, needed.hi + other.hi};
@@ -103,7 +97,7 @@ class DemandAnalysis {
 
   const ir::Program& sketch_;
   std::vector<Demand> demands_;
-  std::vector<Interval> ranges_;
+  RangeAnalysis ranges_;
 };
 
 }  // namespace

@@ -68,9 +68,9 @@ TEST_F(QuantizeTest, RangesSeeThatOperandsAreRelated) {
   const ir::TensorId x = Input({0.0625, 0});
   const ir::TensorId silu = b_.Binary(kMul, x, b_.Unary(kSigmoid, x));
   const ir::TensorId unrelated = b_.Binary(kMul, Input({0.0625, 0}), b_.Unary(kSigmoid, x));
-  const std::vector<ir::Interval> ranges = ComputeRanges(sketch_);
-  EXPECT_NEAR(ranges[silu].lo, -0.278, 0.001);
-  EXPECT_NEAR(ranges[unrelated].lo, -8, 0.01);
+  RangeAnalysis ranges(sketch_);
+  EXPECT_NEAR(ranges.RangeOf(silu).lo, -0.278, 0.001);
+  EXPECT_NEAR(ranges.RangeOf(unrelated).lo, -8, 0.01);
 }
 
 }  // namespace

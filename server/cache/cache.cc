@@ -28,13 +28,14 @@ absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(const CacheSettings& settings
   return cache;
 }
 
-std::optional<Record> Cache::Get(const CacheName& name) {
-  if (std::optional<Record> record = GetLocal(name)) return record;
+std::optional<Record> Cache::Get(const CacheName& name, Reach reach) {
+  if (std::optional<Record> record = GetLocal(name, reach); record || reach == Reach::kMemory)
+    return record;
   const Wanted wanted = {name};
   return std::move(GetShared(std::span(&wanted, 1)).front());
 }
 
-std::optional<Record> Cache::GetLocal(const CacheName& name) {
+std::optional<Record> Cache::GetLocal(const CacheName& name, Reach reach) {
   const std::string key = name.Key();
   std::optional<Record> record = memory_.Load(key);
   if (std::optional<Record> shared = pins_.Share(key)) {
@@ -43,7 +44,7 @@ std::optional<Record> Cache::GetLocal(const CacheName& name) {
     record = pins_.Grant(key, *std::move(record));
   }
   std::string_view found_in = "memory";
-  if (!record && disk_) {
+  if (!record && disk_ && reach != Reach::kMemory) {
     absl::StatusOr<Record> loaded = disk_->Load(key);
     if (loaded.ok()) {
       found_in = "disk";

@@ -34,6 +34,9 @@ struct CacheName {
   std::string Key() const;
 };
 
+// With kMemory, a miss is not reported, since the caller is expected to ask again.
+enum class Reach : uint8_t { kMemory, kAllTiers };
+
 // Memory, then disk, then the shared tier. A tier that fails is reported to the observer, and fails
 // no caller. It is safe to share between threads.
 class Cache {
@@ -43,7 +46,7 @@ class Cache {
                                                      FileSystem& files = FileSystem::Real());
 
   // A record that these two return is not evicted while any part of it is alive.
-  std::optional<Record> Get(const CacheName& name);
+  std::optional<Record> Get(const CacheName& name, Reach reach = Reach::kAllTiers);
   // `kept` is set to whether a tier took it. If none did, Get finds it only while it is alive.
   Record Put(const CacheName& name, Record record, bool* kept = nullptr);
   // UNAVAILABLE if the shared tier may still have it.
@@ -55,7 +58,7 @@ class Cache {
     // Of its entry.
     uint64_t max_bytes = UINT64_MAX;
   };
-  std::optional<Record> GetLocal(const CacheName& name);
+  std::optional<Record> GetLocal(const CacheName& name, Reach reach = Reach::kAllTiers);
   std::vector<std::optional<Record>> GetShared(std::span<const Wanted> wanted);
 
   // Each is null without that tier.

@@ -125,9 +125,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& set
   return engine;
 }
 
-absl::StatusOr<Request> Engine::Prepare(std::string tenant, Model model,
-                                        const v1::CompileOptions& options,
-                                        const v1::JobOptions& job) const {
+absl::StatusOr<Request> Engine::Check(std::string tenant, Model model,
+                                      const v1::CompileOptions& options,
+                                      const v1::JobOptions& job) const {
   if (!job.unknown_fields().empty() || !v1::CachePolicy_IsValid(job.cache()))
     return absl::InvalidArgumentError(
         "the request has a job option that this version does not know");
@@ -139,6 +139,14 @@ absl::StatusOr<Request> Engine::Prepare(std::string tenant, Model model,
   if (request.model.graph) NFORGE_RETURN_IF_ERROR(CheckGraphSize(*request.model.graph).status());
   NFORGE_ASSIGN_OR_RETURN(request.options, NormalizeOptions(options, !request.model.graph));
   NFORGE_ASSIGN_OR_RETURN(request.converter, ChooseConverter(converters_, request.options));
+  return request;
+}
+
+absl::StatusOr<Request> Engine::Prepare(std::string tenant, Model model,
+                                        const v1::CompileOptions& options,
+                                        const v1::JobOptions& job) const {
+  NFORGE_ASSIGN_OR_RETURN(Request request,
+                          Check(std::move(tenant), std::move(model), options, job));
   request.key = ComputeCacheKey(request.model, request.options,
                                 request.converter != nullptr ? &request.converter->info : nullptr);
   return request;
@@ -151,8 +159,9 @@ std::optional<CompileResult> Engine::Lookup(const Request& request) const {
   return result;
 }
 
-std::optional<CompileResult> Engine::Lookup(std::string_view tenant, std::string_view key) const {
-  std::optional<CompileResult> result = FromRecord(cache_->Get({"result", tenant, key}));
+std::optional<CompileResult> Engine::Lookup(std::string_view tenant, std::string_view key,
+                                            Reach reach) const {
+  std::optional<CompileResult> result = FromRecord(cache_->Get({"result", tenant, key}, reach));
   if (!result) return std::nullopt;
   result->cache_hit = true;
   observer_.OnCacheHit();

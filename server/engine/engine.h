@@ -42,13 +42,18 @@ class Engine {
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineSettings& settings,
                                                         Observer& observer);
 
-  // Neither of these needs the model's blobs.
+  // None of these needs the model's blobs.
   absl::StatusOr<Request> Prepare(std::string tenant, Model model,
                                   const neutron::v1::CompileOptions& options,
                                   const neutron::v1::JobOptions& job) const;
+  // Prepare without the key, which is then the caller's to compute.
+  absl::StatusOr<Request> Check(std::string tenant, Model model,
+                                const neutron::v1::CompileOptions& options,
+                                const neutron::v1::JobOptions& job) const;
   std::optional<CompileResult> Lookup(const Request& request) const;
   // For a key that Prepare has given before. It counts no miss.
-  std::optional<CompileResult> Lookup(std::string_view tenant, std::string_view key) const;
+  std::optional<CompileResult> Lookup(std::string_view tenant, std::string_view key,
+                                      Reach reach = Reach::kAllTiers) const;
 
   // The task looks the result up once more, since another may have made it meanwhile.
   std::unique_ptr<Task> Start(Request request) const;

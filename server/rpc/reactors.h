@@ -25,7 +25,7 @@ absl::StatusOr<Message> Parse(grpc::ByteBuffer bytes) {
 }
 
 // The Calls that gRPC drives. Each owns itself and its session until gRPC is done with it, and
-// moves messages only: no work is done on gRPC's threads.
+// moves messages only. The one job that gRPC's threads do is to answer a small hit from memory.
 class GrpcCall : public Call {
  public:
   GrpcCall(grpc::CallbackServerContext& context, RequestRecord record)

@@ -19,8 +19,9 @@ class KnownRequests {
   // `graph` is null for a .tflite.
   void Remember(std::string_view name, const neutron::v1::Graph* graph,
                 neutron::v1::Report& report);
+  // With kMemory, only if that takes microseconds.
   std::optional<CompileResult> Answer(const Engine& engine, std::string_view tenant,
-                                      std::string_view name);
+                                      std::string_view name, Reach reach);
 
  private:
   Observer silent_;

@@ -78,6 +78,16 @@ void Session::Receive(v1::CompileStreamRequest message) {
   if (message.ByteSizeLong() > (message.has_chunk() ? kMaxChunkBytes + 1024 : kMaxStartBytes))
     return Tell(&Call::End,
                 absl::InvalidArgumentError("a Start may have 256 KiB, and a chunk 4 MiB"));
+  if (!started_ && message.has_start()) {
+    name_ = KnownRequests::NameOf(facts_.tenant, message.start());
+    // Waking another thread would take longer than this.
+    if (std::optional<CompileResult> hit =
+            services_.known.Answer(services_.engine, facts_.tenant, name_, Reach::kMemory)) {
+      if (const absl::Status status = Answer(*std::move(hit)); !status.ok())
+        Tell(&Call::End, status);
+      return;
+    }
+  }
   Post([this, message = std::move(message)] {
     if (std::exchange(started_, true) == message.has_start())
       return absl::InvalidArgumentError(
@@ -122,9 +132,8 @@ absl::Status Session::Start(const v1::Start& start) {
     services_.observer.OnRefusal("too_large");
     return absl::ResourceExhaustedError("the graph file is over the limit of 2 GiB");
   }
-  name_ = KnownRequests::NameOf(facts_.tenant, start);
   if (std::optional<CompileResult> hit =
-          services_.known.Answer(services_.engine, facts_.tenant, name_))
+          services_.known.Answer(services_.engine, facts_.tenant, name_, Reach::kAllTiers))
     return Answer(*std::move(hit));
   return Gather(std::span(&file, 1), &Session::ParseFile);
 }

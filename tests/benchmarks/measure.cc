@@ -1,7 +1,7 @@
 // measure RUNS PROGRAM ARGUMENT...
 //
 // Prints the median seconds of a whole process, and its peak memory in bytes. A child of Python
-// would start with Python's peak.
+// would start with Python's peak. The last argument gets the run's number appended.
 
 #include <spawn.h>
 #include <sys/resource.h>
@@ -12,13 +12,17 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 #include <vector>
 
 int main(int argc, char** argv) {
   if (argc < 3) return 2;
   std::vector<double> times(std::max(1L, std::strtol(argv[1], nullptr, 10)));
   rusage usage = {};
+  const std::string last = argv[argc - 1];
   for (double& seconds : times) {
+    std::string numbered = last + std::to_string(&seconds - times.data());
+    argv[argc - 1] = numbered.data();
     const auto start = std::chrono::steady_clock::now();
     pid_t child = 0;
     int status = 0;

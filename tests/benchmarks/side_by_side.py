@@ -30,7 +30,7 @@ def model_file(folder, name):
 
 def whole_process(file, runs):
     with tempfile.TemporaryDirectory() as out:
-        return json_of(TOOLS / "measure", runs, NFORGE, "compile", "--local", "--quiet", "--out", out, file)
+        return json_of(TOOLS / "measure", runs, NFORGE, "compile", "--local", "--quiet", file, "--out", f"{out}/run")
 
 
 def in_process(files, kinds="compile|floor"):
@@ -68,6 +68,8 @@ def executorch(folder):
         *("Model", "Process", "ExecuTorch", "Times faster", "Memory", "ExecuTorch"),
         *("Edge to LiteRT", "ExecuTorch", "Times faster", "Times the floor", "Partitions", "ExecuTorch"),
     )
+    # Or its first run would also compile its bytecode.
+    run_peer(model_file(folder, "tiny_anomaly"), folder / "warm-up.pb")
     for name in os.environ.get("BENCHMARK_MODELS", MODELS).split():
         file, edge = model_file(folder, name), folder / f"{name}.pb"
         peer, ours = run_peer(file, edge), whole_process(file, 21)
@@ -145,7 +147,7 @@ def workers(folder):
         figures = json_of(TOOLS / "rpc_benchmark", "compiles", daemon.address, file, 6, 2)
         return figures | {"cores": (cpu_seconds(daemon.process) - before) / (time.perf_counter() - start)}
 
-    for name in ("mobilenet_v2", "deep_400"):
+    for name in ("mobilenet_v2", "deep_40"):
         file = model_file(folder, name)
         with primed(folder, file, "--workers=1") as one, primed(folder, file, "--workers=2") as two:
             rounds = [[load(daemon, file) for daemon in (one, two)] for _ in range(3)]
