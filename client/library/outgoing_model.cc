@@ -47,11 +47,11 @@ absl::StatusOr<OutgoingModel> OutgoingModel::From(std::string_view file) {
   return model;
 }
 
-v1::Blob OutgoingModel::Add(SharedBytes bytes) {
+v1::Blob OutgoingModel::Add(const SharedBytes& bytes) {
   v1::Blob blob;
   blob.set_sha256(Sha256(bytes.view()));
   blob.set_size(bytes.size());
-  blobs_.emplace(blob.sha256(), std::move(bytes));
+  blobs_.emplace(blob.sha256(), bytes);
   return blob;
 }
 

@@ -24,7 +24,7 @@ class OutgoingModel {
             const std::function<bool(const neutron::v1::CompileStreamRequest&)>& write) const;
 
  private:
-  neutron::v1::Blob Add(SharedBytes bytes);
+  neutron::v1::Blob Add(const SharedBytes& bytes);
 
   neutron::v1::Blob file_;
   Blobs blobs_;

@@ -48,7 +48,7 @@ EncodedEntry::EncodedEntry(std::string_view key, const Record& record) : pieces_
 }
 
 absl::StatusOr<Record> DecodeEntry(std::string_view key, const SharedBytes& bytes) {
-  const absl::Status damaged = absl::DataLossError("the cache entry is damaged");
+  absl::Status damaged = absl::DataLossError("the cache entry is damaged");
   if (bytes.size() < kHeaderBytes + 8) return damaged;
   const std::string_view body = bytes.view().substr(kHeaderBytes);
   if (!bytes.view().starts_with(Header(key, std::span(&body, 1)))) return damaged;

@@ -78,7 +78,7 @@ absl::Status ProcessTree::Start(const Launch& launch) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   volatile int error = 0;
   // fork would copy the page tables of a large daemon, and posix_spawn cannot set limits.
-  const pid_t child = vfork();
+  const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (child == 0) BecomeChild(launch, arguments.data(), environment.data(), parent, error);
   if (child < 0) error = errno;
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

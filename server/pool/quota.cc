@@ -47,7 +47,8 @@ Reservation Quota::Take(const std::string& tenant, int64_t amount) {
   return {nullptr, [usage = usage_, tenant, amount](const void*) {
             const std::lock_guard lock(usage->mutex);
             usage->total -= amount;
-            if ((usage->by_tenant[tenant] -= amount) == 0) usage->by_tenant.erase(tenant);
+            usage->by_tenant[tenant] -= amount;
+            if (usage->by_tenant[tenant] == 0) usage->by_tenant.erase(tenant);
           }};
 }
 

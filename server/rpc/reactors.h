@@ -87,7 +87,7 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
 
   void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
     if (const std::lock_guard lock(mutex_); std::exchange(finished_, true)) return;
-    std::optional<CompileResult> result = outcome.ok() ? *std::move(outcome) : std::nullopt;
+    std::optional<CompileResult> result = outcome.ok() ? std::move(*outcome) : std::nullopt;
     const grpc::Status status = record_.Close(outcome.status(), result ? &*result : nullptr);
     if (result) response_ = UnaryResponse(*std::move(result));
     Finish(status);
@@ -121,7 +121,7 @@ class StreamCall : public Reactor, public GrpcCall {
   void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
     std::unique_lock lock(mutex_);
     if (status_) return;
-    std::optional<CompileResult> result = outcome.ok() ? *std::move(outcome) : std::nullopt;
+    std::optional<CompileResult> result = outcome.ok() ? std::move(*outcome) : std::nullopt;
     status_ = record_.Close(outcome.status(), result ? &*result : nullptr);
     if (result) chunks_.emplace(*std::move(result));
     Pump(lock);

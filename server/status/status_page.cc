@@ -111,6 +111,7 @@ std::string Page(const Caller& caller, const Services& services, const DaemonSta
                   " of ", Counted(state.hits + state.misses, "request"), " found in the cache");
 
   std::vector<Row> pools;
+  pools.reserve(state.pools.size());
   for (const auto& [name, load, threads] : state.pools)
     pools.push_back({Text(name), Text(absl::StrCat(load.running, " of ", threads)),
                      Number(load.waiting), Meter(load.running, threads)});

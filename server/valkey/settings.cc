@@ -26,7 +26,7 @@ std::string PercentDecoded(std::string_view text) {
 }  // namespace
 
 absl::StatusOr<ValkeyUrl> ParseValkeyUrl(std::string_view text) {
-  const absl::Status malformed = absl::InvalidArgumentError(
+  absl::Status malformed = absl::InvalidArgumentError(
       "it must be valkey://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], with valkeys:// for TLS");
   ValkeyUrl url;
   text = absl::StripAsciiWhitespace(text);

@@ -1,5 +1,6 @@
 """What tests/benchmarks/run runs. Each part yields the rows of a table, its heading first."""
 
+import itertools
 import json
 import os
 import statistics
@@ -97,7 +98,7 @@ def scaling(folder):
         times = in_process(files, "compile")
         times = [times[f"compile/{file}"] for file in files]
         peaks = [whole_process(file, 1)["peak"] for file in files]
-        steps = [", ".join(f"{b / a:.1f}" for a, b in zip(each, each[1:], strict=False)) for each in (times, peaks)]
+        steps = [", ".join(f"{b / a:.1f}" for a, b in itertools.pairwise(each)) for each in (times, peaks)]
         yield topology, *(f"{ms(seconds)}, {mib(peak)}" for seconds, peak in zip(times, peaks, strict=True)), *steps
         for file in files:
             file.unlink()
