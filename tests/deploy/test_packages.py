@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import resource
 import shlex
 from pathlib import Path
 
@@ -59,7 +60,10 @@ def test_the_image_compiles_through_its_daemon(tmp_path, valkey, expected):
         *buildah, "build", policy, "--pull=never", "--isolation=chroot", "--tag=neutron-forge", tmp_path / "context"
     )
     config = json.loads(output_of(*buildah, "inspect", "--type=image", "neutron-forge"))["OCIv1"]["config"]
-    container = output_of(*buildah, "from", policy, "--ulimit=host", "--pull=never", "neutron-forge").strip()
+    # Buildah's own defaults may be over this machine's.
+    kinds = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+    limits = ["--ulimit={}={}:{}".format(name, *resource.getrlimit(kind)) for name, kind in kinds.items()]
+    container = output_of(*buildah, "from", policy, *limits, "--pull=never", "neutron-forge").strip()
     root = Path(output_of(*buildah, "mount", container).strip())
     assert sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) < 100e6
 
