@@ -104,6 +104,9 @@ grpc::ServerUnaryReactor* CompileService::Compile(Context* context, const grpc::
     std::string bytes;
     if (request->Dump(&slices).ok()) bytes.reserve(request->Length());
     for (const grpc::Slice& slice : slices) bytes.append(slice.begin(), slice.end());
+    // Or a full queue would use up gRPC's own quota, and it would reset every tenant's streams.
+    slices.clear();
+    const_cast<grpc::ByteBuffer*>(request)->Clear();
     session.Compile(std::move(bytes));
   };
   return Open<UnaryCall>("Compile", *context, start, *response);

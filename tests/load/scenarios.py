@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
-import numpy as np
 
 from tests.support.compiled import files_in, run_on
 from tests.support.daemon import Client, Daemon, wait_until
@@ -101,12 +100,13 @@ def identical(folder, count=200):
 
 def overload(folder, seconds, max_queue=1000):
     """One tenant offers ten times what the daemon can compile, and another one job at a time."""
-    graph = heavy_network(100, 100)
-    model, small = Model(folder, 100, 100), Model(folder, 1, 64)
+    # Much work for its bytes, or a client on the same cores could not offer that much.
+    graph = heavy_network(500, 8)
+    model, small = Model(folder, 500, 8), Model(folder, 1, 64)
     # As bytes, which cost the client nothing to send. It shares the cores.
     file = graph.SerializeToString()
     expected = hashlib.sha256(model.expected).digest()
-    with Daemon(folder, "--workers=1", f"--max-queue={max_queue}") as daemon:
+    with Daemon(folder, "--workers=1", f"--max-requests={max_queue}") as daemon:
         flood, single = Client(daemon.address, nforge_tenant="flood"), Client(daemon.address, nforge_tenant="single")
         model.compile(flood)
         outcomes, budgets = collections.deque(), iter(range(2**40, 2**41))
@@ -140,22 +140,23 @@ def overload(folder, seconds, max_queue=1000):
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(one_small_job)
             while (elapsed := time.monotonic() - began) < seconds:
-                while offered < 10 * capacity * elapsed:
+                for _ in range(min(int(10 * capacity * elapsed) - offered, 50)):
                     offer()
                     offered += 1
                 if pending.done() and len(waits) < 2 * elapsed:
                     waits.append(pending.result())
                     ahead.append(offered - len(outcomes))
                     pending = pool.submit(one_small_job)
-                memory.append(memory_mib(daemon, "VmRSS"))
-                time.sleep(0.02)
+                memory.append((int(4 * elapsed / seconds), memory_mib(daemon, "VmRSS")))
+                time.sleep(0.005)
+        rate = offered / (time.monotonic() - began)
         wait_until(lambda: len(outcomes) == offered, 3000)
     counts = collections.Counter(outcomes)
     assert counts.keys() == {"right", "refused"}, counts
-    quarters = [round(max(part)) for part in np.array_split(memory, 4)]
+    quarters = [round(max((mib for when, mib in memory if when == quarter), default=0)) for quarter in range(4)]
     return {
         "capacity a second": round(capacity, 1),
-        "offered": offered,
+        "offered a second": round(rate),
         **counts,
         "peak MiB by quarter": quarters,
         "flood's jobs in flight": max(ahead),

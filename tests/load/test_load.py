@@ -13,7 +13,7 @@ def test_identical_requests_compile_once(tmp_path):
 
 
 def test_overload_gets_right_answers_or_refusals(tmp_path):
-    assert scenarios.overload(tmp_path, 3, max_queue=10)["refused"] > 0
+    assert scenarios.overload(tmp_path, 3, max_queue=16)["refused"] > 0
 
 
 def test_a_large_model_gives_the_same_bytes(tmp_path):
