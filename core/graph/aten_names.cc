@@ -18,6 +18,11 @@ bool ReordersAxes(std::string_view op) {
   return std::ranges::binary_search(kNames, AtenName(op));
 }
 
+bool MayCopyToReshape(std::string_view op) {
+  const std::string_view name = AtenName(op);
+  return name == "reshape" || name == "reshape_as" || name == "flatten";
+}
+
 bool IsAtenInPlace(std::string_view op) {
   const std::string_view name = AtenName(op);
   return name.ends_with('_') && !name.ends_with("__") && name != "detach_";
@@ -30,11 +35,12 @@ bool IsRecurrentLayer(std::string_view op) {
 
 bool IsAtenView(std::string_view op) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"_unsafe_view",     "alias",   "chunk",        "contiguous", "detach",          "detach_",
-       "diagonal",         "dropout", "expand",       "expand_as",  "feature_dropout", "flatten",
-       "narrow",           "reshape", "reshape_as",   "select",     "slice",           "split",
-       "split_with_sizes", "squeeze", "tensor_split", "to",         "type_as",         "unbind",
-       "unflatten",        "unfold",  "unsqueeze",    "view",       "view_as"});
+      {"_unsafe_view",     "alias",   "chunk",        "contiguous",   "detach",          "detach_",
+       "diagonal",         "dropout", "expand",       "expand_as",    "feature_dropout", "flatten",
+       "narrow",           "reshape", "reshape_as",   "select",       "slice",           "split",
+       "split_with_sizes", "squeeze", "tensor_split", "to",           "type_as",         "unbind",
+       "unflatten",        "unfold",  "unsafe_chunk", "unsafe_split", "unsqueeze",       "view",
+       "view_as"});
   static_assert(std::ranges::is_sorted(kNames));
   return std::ranges::binary_search(kNames, AtenName(op)) || ReordersAxes(op);
 }

@@ -13,6 +13,9 @@ std::string_view AtenName(std::string_view op);
 // Whether an operator's result may share its first operand's memory. Only ATen graphs have these;
 // the Edge dialect has a copying form of each.
 bool IsAtenView(std::string_view op);
+// Whether it is a view only where its operand's strides allow that, as reshape is.
+bool MayCopyToReshape(std::string_view op);
+
 // Whether it is a view with the axes in another order.
 bool ReordersAxes(std::string_view op);
 // Whether it overwrites its first operand, and returns that.

@@ -1,6 +1,7 @@
 #include "core/import/functionalize.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/graph/aten_names.h"
+#include "core/import/aliases.h"
 #include "core/import/limits.h"
 
 namespace nforge {
@@ -15,29 +17,39 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-// Which nodes share memory.
-struct Aliases {
-  explicit Aliases(const Graph& graph) : parent(graph.size(), kNoNode), root(graph.size()) {
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      const Node& node = graph[id];
-      if (!graph.operands[id].empty() && !node.results.empty()) {
-        const NodeId first = graph.operands[id][0];
-        const bool picks_view = node.op == "getitem" && parent[first] != kNoNode;
-        // `contiguous` is recorded only where it copies, and a cast always copies.
-        const bool is_view = IsAtenView(node.op) && AtenName(node.op) != "contiguous" &&
-                             node.type().type == graph[first].type().type;
-        if (picks_view || is_view || IsAtenInPlace(node.op)) parent[id] = first;
-      }
-      root[id] = parent[id] == kNoNode ? id : root[parent[id]];
-    }
-  }
-
-  std::vector<NodeId> parent;
-  std::vector<NodeId> root;
-};
-
 bool Mutates(const Graph& graph, const Aliases& aliases, NodeId id) {
   return aliases.parent[id] != kNoNode && IsAtenInPlace(graph[id].op);
+}
+
+// The place of a view along one axis of its base.
+struct Part {
+  int axis = 0;
+  int64_t start = 0;
+  bool drops_axis = false;
+};
+
+// For a narrow, and for one result of a split, chunk or unbind.
+std::optional<Part> PartOf(const Graph& graph, NodeId view, NodeId base) {
+  const Node& node = graph[view];
+  const Node& call = node.op == "getitem" ? graph[graph.operands[view][0]] : node;
+  const std::string_view op = AtenName(call.op);
+  const Shape& whole = graph[base].type().shape;
+  if (whole.empty()) return std::nullopt;
+  Part part = {AxisArgument(call, "dim", Rank(whole)), IntArgument(node, "index"), op == "unbind"};
+  if (part.drops_axis) return part;
+  const auto keeps_rank = [&](const TensorType& type) { return Rank(type.shape) == Rank(whole); };
+  if (!keeps_rank(node.type()) || !std::ranges::all_of(call.results, keeps_rank))
+    return std::nullopt;
+  if (op == "narrow") {
+    const int64_t length = whole[part.axis];
+    const int64_t start = std::clamp(IntArgument(call, "start"), -length, length);
+    return Part{part.axis, start < 0 ? start + length : start};
+  }
+  if (&call == &node) return std::nullopt;
+  const size_t earlier = std::min<size_t>(std::exchange(part.start, 0), call.results.size());
+  for (const TensorType& result : call.results.first(earlier))
+    part.start += result.shape[part.axis];
+  return part;
 }
 
 class Functionalizer {
@@ -130,6 +142,7 @@ class Functionalizer {
       call.add_arguments()->set_name(name);
       return *call.mutable_arguments()->rbegin()->mutable_value();
     };
+    const Permutation order = AxisOrderOf(graph_[view]);
     if (keeps_order) {
       call.set_op("aten.reshape.default");
       add("self").set_node(current_[view]);
@@ -140,9 +153,19 @@ class Functionalizer {
       Rename(view, node, [this](NodeId operand) { return current_[operand]; });
       call.set_op(absl::StrCat("aten.", op, "_scatter.default"));
       add("src").set_node(current_[view]);
-    } else if (op == "transpose" || op == "t") {
-      call = message_.nodes(view).call();
-      Rename(view, node, [&](NodeId) { return current_[view]; });
+    } else if (!order.empty()) {
+      call.set_op("aten.permute.default");
+      add("self").set_node(current_[view]);
+      v1::ValueList& axes = *add("dims").mutable_list();
+      for (const int64_t axis : Inverse(order)) axes.add_items()->set_integer(axis);
+    } else if (const std::optional<Part> part = PartOf(graph_, view, base)) {
+      call.set_op(part->drops_axis ? "aten.select_scatter.default" : "aten.slice_scatter.default");
+      add("self").set_node(current_[base]);
+      add("src").set_node(current_[view]);
+      add("dim").set_integer(part->axis);
+      add(part->drops_axis ? "index" : "start").set_integer(part->start);
+      if (!part->drops_axis)
+        add("end").set_integer(part->start + graph_[view].type().shape[part->axis]);
     } else {
       return absl::InvalidArgumentError(
           absl::StrCat("node ", Quoted(graph_[view].name),

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/graph/aten_names.h"
 #include "core/pt2/values.h"
 #include "core/pt2/weights.h"
 
@@ -79,6 +80,9 @@ class ProgramReader {
     for (const Json& node : nodes) {
       NFORGE_RETURN_IF_ERROR(RefuseControlFlow(node["target"].Text()));
       for (const Json& input : node["inputs"].Items()) NoteUses(input["arg"]);
+      const std::string_view op = absl::StripPrefix(node["target"].Text(), "torch.ops.");
+      writes_in_place_ |= IsAtenInPlace(op);
+      reshapes_ |= MayCopyToReshape(op);
     }
     NFORGE_RETURN_IF_ERROR(ReadOutputs());
     for (const Json& spec : module_["signature"]["input_specs"].Items())
@@ -224,13 +228,16 @@ class ProgramReader {
     const auto found = types_.find(name);
     if (found == types_.end()) return Invalid("the archive gives no type for ", Quoted(name));
     NFORGE_ASSIGN_OR_RETURN(const TensorMeta meta, ReadTensorMeta(found->second));
-    WriteType(meta, *node.add_results());
+    // Whether a write reaches the operand of a reshape depends on that operand's order in memory.
+    WriteType(meta, *node.add_results(), /*any_order=*/writes_in_place_ && reshapes_);
     return absl::OkStatus();
   }
 
   const Json module_;
   Weights& weights_;
   v1::Graph& graph_;
+  bool writes_in_place_ = false;
+  bool reshapes_ = false;
   absl::flat_hash_map<std::string_view, Json> types_;
   absl::flat_hash_set<std::string_view> used_;
   // By their names in the model, such as "encoder.history".

@@ -121,14 +121,20 @@ absl::StatusOr<TensorMeta> ReadTensorMeta(const Json& json) {
   return meta;
 }
 
-void WriteType(const TensorMeta& meta, v1::TensorType& out) {
+void WriteType(const TensorMeta& meta, v1::TensorType& out, bool any_order) {
   out.set_data_type(meta.type);
   out.mutable_shape()->Add(meta.shape.begin(), meta.shape.end());
-  // Any other order is that of a view, and no layout.
-  if (Rank(meta.shape) == 4 && !HasOrder(meta, IdentityPermutation(4)) &&
-      HasOrder(meta, ChannelsLast())) {
-    for (const int64_t axis : ChannelsLast()) out.add_dim_order(static_cast<int32_t>(axis));
+  Permutation order = IdentityPermutation(Rank(meta.shape));
+  if (HasOrder(meta, order)) return;
+  if (Rank(order) == 4 && HasOrder(meta, ChannelsLast())) {
+    order = ChannelsLast();
+  } else if (any_order) {
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int64_t axis) { return meta.strides[axis]; });
+  } else {
+    return;
   }
+  for (const int64_t axis : order) out.add_dim_order(static_cast<int32_t>(axis));
 }
 
 absl::Status ReadArgument(const Json& json, v1::Value& out) {

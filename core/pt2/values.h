@@ -21,8 +21,8 @@ struct TensorMeta {
 
 absl::StatusOr<TensorMeta> ReadTensorMeta(const Json& json);
 
-// The dim order is that of the strides.
-void WriteType(const TensorMeta& meta, neutron::v1::TensorType& out);
+// The dim order is that of the strides if they are channels-last, or with `any_order` always.
+void WriteType(const TensorMeta& meta, neutron::v1::TensorType& out, bool any_order = false);
 
 absl::Status ReadArgument(const Json& json, neutron::v1::Value& out);
 

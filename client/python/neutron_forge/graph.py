@@ -63,18 +63,19 @@ def _has_order(tensor: torch.Tensor, order: Sequence[int]) -> bool:
     )
 
 
-def _write_type(tensor: torch.Tensor, out: proto.TensorType, is_edge: bool) -> None:
+def _write_type(tensor: torch.Tensor, out: proto.TensorType, is_edge: bool, any_order: bool = False) -> None:
     shape = list(tensor.shape)
     if not all(isinstance(size, int) for size in shape):
         raise BadModel(f"its shape is {shape}, and the NPU needs static shapes. Export without dynamic_shapes")
     out.data_type = _data_type(tensor.dtype)
     out.shape.extend(shape)
-    if is_edge:
-        # As ExecuTorch will lay it out.
-        out.dim_order.extend(sorted(range(len(shape)), key=tensor.stride().__getitem__, reverse=True))
-    elif len(shape) == 4 and not _has_order(tensor, range(4)) and _has_order(tensor, _CHANNELS_LAST):
-        # Any other order is that of a view, and no layout.
+    if not is_edge and _has_order(tensor, range(len(shape))):
+        return
+    if not is_edge and len(shape) == 4 and _has_order(tensor, _CHANNELS_LAST):
         out.dim_order.extend(_CHANNELS_LAST)
+    elif is_edge or any_order:
+        # In the Edge dialect ExecuTorch will lay it out so. In ATen it is the order of a view, and no layout.
+        out.dim_order.extend(sorted(range(len(shape)), key=tensor.stride().__getitem__, reverse=True))
 
 
 class GraphWriter:
@@ -90,6 +91,10 @@ class GraphWriter:
         self._aliases = aliases or {}
         # ExecuTorch's operators wrap PyTorch's.
         self._is_edge = any(type(node.target).__name__ == "EdgeOpOverload" for node in program.graph.nodes)
+        names = {schema_of(node.target)[0].partition(".")[2].partition(".")[0] for node in program.graph.nodes}
+        self._writes_in_place = any(name.endswith("_") and not name.endswith(("__", "detach_")) for name in names)
+        # Whether a write reaches the operand of a reshape depends on that operand's order in memory.
+        self._any_order = self._writes_in_place and not names.isdisjoint(["reshape", "reshape_as", "flatten"])
         self._upload = Upload()
         self._graph = proto.Graph()
 
@@ -149,7 +154,7 @@ class GraphWriter:
             )
         else:
             out.input.SetInParent()
-            _write_type(value, out.results.add(), self._is_edge)
+            _write_type(value, out.results.add(), self._is_edge, self._any_order)
 
     def _write_call(self, node: Node) -> None:
         name, parameters = schema_of(node.target)
@@ -173,7 +178,7 @@ class GraphWriter:
         result = node.meta.get("val")
         for tensor in result if isinstance(result, list | tuple) else [result]:
             if isinstance(tensor, torch.Tensor):
-                _write_type(tensor, out.results.add(), self._is_edge)
+                _write_type(tensor, out.results.add(), self._is_edge, self._any_order)
         out.origin.file, out.origin.line = _source_line(node.meta.get("stack_trace") or "")
         if modules := node.meta.get("nn_module_stack"):
             out.origin.module = next(reversed(modules.values()))[0]
