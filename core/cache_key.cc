@@ -39,6 +39,7 @@ class CanonicalEncoder {
     Add(node.name());
     Add(node.kind_case());
     AddAll(node.results());
+    Add(node.constant().overlaps());
     Add(node.call().op());
     AddAll(node.call().arguments());
   }

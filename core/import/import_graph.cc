@@ -110,6 +110,11 @@ class Importer {
     if (message.has_input()) return absl::OkStatus();
     node.is_static = !updated_.contains(node.name);
     node.kind = node.is_static ? Node::kConstant : Node::kState;
+    if (const std::string& other = message.constant().overlaps();
+        !node.is_static && !other.empty()) {
+      return Invalid("the model writes to this buffer, which shares memory with ", Quoted(other),
+                     ". Register one buffer and slice it in forward(), or clone() one of the two");
+    }
     node.data = message.constant().data();
     if (message.constant().has_blob()) {
       const auto blob = blobs_.find(message.constant().blob().sha256());

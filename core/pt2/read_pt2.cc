@@ -87,6 +87,7 @@ class ProgramReader {
     NFORGE_RETURN_IF_ERROR(ReadOutputs());
     for (const Json& spec : module_["signature"]["input_specs"].Items())
       NFORGE_RETURN_IF_ERROR(InNode(ReadInput(spec)));
+    if (writes_in_place_ || !updated_.empty()) weights_.MarkOverlaps();
     for (const Json& node : nodes) NFORGE_RETURN_IF_ERROR(InNode(ReadCall(node)));
     for (v1::StateUpdate& update : *graph_.mutable_state_updates()) {
       if (const auto found = node_of_tensor_.find(update.state()); found != node_of_tensor_.end())

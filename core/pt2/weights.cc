@@ -1,5 +1,6 @@
 #include "core/pt2/weights.h"
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/data_type.h"
 #include "core/base/status_macros.h"
@@ -19,6 +20,20 @@ bool FitsIn(const TensorMeta& meta, int64_t elements) {
     if (room < 0) return false;
   }
   return true;
+}
+
+// Of each element in its file.
+void ForEachOffset(const TensorMeta& meta, absl::FunctionRef<void(int64_t)> visit) {
+  Dims index(meta.shape.size());
+  int64_t offset = meta.offset;
+  for (int64_t left = NumElements(meta.shape); left > 0; --left) {
+    visit(offset);
+    for (int axis = Rank(index) - 1; axis >= 0; --axis) {
+      offset += meta.strides[axis];
+      if (++index[axis] < meta.shape[axis]) break;
+      offset -= meta.strides[axis] * std::exchange(index[axis], 0);
+    }
+  }
 }
 
 }  // namespace
@@ -68,6 +83,7 @@ absl::Status Weights::Load(std::string_view name, neutron::v1::Node& node) {
                                                    Quoted(name),
                                                    ". Save the model again, with real weights"));
   }
+  loaded_[path].push_back({*meta, &node});
   if (bytes == std::ssize(storage->second) && meta->strides == ContiguousStrides(meta->shape)) {
     data = std::move(storages_.extract(storage).mapped());
     return absl::OkStatus();
@@ -77,6 +93,26 @@ absl::Status Weights::Load(std::string_view name, neutron::v1::Node& node) {
   StridedCopy(storage->second.data() + meta->offset * element_bytes, meta->shape, meta->strides,
               element_bytes, data.data());
   return absl::OkStatus();
+}
+
+void Weights::MarkOverlaps() {
+  for (const auto& [path, tensors] : loaded_) {
+    if (tensors.size() < 2) continue;
+    // For each element of the file, the last tensor that has it.
+    std::vector<int> owners;
+    for (int i = 0; i < std::ssize(tensors); ++i) {
+      int other = -1;
+      ForEachOffset(tensors[i].meta, [&](int64_t offset) {
+        if (offset >= std::ssize(owners)) owners.resize(offset + 1, -1);
+        if (const int owner = std::exchange(owners[offset], i); owner >= 0 && owner != i) {
+          if (std::exchange(other, owner) == owner) return;
+          tensors[owner].node->mutable_constant()->set_overlaps(tensors[i].node->name());
+        }
+      });
+      if (other >= 0)
+        tensors[i].node->mutable_constant()->set_overlaps(tensors[other].node->name());
+    }
+  }
 }
 
 }  // namespace nforge::pt2

@@ -2,11 +2,14 @@
 #define NFORGE_CORE_PT2_WEIGHTS_H_
 
 #include <deque>
+#include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "core/pt2/json.h"
+#include "core/pt2/values.h"
 #include "core/pt2/zip_archive.h"
 #include "neutron/v1/graph.pb.h"
 
@@ -24,6 +27,10 @@ class Weights {
   // Makes `node` that constant.
   absl::Status Load(std::string_view name, neutron::v1::Node& node);
 
+  // Sets `overlaps` on the loaded constants that have an element in common. Their nodes must not
+  // have moved.
+  void MarkOverlaps();
+
  private:
   struct Entry {
     std::string folder;
@@ -31,7 +38,14 @@ class Weights {
     const JsonDocument* index;
   };
 
+  struct Loaded {
+    TensorMeta meta;
+    neutron::v1::Node* node;
+  };
+
   ZipArchive& archive_;
+  // By file.
+  std::map<std::string, std::vector<Loaded>> loaded_;
   std::deque<JsonDocument> indices_;
   absl::flat_hash_map<std::string_view, Entry> entries_;
   // Files of which a tensor was only a view, since others are likely to be too.

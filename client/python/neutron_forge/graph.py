@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from .errors import BadModel
+from .overlaps import find_overlaps
 from .proto import graph_pb2 as proto
 from .upload import Upload
 
@@ -113,6 +114,10 @@ class GraphWriter:
                     self._write_call(node)
             except BadModel as error:
                 raise BadModel(f"node {node.name!r}: {error}") from None
+        if updated or self._writes_in_place:
+            constants = {node.name: node.constant for node in self._graph.nodes if node.HasField("constant")}
+            for one, other in find_overlaps({name: self._constants[name] for name in constants}).items():
+                constants[one].overlaps = other
         return self._upload.set_file(self._graph.SerializeToString())
 
     def _name(self, node: str) -> str:
