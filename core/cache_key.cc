@@ -40,6 +40,7 @@ class CanonicalEncoder {
     Add(node.kind_case());
     AddAll(node.results());
     Add(node.constant().overlaps());
+    Add(node.keep_float() ? 1 : 0);
     Add(node.call().op());
     AddAll(node.call().arguments());
   }

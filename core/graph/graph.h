@@ -55,6 +55,8 @@ struct Node {
   bool is_static = false;
   // A state, or an input that the graph writes to.
   bool is_updated = false;
+  // A call that the quantizer left in float on purpose.
+  bool keep_float = false;
   std::string_view name;
   std::span<const TensorType> results;
   std::string_view data;  // Of a constant or a state.

@@ -29,6 +29,7 @@ class NodeChecker {
       for (const NodeId operand : graph_.operands[id_]) CheckShape(graph_[operand].type().shape);
       if (graph_.IsComputing(id_)) CheckTypes();
     }
+    if (node.keep_float && graph_.IsComputing(id_)) Violate(rules::kKeptInFloat, "it has");
     CheckModelEdges();
     return lowerable_;
   }

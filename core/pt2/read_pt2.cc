@@ -197,7 +197,9 @@ class ProgramReader {
       NFORGE_RETURN_IF_ERROR(ReadArgument(input["arg"], *argument.mutable_value()));
     }
     for (const std::string_view result : results) NFORGE_RETURN_IF_ERROR(AddResult(result, node));
-    ReadOrigin(json["metadata"], *node.mutable_origin());
+    const Json metadata = json["metadata"];
+    ReadOrigin(metadata, *node.mutable_origin());
+    node.set_keep_float(IsKeptInFloat(metadata));
     for (int i = 0; is_tuple && i < std::ssize(results); ++i) {
       // The archive has a made-up name for a result that the graph never picked.
       if (used_.contains(results[i]) || !absl::StrContains(results[i], "_unused_"))

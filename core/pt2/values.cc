@@ -147,6 +147,12 @@ absl::Status ReadArgument(const Json& json, v1::Value& out) {
   return absl::OkStatus();
 }
 
+bool IsKeptInFloat(const Json& metadata) {
+  // The node's custom metadata, as JSON in a string. The key's value does not matter.
+  const std::optional<Json> custom = metadata.Find("custom");
+  return custom && absl::StrContains(custom->Text(), R"("neutron_forge.keep_float":)");
+}
+
 void ReadOrigin(const Json& metadata, v1::Origin& out) {
   // Entries of "key,path,type" from the outermost module to the innermost, with ';' between them.
   if (const std::optional<Json> stack = metadata.Find("nn_module_stack")) {

@@ -26,6 +26,9 @@ void WriteType(const TensorMeta& meta, neutron::v1::TensorType& out, bool any_or
 
 absl::Status ReadArgument(const Json& json, neutron::v1::Value& out);
 
+// Whether the Python package's quantizer marked the node as one to leave in float.
+bool IsKeptInFloat(const Json& metadata);
+
 void ReadOrigin(const Json& metadata, neutron::v1::Origin& out);
 
 }  // namespace nforge::pt2

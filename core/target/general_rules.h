@@ -15,6 +15,11 @@ inline constexpr Rule kKeptByRequest = {"kept_by_request",
                                         "The options must not keep the node on the CPU.",
                                         "Remove the pattern from --keep-node or --keep-op."};
 
+inline constexpr Rule kKeptInFloat = {
+    "kept_in_float", "The quantizer must not have left the operator in float on purpose.",
+    "Remove it from keep_float. quantize() also leaves in float what 8 bits would ruin, such as a "
+    "masked softmax; see docs/python.md."};
+
 inline constexpr Rule kUnsupportedOperator = {
     "unsupported_operator", "The NPU must have an equivalent of the operator.",
     "Replace it with operators from docs/operators.md, or move it to the start or the end of the "
@@ -129,13 +134,13 @@ inline constexpr Rule kConverterFailed = {
     "the search for it, and lets the result be cached."};
 
 inline constexpr const Rule* kGeneralRules[] = {
-    &kCpuTarget,       &kKeptByRequest,  &kUnsupportedOperator, &kRecurrentLayer,
-    &kFloatInput,      &kFloatOutput,    &kFloatNeighbour,      &kActivationType,
-    &kNotRealValued,   &kConstantsOnly,  &kEmptyTensor,         &kRank,
-    &kTensorSize,      &kNotFinite,      &kBiasRange,           &kScaleRatio,
-    &kMatmulZeroPoint, &kRequantization, &kFloatChain,          &kFloatStretch,
-    &kDerivedNoise,    &kDimOrder,       &kSpansCpuNode,        &kNoOpPartition,
-    &kConverterFailed,
+    &kCpuTarget,      &kKeptByRequest,   &kKeptInFloat,    &kUnsupportedOperator,
+    &kRecurrentLayer, &kFloatInput,      &kFloatOutput,    &kFloatNeighbour,
+    &kActivationType, &kNotRealValued,   &kConstantsOnly,  &kEmptyTensor,
+    &kRank,           &kTensorSize,      &kNotFinite,      &kBiasRange,
+    &kScaleRatio,     &kMatmulZeroPoint, &kRequantization, &kFloatChain,
+    &kFloatStretch,   &kDerivedNoise,    &kDimOrder,       &kSpansCpuNode,
+    &kNoOpPartition,  &kConverterFailed,
 };
 
 }  // namespace nforge::rules

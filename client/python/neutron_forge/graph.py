@@ -21,6 +21,8 @@ _TYPES = {
     getattr(torch, name.removeprefix("DATA_TYPE_").lower()): number for name, number in proto.DataType.items() if number
 }
 _CHANNELS_LAST = [0, 2, 3, 1]
+# A key in node.meta["custom"], which survives exporting and saving. The compiler's reader of .pt2 files knows it too.
+KEEP_FLOAT = "neutron_forge.keep_float"
 
 
 def constants_of(program: ExportedProgram) -> dict[str, Any]:
@@ -165,6 +167,7 @@ class GraphWriter:
         name, parameters = schema_of(node.target)
         out = self._graph.nodes.add(name=self._name(node.name))
         out.call.op = name
+        out.keep_float = KEEP_FLOAT in node.meta.get("custom", {})
         if (
             isinstance(node.target, torch._ops.HigherOrderOperator)
             and not self._is_edge
