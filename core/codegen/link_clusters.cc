@@ -30,7 +30,10 @@ ir::Program LinkClusters(const Graph& graph, const Partition& partition,
       linked.ops.push_back(std::move(op));
     }
     for (const ir::Port& port : part.inputs) reads.push_back({port.node, port.tensor + offset});
-    for (const ir::Port& port : part.outputs) writes.push_back({port.node, port.tensor + offset});
+    for (const ir::Port& port : part.outputs) {
+      writes.push_back({port.node, port.tensor + offset});
+      linked.labels.push_back({port.node});
+    }
   }
 
   // A cluster may pass a tensor through unchanged, so a node's tensor is known only once those of
@@ -48,6 +51,7 @@ ir::Program LinkClusters(const Graph& graph, const Partition& partition,
   for (ir::Op& op : linked.ops) {
     for (TensorId& input : op.inputs) input = replacement[input];
   }
+  for (ir::Label& label : linked.labels) label.tensor = tensor_of[label.node];
   // A stretch's operators can come both before and after those of another cluster.
   if (!std::ranges::is_sorted(linked.ops, {}, &ir::Op::source))
     std::ranges::stable_sort(linked.ops, {}, &ir::Op::source);

@@ -137,12 +137,22 @@ struct Port {
   bool channels_last = false;
 };
 
+// Says that a tensor holds the result of one of the graph's quantize calls, so that a check can
+// compare the two. It keeps no operator alive.
+struct Label {
+  NodeId node = kNoNode;
+  TensorId tensor = -1;
+  // Once layouts are applied, the order of the node's axes in the tensor's bytes.
+  Permutation layout;
+};
+
 // Operators in an order in which they can run.
 struct Program {
   std::vector<Tensor> tensors;
   std::vector<Op> ops;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::vector<Label> labels;
 
   const Shape& shape(TensorId id) const { return tensors[id].shape; }
   // Only of a tensor that has one.

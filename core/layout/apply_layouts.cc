@@ -59,6 +59,10 @@ class LayoutApplier {
     for (size_t i = 0; i < frames.size(); ++i) Place(logical_.ops[i], frames[i]);
     AddOutputs();
     KeepLastTranspose();
+    for (const ir::Label& label : logical_.labels) {
+      if (const auto& [bytes, layout] = placed_[label.tensor]; bytes >= 0)
+        model_.labels.push_back({label.node, bytes, layout});
+    }
     model_.RemoveUnusedOps();
     return std::move(model_);
   }

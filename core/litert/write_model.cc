@@ -70,6 +70,7 @@ class ModelWriter {
     auto owner = std::make_shared<flatbuffers::DetachedBuffer>(builder_.Release());
     const std::string_view view(reinterpret_cast<const char*>(owner->data()), owner->size());
     result_.bytes = SharedBytes(std::move(owner), view);
+    result_.tensor_indices = std::move(index_);
     return std::move(result_);
   }
 

@@ -21,6 +21,8 @@ struct WrittenModel {
   SharedBytes bytes;
   // One for each operator.
   std::vector<Layer> layers;
+  // For each tensor of the program, its index in the model, or -1.
+  std::vector<int32_t> tensor_indices;
 };
 
 // Serializes a program whose layouts have been applied. Equal constants share one buffer. Ports

@@ -43,18 +43,28 @@ void FuseActivations(ir::Program& program) {
   std::vector<int> uses = program.UseCounts();
   std::vector<ir::TensorId> replacement(program.tensors.size());
   std::iota(replacement.begin(), replacement.end(), 0);
+  // The last clamp that was fused into each tensor, and the last that its original value includes.
+  std::vector<ir::TensorId> last_change(replacement.size(), -1), clamped_by = last_change;
   for (ir::Op& op : program.ops) {
     for (ir::TensorId& input : op.inputs) input = replacement[input];
     const ir::TensorId x = op.inputs[0];
     const ir::Quant quant = program.quant(x);
     if (op.kind != kClamp || program.quant(op.output) != quant) continue;
-    if (SameEffect(quant, op.bounds, {}) ||
-        (uses[x] == 1 && producers[x] >= 0 && Fuse(program.ops[producers[x]], quant, op.bounds))) {
-      replacement[op.output] = x;
-      uses[x] += uses[op.output] - 1;
+    if (!SameEffect(quant, op.bounds, {})) {
+      if (uses[x] != 1 || producers[x] < 0 || !Fuse(program.ops[producers[x]], quant, op.bounds))
+        continue;
+      last_change[x] = op.output;
     }
+    replacement[op.output] = x;
+    uses[x] += uses[op.output] - 1;
+    clamped_by[op.output] = last_change[x];
   }
   for (ir::Port& port : program.outputs) port.tensor = replacement[port.tensor];
+  // A value from before a fused clamp no longer exists.
+  std::erase_if(program.labels, [&](const ir::Label& label) {
+    return clamped_by[label.tensor] != last_change[replacement[label.tensor]];
+  });
+  for (ir::Label& label : program.labels) label.tensor = replacement[label.tensor];
   program.RemoveUnusedOps();
 }
 

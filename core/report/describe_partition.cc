@@ -26,6 +26,19 @@ void DescribePort(const Node& node, const ir::Program& model, const ir::Port& po
     partition.set_transposed_elements(partition.transposed_elements() + type.bytes());
 }
 
+void DescribeHeldTensors(const Graph& graph, const CompiledPartition& compiled,
+                         v1::Partition& out) {
+  for (const auto& [node, tensor, layout] : compiled.program.labels) {
+    const int32_t index = compiled.model.tensor_indices[tensor];
+    if (index < 0) continue;
+    v1::HeldTensor& held = *out.add_tensors();
+    held.set_node(graph[node].name);
+    held.set_index(index);
+    if (std::ranges::is_sorted(layout)) continue;
+    for (const int64_t axis : layout) held.add_dim_order(static_cast<int32_t>(axis));
+  }
+}
+
 void DescribeRounding(const Graph& graph, const Rounding& rounding, v1::DerivedRange& out) {
   out.set_node(graph[rounding.node].name);
   out.set_min(rounding.quant.range().lo);
@@ -48,6 +61,7 @@ void PartitionDescriber::Add(const Partition& partition, const CompiledPartition
   for (const ir::Port& port : model.outputs)
     DescribePort(graph_[port.node], model, port, *out.add_outputs(), out);
   DescribeLayers(compiled, out);
+  DescribeHeldTensors(graph_, compiled, out);
   for (const int cluster : partition.clusters) {
     for (const Rounding& rounding : clusters_[cluster].roundings)
       DescribeRounding(graph_, rounding, *report_.add_derived_ranges());
