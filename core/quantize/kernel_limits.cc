@@ -41,7 +41,8 @@ Multiplier MultiplierOf(const ir::Program& program, const ir::Op& op) {
     case kRequantize:
       return {a / out};
     case kRsqrt:
-      return {1 / (std::sqrt(a) * out), 1 << 11};
+      // TFLite Micro's kernel has 20 spare bits, and only shifts right below that.
+      return {1 / (std::sqrt(a) * out), 1 << 19};
     default:
       return {};
   }
