@@ -105,6 +105,14 @@ struct Filter {
   Constant weights;
   // Real values, one for each output channel.
   std::vector<double> bias;
+  // The compiler made the weights from one real factor for each channel.
+  bool is_gain = false;
+
+  // The real value of one step of a channel's int32 sum.
+  double AccumulatorStep(size_t channel, Quant input) const {
+    const std::vector<float>& scales = weights.quantization()->scales;
+    return static_cast<double>(input.scale) * scales[scales.size() == 1 ? 0 : channel];
+  }
 };
 
 // The value of a max pool's padding, which is below every element and outside no range.

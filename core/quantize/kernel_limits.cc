@@ -48,15 +48,45 @@ Multiplier MultiplierOf(const ir::Program& program, const ir::Op& op) {
   }
 }
 
-// Leaves the accumulator room for the products.
-bool BiasFits(const ir::Filter& filter, double input_scale) {
-  const std::vector<float>& scales = filter.weights.quantization()->scales;
+// What the products of each output channel can add up to, in steps of the accumulator.
+std::vector<ir::Interval> ProductSums(const ir::Filter& filter, ir::Quant input) {
+  const SharedBytes weights = filter.weights.RowMajor();
+  const size_t per_channel = weights.size() / filter.bias.size();
+  std::vector<ir::Interval> sums(filter.bias.size(), {0, 0});
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const double weight = static_cast<int8_t>(weights.data()[i]);
+    const ir::Interval term = ir::Interval::Between(weight * (-128 - input.zero_point),
+                                                    weight * (127 - input.zero_point));
+    ir::Interval& sum = sums[i / per_channel];
+    sum = {sum.lo + term.lo, sum.hi + term.hi};
+  }
+  return sums;
+}
+
+// Whether no input can take an accumulator out of int32.
+bool AccumulatorFits(const ir::Filter& filter, ir::Quant input) {
+  constexpr ir::Interval kInt32 = {-2.147e9, 2.147e9};
+  const double bound =
+      128.0 * 255 * static_cast<double>(filter.weights.bytes() / std::ssize(filter.bias));
+  // Most layers are far from the limit, and need no pass over their weights.
+  std::vector<ir::Interval> sums;
   for (size_t i = 0; i < filter.bias.size(); ++i) {
-    const double step = input_scale * scales[scales.size() == 1 ? 0 : i];
-    if (!(std::abs(filter.bias[i]) <= step * 2.14e9) || !std::isnormal(static_cast<float>(step)))
-      return false;
+    const double step = filter.AccumulatorStep(i, input), bias = filter.bias[i] / step;
+    if (!std::isnormal(static_cast<float>(step))) return false;
+    if (std::abs(bias) + bound <= kInt32.hi) continue;
+    if (sums.empty()) sums = ProductSums(filter, input);
+    if (!kInt32.Contains({bias + sums[i].lo, bias + sums[i].hi})) return false;
   }
   return true;
+}
+
+// The most that rounding a bias to its accumulator's step moves a channel.
+double BiasError(const ir::Filter& filter, ir::Quant input) {
+  double worst = 0;
+  for (size_t i = 0; i < filter.bias.size(); ++i)
+    worst =
+        std::max(worst, std::abs(std::remainder(filter.bias[i], filter.AccumulatorStep(i, input))));
+  return worst;
 }
 
 }  // namespace
@@ -75,8 +105,13 @@ void CheckKernelLimits(const ir::Program& program, const Target& target,
       violate(rules::kScaleRatio, "the ratio is ", multiplier.value, ", and the kernel takes ",
               multiplier.limit);
     }
-    if (op.filter && !BiasFits(*op.filter, program.quant(op.inputs[0]).scale)) {
-      violate(rules::kBiasRange, "a channel's bias does not");
+    const ir::Quant in = program.quant(op.inputs[0]);
+    if (op.filter && !AccumulatorFits(*op.filter, in)) {
+      violate(rules::kBiasRange, "a channel's does not");
+    } else if (op.filter && multiplier.value > 2) {
+      const double steps = BiasError(*op.filter, in) / program.quant(op.output).scale;
+      if (steps > 1)
+        violate(rules::kScaleRatio, "rounding the bias moves a channel by ", steps, " steps");
     }
     const int32_t left = program.quant(op.inputs.front()).zero_point,
                   right = program.quant(op.inputs.back()).zero_point;

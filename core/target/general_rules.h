@@ -70,12 +70,14 @@ inline constexpr Rule kNotFinite = {
     "Replace infinities by values within the tensor's range, and look for the source of any NaN."};
 
 inline constexpr Rule kBiasRange = {
-    "bias_range", "The bias must fit in int32 at the scale input x weight.",
+    "bias_range",
+    "The bias plus the largest sum of products must fit in int32, at the scale input x weight.",
     "Give the weights of near-zero channels a larger minimum scale, or prune those channels."};
 
 inline constexpr Rule kScaleRatio = {
     "scale_ratio",
-    "The output's scale must not be so far below the inputs' that the integer kernel overflows.",
+    "The output's scale must not be so far below the inputs' that the integer kernel overflows or "
+    "loses the bias.",
     "Calibrate on inputs for which this operator's result is not constant."};
 
 inline constexpr Rule kMatmulZeroPoint = {
