@@ -154,18 +154,23 @@ Constant Constant::Quantized(Quant quant) const {
   return FromValues<int8_t>(DataType::kInt8, shape_, stored).WithQuant(quant);
 }
 
-Constant Constant::QuantizedPerChannel(int axis) const {
+Constant Constant::QuantizedPerChannel(int axis, std::span<const double> least_scales) const {
   const std::vector<double> reals = Reals();
   const size_t channels = axis < 0 ? 1 : shape_[axis];
   const size_t inner = Product(shape_, axis + 1, Rank(shape_));
   std::vector<double> largest(channels);
   for (size_t i = 0; i < reals.size(); ++i)
     largest[i / inner % channels] = std::max(largest[i / inner % channels], std::abs(reals[i]));
-  // The bias of a channel whose weights are near zero must still fit in int32.
-  const double overall = std::ranges::max(largest), least = overall > 1e-30 ? overall / 1024 : 1;
+  // A channel of zeros takes the finest scale of the others, at which its bias loses the least.
+  const double negligible = std::max(std::ranges::max(largest) * 0x1p-40, 1e-30);
+  double finest = kInfinity;
+  for (const double value : largest) finest = value > negligible ? std::min(finest, value) : finest;
   ChannelQuant quant = {{}, std::vector<int32_t>(channels)};
-  for (const double value : largest)
-    quant.scales.push_back(static_cast<float>(std::max(value, least) / 127));
+  for (size_t i = 0; i < channels; ++i) {
+    const double own = std::max(largest[i], std::isinf(finest) ? 0x1p-20 : finest) / 127;
+    quant.scales.push_back(
+        static_cast<float>(least_scales.empty() ? own : std::max(own, least_scales[i])));
+  }
   std::vector<int8_t> stored(reals.size());
   for (size_t i = 0; i < reals.size(); ++i)
     stored[i] = Quant{quant.scales[i / inner % channels], 0}.Stored(reals[i]);

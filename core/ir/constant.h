@@ -62,8 +62,8 @@ class Constant {
   // The real values rounded to int8. Stored values that already have these parameters are shared.
   Constant Quantized(Quant quant) const;
   // The finite real values as symmetric int8, with one scale for each index of `axis`, or for -1
-  // with a single one.
-  Constant QuantizedPerChannel(int axis) const;
+  // with a single one. `least_scales` is empty, or has one for each channel.
+  Constant QuantizedPerChannel(int axis, std::span<const double> least_scales = {}) const;
 
   // Marks weights that the compiler rounded, and the graph did not. Views keep the mark.
   Constant AsRounded() const;

@@ -76,6 +76,12 @@ bool Window::SameGives(int axis, int64_t input, int64_t before, int64_t output) 
   return output == CeilDiv(input, stride[axis]) && before == padding / 2;
 }
 
+std::shared_ptr<const Filter> GainFilter(std::span<const double> gains, std::vector<double> bias) {
+  return std::make_shared<const Filter>(
+      Filter{Constant::FromReals({std::ssize(gains), 1, 1, 1}, gains).QuantizedPerChannel(0),
+             std::move(bias), /*is_gain=*/true});
+}
+
 TensorId Program::AddTensor(Shape shape, std::optional<Quant> quant) {
   tensors.push_back({std::move(shape), quant, nullptr});
   return static_cast<TensorId>(tensors.size()) - 1;

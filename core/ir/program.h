@@ -115,6 +115,10 @@ struct Filter {
   }
 };
 
+// A 1 x 1 depthwise filter. Each channel has one weight and a scale of its own, so rounding loses
+// nothing.
+std::shared_ptr<const Filter> GainFilter(std::span<const double> gains, std::vector<double> bias);
+
 // The value of a max pool's padding, which is below every element and outside no range.
 inline constexpr double kNeverSelected = std::numeric_limits<double>::quiet_NaN();
 

@@ -72,16 +72,13 @@ void LowerBatchNorm(Lowering& call) {
                       " has an infinity or a NaN"))
       return;
   }
-  // Each channel has one weight and a scale of its own, so rounding loses nothing.
-  ir::Filter filter = {ir::Constant::FromReals({channels, 1, 1, 1}, gain).QuantizedPerChannel(0),
-                       std::move(shift)};
   const Shape& in = call.in();
   const int last = std::max(Rank(in) - 1, 2);
   const Shape image = {in[0], channels, Product(in, 2, last), Product(in, last, Rank(in))};
   ir::Builder& b = call.builder();
   call.Result(b.Add({.kind = ir::OpKind::kDepthwiseConv,
                      .inputs = {b.Reshape(call.In(), image)},
-                     .filter = std::make_shared<const ir::Filter>(std::move(filter))},
+                     .filter = ir::GainFilter(gain, std::move(shift))},
                     image));
   for (size_t i = 1; i < call.node().results.size(); ++i) call.SkipResult();
 }

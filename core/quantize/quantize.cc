@@ -10,6 +10,7 @@
 #include "core/quantize/demands.h"
 #include "core/quantize/kernel_limits.h"
 #include "core/quantize/noise.h"
+#include "core/quantize/wide_constants.h"
 #include "core/target/general_rules.h"
 
 namespace nforge {
@@ -162,7 +163,9 @@ class Quantizer {
 
   void EmitArithmetic(const Op& op, const Demand& demand) {
     const std::optional<Scaling> scaling = AsScaling(sketch_, op);
+    const ir::Constant* factors = scaling ? nullptr : FloatFactors(op);
     for (const Quant quant : demand.exact) {
+      if (factors != nullptr && !op.filter && EmitWideProduct(op, *factors, quant)) continue;
       const TensorId lossless = scaling ? Find(scaling->input, scaling->InputFor(quant)) : -1;
       Inputs inputs;
       for (const TensorId id : op.inputs)
@@ -173,6 +176,8 @@ class Quantizer {
     if (scaling)
       return SetPrimary(op.output, Emit(op, PrimaryInputs(op),
                                         scaling->OutputFor(QuantOf(Primary(scaling->input)))));
+    if (factors != nullptr && DerivedRangeLosesFactors(*factors))
+      Violate(rules::kDerivedNoise, "one range would lose the products of its smaller factors");
     // A version that the graph asks for anyway serves, unless it clips or is much too coarse.
     const Quant derived = Derive(demand.range);
     for (const TensorId version : versions_[op.output].all) {
@@ -183,11 +188,38 @@ class Quantizer {
     SetDerived(op, Emit(op, PrimaryInputs(op), derived));
   }
 
+  // The finite factors of a multiplication, PReLU or batch norm, unless the graph has them in 8
+  // bits.
+  const ir::Constant* FloatFactors(const Op& op) const {
+    if (op.filter) return op.filter->is_gain ? &op.filter->weights : nullptr;
+    if (op.kind != kMul && op.kind != kPrelu) return nullptr;
+    const ir::Constant* constant = sketch_.constant(op.inputs[1]);
+    if (constant == nullptr && op.kind == kMul) constant = sketch_.constant(op.inputs[0]);
+    const bool is_float = constant != nullptr && !constant->int8_quant();
+    return is_float && std::isfinite(constant->RealRange().magnitude()) ? constant : nullptr;
+  }
+
+  // False if the factors are alike enough for the plain operator.
+  bool EmitWideProduct(const Op& op, const ir::Constant& factors, Quant quant) {
+    const TensorId x = Primary(op.inputs[sketch_.constant(op.inputs[1]) == &factors ? 0 : 1]);
+    if (!RoundingLosesFactors(factors, QuantOf(x), quant)) return false;
+    const std::optional<TensorId> product =
+        op.kind == kMul ? MultiplyByConvolution(builder_, target_, x, factors, quant)
+                        : std::nullopt;
+    if (product) {
+      AddVersion(op.output, *product);
+    } else {
+      Violate(rules::kDerivedNoise, "one scale would lose the smaller of its constant factors");
+    }
+    return product.has_value();
+  }
+
   using Inputs = decltype(Op::inputs);
 
   TensorId Emit(Op op, Inputs inputs, Quant quant) {
     Shape shape = sketch_.shape(op.output);
     op.inputs = std::move(inputs);
+    if (op.filter) op.filter = MakeRoomForBias(op.filter, QuantOf(op.inputs[0]));
     // At this slope one step below zero already saturates. A steeper one could overflow the kernel.
     if (op.kind == kLeakyRelu)
       op.value = std::min(op.value, 256.0 * quant.scale / QuantOf(op.inputs[0]).scale);
