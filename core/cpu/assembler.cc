@@ -70,6 +70,13 @@ ValueId Assembler::InOrder(ValueId x, const Permutation& order) {
   return Call("dim_order_ops::_to_dim_order_copy.out", {x, Bool(false), Ints(to)}, tensor.type);
 }
 
+ValueId Assembler::Sliced(ValueId x, int axis, int64_t start, int64_t count) {
+  TensorType type = TypeOf(x);
+  if (std::exchange(type.shape[axis], count) == count) return x;
+  return Call("slice_copy.Tensor_out", {x, Int(axis), Int(start), Int(start + count), Int(1)},
+              type);
+}
+
 ValueId Assembler::Transposed(ValueId x, const Permutation& permutation) {
   const TensorType in = TypeOf(x), out = {in.type, Permute(in.shape, permutation)};
   if (IsContiguous(in.shape, permutation)) return View(x, out.shape);

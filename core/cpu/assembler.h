@@ -39,6 +39,7 @@ class Assembler {
   ValueId View(ValueId x, const Shape& shape);
   // x in a dim order, which is empty for contiguous. It copies only if the bytes differ.
   ValueId InOrder(ValueId x, const Permutation& order);
+  ValueId Sliced(ValueId x, int axis, int64_t start, int64_t count);
   ValueId Transposed(ValueId x, const Permutation& permutation);
 
   // Calls an out-variant kernel, such as "add.out", and returns its results. The namespace is aten

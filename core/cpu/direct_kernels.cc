@@ -78,7 +78,6 @@ std::vector<Kernel> DirectKernels() {
       {"repeat.default", "", "repeat.out"},
       {"slice_copy.Tensor slice.Tensor", "", "slice_copy.Tensor_out"},
       {"select_copy.int select.int", "", "select_copy.int_out"},
-      {"narrow_copy.default narrow.default", "", "narrow_copy.out"},
       {"slice_scatter.default",
        "Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1",
        "slice_scatter.out"},
@@ -86,11 +85,6 @@ std::vector<Kernel> DirectKernels() {
        "select_scatter.out"},
       {"pixel_shuffle.default", "", "pixel_shuffle.out"},
       {"pixel_unshuffle.default", "", "pixel_unshuffle.out"},
-      {"constant_pad_nd.default", "", "constant_pad_nd.out"},
-      {"reflection_pad1d.default", "", "reflection_pad1d.out"},
-      {"reflection_pad2d.default", "", "reflection_pad2d.out"},
-      {"replication_pad1d.default", "", "replication_pad1d.out"},
-      {"replication_pad2d.default", "", "replication_pad2d.out"},
   };
 }
 

@@ -42,6 +42,15 @@ ValueId KernelCall::TensorArg(std::string_view name) const {
       IsFloat(result) || value.kind == Value::kReal ? DataType::kFloat32 : result, {}, value.real);
 }
 
+ValueId KernelCall::AxisArg(std::string_view name) const {
+  // A stack's axis counts among those of its result.
+  const int rank = Rank(Get(first()).kind == Value::kList ? out() : in());
+  Dims axes = Ints(name);
+  for (int64_t& axis : axes) axis = WrapAxis(axis, rank);
+  const bool is_list = std::ranges::find(parameters(), name, &Parameter::name)->is_list;
+  return is_list ? assembler_.Ints(axes) : assembler_.Int(axes[0]);
+}
+
 void KernelCall::Result(ValueId tensor) {
   const TensorType& declared = node().results[results_.size()];
   const TensorType made = assembler_.TypeOf(tensor);
@@ -57,7 +66,9 @@ void CallDirectly(KernelCall& call, std::string_view kernel) {
   for (const Parameter& parameter : call.parameters()) {
     const Value& value = call.Get(parameter.name);
     if (parameter.type == "any") continue;
-    if (parameter.type == "Operand") {
+    if ((parameter.name == "dim" || parameter.name == "dims") && value.kind != Value::kNone) {
+      arguments.push_back(call.AxisArg(parameter.name));
+    } else if (parameter.type == "Operand") {
       arguments.push_back(call.TensorArg(parameter.name));
     } else if (parameter.type == "float" && value.is_number()) {
       arguments.push_back(assembler.Real(value.real));

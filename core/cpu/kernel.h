@@ -41,6 +41,8 @@ class KernelCall : public Call {
   ValueId Arg(const Value& value) const;
   ValueId Arg(std::string_view name) const { return Arg(Get(name)); }
   ValueId In() const { return Arg(first()); }
+  // An axis or a list of them, counted from the front. Several kernels take no others.
+  ValueId AxisArg(std::string_view name) const;
   // A scalar becomes a tensor of the type that PyTorch would compute in.
   ValueId TensorArg(std::string_view name) const;
 
@@ -73,6 +75,7 @@ std::vector<Kernel> DirectKernels();
 std::vector<Kernel> ElementwiseKernels();
 std::vector<Kernel> ImageKernels();
 std::vector<Kernel> MovementKernels();
+std::vector<Kernel> PaddingKernels();
 std::vector<Kernel> TransformerKernels();
 
 // Calls `kernel` with the arguments of the call's signature.

@@ -12,8 +12,8 @@ namespace {
 
 struct Table {
   Table() {
-    for (const auto family :
-         {DirectKernels, ElementwiseKernels, ImageKernels, MovementKernels, TransformerKernels}) {
+    for (const auto family : {DirectKernels, ElementwiseKernels, ImageKernels, MovementKernels,
+                              PaddingKernels, TransformerKernels}) {
       for (const Kernel& kernel : family()) {
         const KernelEntry& entry = entries.emplace_back(KernelEntry{
             kernel,

@@ -53,37 +53,10 @@ void ChannelShuffle(KernelCall& call) {
   call.Result(a.Transposed(a.View(call.In(), grouped), {0, 2, 1, 3}));
 }
 
-void Pad(KernelCall& call) {
-  Assembler& a = call.assembler();
-  const Dims amounts = call.Ints("pad");
-  const std::string_view mode = call.Text("mode");
-  if (mode == "constant")
-    return call.Result(call.Apply("constant_pad_nd.out",
-                                  {call.In(), a.Ints(amounts), a.Real(call.Real("value"))}));
-  // The other modes only repeat elements, so an index for each axis says it all.
-  ValueId x = call.In();
-  for (int i = 0; i < Rank(amounts) / 2; ++i) {
-    TensorType type = a.TypeOf(x);
-    const int axis = Rank(type.shape) - 1 - i;
-    const int64_t last = std::exchange(type.shape[axis], call.out()[axis]) - 1;
-    if (type.shape[axis] > 1 << 20 || last < 0)
-      return call.Refuse("the padded axis is empty or too long");
-    std::vector<int64_t> indices(type.shape[axis]);
-    for (int64_t j = 0; j < std::ssize(indices); ++j) {
-      const int64_t at = j - amounts[size_t{2} * i];
-      indices[j] = mode == "reflect"    ? last - std::abs(last - std::abs(at))
-                   : mode == "circular" ? (at + last + 1) % (last + 1)
-                                        : std::clamp<int64_t>(at, 0, last);
-    }
-    const SharedBytes bytes(std::string(reinterpret_cast<const char*>(indices.data()),
-                                        indices.size() * sizeof(int64_t)));
-    x = a.Call(
-        "index_select.out",
-        {x, a.Int(axis),
-         a.NewTensor({DataType::kInt64, {std::ssize(indices)}}, pte::Storage::kConstant, bytes)},
-        type);
-  }
-  call.Result(x);
+void Narrow(KernelCall& call) {
+  const int axis = WrapAxis(call.Int("dim"), Rank(call.in()));
+  const int64_t start = call.Int("start") + (call.Int("start") < 0 ? call.in()[axis] : 0);
+  call.Result(call.assembler().Sliced(call.In(), axis, start, call.Int("length")));
 }
 
 void Roll(KernelCall& call) {
@@ -91,7 +64,7 @@ void Roll(KernelCall& call) {
   const bool flat = call.Ints("dims").empty();
   const ValueId x = flat ? a.View(call.In(), {NumElements(call.in())}) : call.In();
   call.Result(a.Call("roll.out",
-                     {x, a.Ints(call.Ints("shifts")), a.Ints(flat ? Dims{0} : call.Ints("dims"))},
+                     {x, a.Ints(call.Ints("shifts")), flat ? a.Ints({0}) : call.AxisArg("dims")},
                      a.TypeOf(x)));
 }
 
@@ -127,7 +100,7 @@ std::vector<Kernel> MovementKernels() {
        "", "", Split<false>},
       {"unbind_copy.int unbind.int", "", "", Split<true>},
       {"channel_shuffle.default", "", "", ChannelShuffle},
-      {"pad.default", "", "", Pad},
+      {"narrow_copy.default narrow.default", "", "", Narrow},
       {"roll.default", "Tensor self, int[] shifts, int[] dims=[]", "", Roll},
   };
 }
