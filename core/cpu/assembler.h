@@ -49,6 +49,11 @@ class Assembler {
   ValueId Call(std::string_view kernel, std::vector<ValueId> arguments, const TensorType& result) {
     return Call(kernel, std::move(arguments), std::span(&result, 1))[0];
   }
+  // Calls a kernel whose result has the type and the shape of its first argument.
+  ValueId Map(std::string_view kernel, std::vector<ValueId> arguments) {
+    const TensorType type = TypeOf(arguments[0]);
+    return Call(kernel, std::move(arguments), type);
+  }
   // Adds a call whose arguments are complete.
   void Emit(std::string_view kernel, std::vector<ValueId> arguments);
 

@@ -62,9 +62,6 @@ std::vector<Kernel> DirectKernels() {
       {"_softmax.default", "", "_softmax.out"},
       {"_log_softmax.default", "Tensor self, int dim, bool half_to_float", "_log_softmax.out"},
       {"glu.default", "Tensor self, int dim=-1", "glu.out"},
-      {"native_layer_norm.default",
-       "Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps",
-       "native_layer_norm.out"},
       {"embedding.default",
        "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool "
        "sparse=False",

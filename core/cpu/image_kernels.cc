@@ -112,21 +112,6 @@ void Resize(KernelCall& call) {
       std::move(arguments), call.Like(out)));
 }
 
-// In inference it is a scale and a shift for each channel.
-void BatchNorm(KernelCall& call) {
-  Assembler& a = call.assembler();
-  if (call.Bool("training") || !call.Has("running_mean"))
-    return call.Refuse("it uses the batch's statistics; call model.eval() before exporting");
-  const std::array<TensorType, 3> types = {call.Like(call.out()), call.Like({0}), call.Like({0})};
-  const std::vector<ValueId> results =
-      a.Call("_native_batch_norm_legit_no_training.out",
-             {call.In(), call.Arg("weight"), call.Arg("bias"), call.Arg("running_mean"),
-              call.Arg("running_var"), a.Real(call.Real("momentum")), a.Real(call.Real("eps"))},
-             types);
-  for (size_t i = 0; i < std::min(call.node().results.size(), results.size()); ++i)
-    call.Result(results[i]);
-}
-
 }  // namespace
 
 std::vector<Kernel> ImageKernels() {
@@ -143,7 +128,6 @@ std::vector<Kernel> ImageKernels() {
       {"adaptive_avg_pool1d.default", "", "", AdaptiveAveragePool<1>},
       {"upsample_nearest2d.vec upsample_bilinear2d.vec", "", "", Resize<2>},
       {"upsample_nearest1d.vec", "", "", Resize<1>},
-      {"batch_norm.default _native_batch_norm_legit_no_training.default", "", "", BatchNorm},
   };
 }
 

@@ -75,6 +75,7 @@ std::vector<Kernel> DirectKernels();
 std::vector<Kernel> ElementwiseKernels();
 std::vector<Kernel> ImageKernels();
 std::vector<Kernel> MovementKernels();
+std::vector<Kernel> NormKernels();
 std::vector<Kernel> PaddingKernels();
 std::vector<Kernel> TransformerKernels();
 

@@ -13,7 +13,7 @@ namespace {
 struct Table {
   Table() {
     for (const auto family : {DirectKernels, ElementwiseKernels, ImageKernels, MovementKernels,
-                              PaddingKernels, TransformerKernels}) {
+                              NormKernels, PaddingKernels, TransformerKernels}) {
       for (const Kernel& kernel : family()) {
         const KernelEntry& entry = entries.emplace_back(KernelEntry{
             kernel,

@@ -67,38 +67,6 @@ void Softmax(KernelCall& call, std::string_view kernel) {
   call.Result(call.Apply(kernel, {call.In(), call.Arg("dim"), call.assembler().Bool(false)}));
 }
 
-void LayerNorm(KernelCall& call) {
-  Assembler& a = call.assembler();
-  const Dims normalized = call.Ints("normalized_shape");
-  if (Rank(normalized) > Rank(call.in()))
-    return call.Refuse("it normalizes more axes than the input has");
-  Shape statistics = call.in();
-  std::fill(statistics.end() - Rank(normalized), statistics.end(), 1);
-  const std::array<TensorType, 3> types = {call.Like(call.in()), call.Like(statistics),
-                                           call.Like(statistics)};
-  call.Result(a.Call("native_layer_norm.out",
-                     {call.In(), a.Ints(normalized), call.Arg("weight"), call.Arg("bias"),
-                      a.Real(call.Real("eps"))},
-                     types)[0]);
-}
-
-void GroupNorm(KernelCall& call) {
-  Assembler& a = call.assembler();
-  const Shape& in = call.in();
-  const int64_t groups = call.Int("num_groups") + call.Int("group");
-  if (Rank(in) < 2 || groups < 1 || in[1] % groups != 0)
-    return call.Refuse("its groups do not fit its input");
-  const std::array<TensorType, 3> types = {call.Like(in), call.Like({in[0], groups}),
-                                           call.Like({in[0], groups})};
-  const std::vector<ValueId> results =
-      a.Call("native_group_norm.out",
-             {call.In(), call.Arg("weight"), call.Arg("bias"), a.Int(in[0]), a.Int(in[1]),
-              a.Int(Product(in, 2, Rank(in))), a.Int(groups), a.Real(call.Real("eps"))},
-             types);
-  for (size_t i = 0; i < std::min(call.node().results.size(), results.size()); ++i)
-    call.Result(results[i]);
-}
-
 // Softmax over the last axis, where a row that is masked throughout gives zeros, as in PyTorch.
 ValueId MaskedSoftmax(Assembler& a, ValueId scores, ValueId mask) {
   const TensorType type = a.TypeOf(scores);
@@ -153,17 +121,6 @@ std::vector<Kernel> TransformerKernels() {
       {"softmax.int", "", "", [](KernelCall& call) { Softmax(call, "_softmax.out"); }},
       {"log_softmax.int", "Tensor self, int dim, any dtype=None", "",
        [](KernelCall& call) { Softmax(call, "_log_softmax.out"); }},
-      {"layer_norm.default",
-       "Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float "
-       "eps=1e-05, any cudnn_enable=None",
-       "", LayerNorm},
-      {"group_norm.default",
-       "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, any "
-       "cudnn_enabled=None",
-       "", GroupNorm},
-      {"native_group_norm.default",
-       "Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, float eps",
-       "", GroupNorm},
       {"scaled_dot_product_attention.default",
        "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0, bool "
        "is_causal=False, float? scale=None, bool enable_gqa=False",
