@@ -7,6 +7,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/cpu/kernel_table.h"
+#include "core/cpu/overflow.h"
 #include "core/cpu/schedule.h"
 #include "core/graph/aten_names.h"
 #include "core/pte/memory_plan.h"
@@ -23,7 +24,8 @@ class ProgramAssembler {
         cpu_(cpu),
         results_(graph.size()),
         contiguous_(graph.size(), -1),
-        feeds_npu_(graph.size()) {
+        feeds_npu_(graph.size()),
+        unbounded_(FindUnboundedValues(graph)) {
     for (const Partition& partition : partitioning.partitions) {
       for (const NodeId id : partition.inputs) feeds_npu_[id] = true;
     }
@@ -97,8 +99,15 @@ class ProgramAssembler {
 
   void RunConversion(NodeId id) {
     const Call call = graph_.call(id);
-    const ValueId x = Held(call.Get("input").node());
+    const NodeId operand = call.Get("input").node();
+    ValueId x = Held(operand);
     const bool quantizes = graph_.Is(id, Role::kQuantize);
+    if (quantizes && unbounded_[operand]) {
+      const auto real = [&](std::string_view bound) {
+        return a_.Real((call.Real(bound) - call.Real("zero_point")) * call.Real("scale"));
+      };
+      x = a_.Map("clamp.out", {x, real("quant_min"), real("quant_max")});
+    }
     DataType stored = call.Type("dtype");
     const bool shifted = stored == DataType::kUint8 &&
                          (quantizes ? feeds_npu_[id] : a_.TypeOf(x).type == DataType::kInt8);
@@ -219,6 +228,7 @@ class ProgramAssembler {
   std::vector<std::vector<ValueId>> results_;
   std::vector<ValueId> contiguous_;
   std::vector<bool> feeds_npu_;
+  const std::vector<bool> unbounded_;
   absl::flat_hash_set<int> updated_storages_;
 };
 
