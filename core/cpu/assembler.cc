@@ -70,6 +70,11 @@ ValueId Assembler::InOrder(ValueId x, const Permutation& order) {
   return Call("dim_order_ops::_to_dim_order_copy.out", {x, Bool(false), Ints(to)}, tensor.type);
 }
 
+ValueId Assembler::Cast(ValueId x, DataType type) {
+  const TensorType in = TypeOf(x);
+  return in.type == type ? x : Call("_to_copy.out", {x, Bool(false), None()}, {type, in.shape});
+}
+
 ValueId Assembler::Sliced(ValueId x, int axis, int64_t start, int64_t count) {
   TensorType type = TypeOf(x);
   if (std::exchange(type.shape[axis], count) == count) return x;

@@ -29,6 +29,10 @@ class Assembler {
   ValueId Ints(const Dims& values);
   ValueId Reals(std::vector<double> values) { return Add(std::move(values)); }
   ValueId Tensors(std::span<const ValueId> tensors);
+  // -1 stands for None.
+  ValueId OptionalTensors(std::vector<ValueId> tensors) {
+    return Add(pte::TensorList{std::move(tensors), /*is_optional=*/true});
+  }
 
   ValueId NewTensor(const TensorType& type, pte::Storage::Kind kind = pte::Storage::kPlanned,
                     SharedBytes data = {});
@@ -39,6 +43,7 @@ class Assembler {
   ValueId View(ValueId x, const Shape& shape);
   // x in a dim order, which is empty for contiguous. It copies only if the bytes differ.
   ValueId InOrder(ValueId x, const Permutation& order);
+  ValueId Cast(ValueId x, DataType type);
   ValueId Sliced(ValueId x, int axis, int64_t start, int64_t count);
   ValueId Transposed(ValueId x, const Permutation& permutation);
 

@@ -32,6 +32,56 @@ ValueId HardSigmoid(KernelCall& call) {
   return Map(call, "div.Scalar_out", {Clamp(call, shifted, 0, 6), a.Real(6)});
 }
 
+// log(1 + exp(x)), as max(x, 0) + log1p(exp(-|x|)), which cannot overflow.
+ValueId SoftRelu(Assembler& a, ValueId x) {
+  const ValueId small = a.Map("exp.out", {a.Map("neg.out", {a.Map("abs.out", {x})})});
+  const ValueId rest = a.Map("log1p.out", {small});
+  return a.Map("add.out", {a.Map("relu.out", {x}), rest, a.Int(1)});
+}
+
+void Softplus(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const double beta = call.Real("beta"), threshold = call.Real("threshold");
+  const ValueId x = call.In();
+  const ValueId scaled = beta == 1 ? x : a.Map("mul.Scalar_out", {x, a.Real(beta)});
+  ValueId y = SoftRelu(a, scaled);
+  if (beta != 1) y = a.Map("div.Scalar_out", {y, a.Real(beta)});
+  // Above the threshold PyTorch returns x. From 17 on, float32 gives that by itself.
+  if (threshold >= 17) return call.Result(y);
+  const ValueId is_linear =
+      a.Call("gt.Scalar_out", {scaled, a.Real(threshold)}, {DataType::kBool, call.in()});
+  call.Result(call.Apply("where.self_out", {is_linear, x, y}));
+}
+
+void Mish(KernelCall& call) {
+  Assembler& a = call.assembler();
+  call.Result(a.Map("mul.out", {call.In(), a.Map("tanh.out", {SoftRelu(a, call.In())})}));
+}
+
+void LogSigmoid(KernelCall& call) {
+  Assembler& a = call.assembler();
+  call.Result(a.Map("neg.out", {SoftRelu(a, a.Map("neg.out", {call.In()}))}));
+}
+
+void RoundedDivision(KernelCall& call) {
+  const bool floors = AtenName(call.node().op) == "floor_divide";
+  std::vector<ValueId> arguments = {call.In(), call.TensorArg("other")};
+  if (!floors && !call.Has("rounding_mode")) return call.Result(call.Apply("div.out", arguments));
+  arguments.push_back(call.assembler().Text(floors ? "floor" : call.Text("rounding_mode")));
+  call.Result(call.Apply("div.out_mode", std::move(arguments)));
+}
+
+void Remainder(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const ValueId x = call.In(), y = call.TensorArg("other");
+  if (IsFloat(call.node().type().type))
+    return call.Result(call.Apply("remainder.Tensor_out", {x, y}));
+  // For integers that kernel gives the sign of x, and PyTorch that of y.
+  const ValueId multiple =
+      a.Map("mul.out", {call.Apply("div.out_mode", {x, y, a.Text("floor")}), y});
+  call.Result(call.Apply("sub.out", {x, multiple, a.Int(1)}));
+}
+
 void Prelu(KernelCall& call) {
   Assembler& a = call.assembler();
   Shape per_channel(call.in().size(), 1);
@@ -49,13 +99,9 @@ void PerChannel(KernelCall& call) {
   for (const Parameter& parameter : call.parameters())
     arguments.push_back(call.Arg(parameter.name));
   // These kernels take zero points as int64 only, and the first takes scales as float64 only.
-  const auto cast = [&](ValueId& x, DataType type) {
-    Assembler& a = call.assembler();
-    if (a.TypeOf(x).type != type)
-      x = a.Call("_to_copy.out", {x, a.Bool(false), a.None()}, {type, a.TypeOf(x).shape});
-  };
-  if (quantizes) cast(arguments[1], DataType::kFloat64);
-  if (call.Has("zero_points")) cast(arguments[2], DataType::kInt64);
+  Assembler& a = call.assembler();
+  if (quantizes) arguments[1] = a.Cast(arguments[1], DataType::kFloat64);
+  if (call.Has("zero_points")) arguments[2] = a.Cast(arguments[2], DataType::kInt64);
   call.Result(call.Apply(
       absl::StrCat("quantized_decomposed::", quantizes ? "" : "de", "quantize_per_channel.out"),
       std::move(arguments)));
@@ -76,6 +122,9 @@ std::vector<Kernel> ElementwiseKernels() {
   constexpr std::string_view kLike =
       "Tensor self, any dtype=None, any layout=None, any device=None, any pin_memory=None, any "
       "memory_format=None";
+  constexpr std::string_view kNew =
+      "Tensor self, int[] size, Scalar? fill_value=None, any dtype=None, any layout=None, any "
+      "device=None, any pin_memory=None";
   return {
       {"abs.default abs_.default neg.default neg_.default exp.default exp_.default log.default "
        "log_.default rsqrt.default rsqrt_.default "
@@ -86,7 +135,7 @@ std::vector<Kernel> ElementwiseKernels() {
       {"sin.default cos.default tan.default atan.default sinh.default cosh.default sqrt.default "
        "reciprocal.default erf.default expm1.default "
        "log1p.default log2.default log10.default floor.default ceil.default round.default "
-       "sign.default",
+       "sign.default trunc.default isnan.default isinf.default",
        "Tensor self", "", SameName, kAnyOrder},
       {"gelu.default", "Tensor self, str approximate=none", "", SameName, kAnyOrder},
       {"elu.default elu_.default",
@@ -112,6 +161,12 @@ std::vector<Kernel> ElementwiseKernels() {
       {"square.default", "Tensor self", "",
        [](KernelCall& call) { call.Result(Map(call, "mul.out", {call.In(), call.In()})); },
        kAnyOrder},
+      {"softplus.default", "Tensor self, Scalar beta=1, Scalar threshold=20", "", Softplus},
+      {"mish.default mish_.default", "Tensor self", "", Mish, kAnyOrder},
+      {"log_sigmoid.default", "Tensor self", "", LogSigmoid, kAnyOrder},
+      {"div.Tensor_mode div_.Tensor_mode div.Scalar_mode floor_divide.default",
+       "Tensor self, Operand other, str? rounding_mode=None", "", RoundedDivision},
+      {"remainder.Scalar remainder.Tensor", "Tensor self, Operand other", "", Remainder},
       {"prelu.default", "", "", Prelu},
       {"rsub.Scalar rsub.Tensor", "", "",
        [](KernelCall& call) {
@@ -129,7 +184,9 @@ std::vector<Kernel> ElementwiseKernels() {
        "", "", PerChannel},
       {"full.default scalar_tensor.default zeros.default", "", "", Fill<0>},
       {"ones.default", "", "", Fill<1>},
-      {"zeros_like.default zero_.default", kLike, "", Fill<0>},
+      {"zeros_like.default empty_like.default zero.default zero_.default", kLike, "", Fill<0>},
+      {"new_zeros.default new_empty.default new_full.default", kNew, "", Fill<0>},
+      {"new_ones.default", kNew, "", Fill<1>},
       {"ones_like.default", kLike, "", Fill<1>},
       {"full_like.default",
        "Tensor self, Scalar fill_value, any dtype=None, any layout=None, any device=None, any "

@@ -74,10 +74,15 @@ class KernelCall : public Call {
 std::vector<Kernel> DirectKernels();
 std::vector<Kernel> ElementwiseKernels();
 std::vector<Kernel> ImageKernels();
+std::vector<Kernel> IndexingKernels();
 std::vector<Kernel> MovementKernels();
 std::vector<Kernel> NormKernels();
 std::vector<Kernel> PaddingKernels();
+std::vector<Kernel> RecurrentKernels();
 std::vector<Kernel> TransformerKernels();
+
+// x [rows, in] times the transpose of `weight` [out, in].
+ValueId TimesTransposed(Assembler& a, ValueId x, ValueId weight);
 
 // Calls `kernel` with the arguments of the call's signature.
 void CallDirectly(KernelCall& call, std::string_view kernel);

@@ -12,8 +12,9 @@ namespace {
 
 struct Table {
   Table() {
-    for (const auto family : {DirectKernels, ElementwiseKernels, ImageKernels, MovementKernels,
-                              NormKernels, PaddingKernels, TransformerKernels}) {
+    for (const auto family :
+         {DirectKernels, ElementwiseKernels, ImageKernels, IndexingKernels, MovementKernels,
+          NormKernels, PaddingKernels, RecurrentKernels, TransformerKernels}) {
       for (const Kernel& kernel : family()) {
         const KernelEntry& entry = entries.emplace_back(KernelEntry{
             kernel,

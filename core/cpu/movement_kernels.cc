@@ -9,11 +9,7 @@ namespace {
 void SameBytes(KernelCall& call) { call.Result(call.In()); }
 
 ValueId Cast(KernelCall& call, ValueId x) {
-  Assembler& a = call.assembler();
-  const TensorType in = a.TypeOf(x);
-  return in.type == call.node().type().type
-             ? x
-             : a.Call("_to_copy.out", {x, a.Bool(false), a.None()}, call.Like(in.shape));
+  return call.assembler().Cast(x, call.node().type().type);
 }
 
 ValueId Expanded(KernelCall& call, ValueId x) {
@@ -83,8 +79,9 @@ std::vector<Kernel> MovementKernels() {
        "", "", SameBytes, /*any_order=*/true},
       {"dropout.default dropout_.default feature_dropout.default feature_dropout_.default", "", "",
        Dropout, /*any_order=*/true},
-      {"dim_order_ops._to_dim_order_copy.default _to_copy.default to.dtype", "", "",
-       [](KernelCall& call) { call.Result(Cast(call, call.In())); }},
+      {"dim_order_ops._to_dim_order_copy.default _to_copy.default to.dtype to.dtype_layout "
+       "to.device type_as.default",
+       "", "", [](KernelCall& call) { call.Result(Cast(call, call.In())); }},
       {"copy.default copy_.default", "", "",
        [](KernelCall& call) { call.Result(Expanded(call, Cast(call, call.Arg("src")))); }},
       {"expand_copy.default expand.default expand_as.default", "", "",
@@ -96,7 +93,7 @@ std::vector<Kernel> MovementKernels() {
          call.Result(call.assembler().Transposed(call.In(), PermutationOf(call)));
        }},
       {"split_with_sizes_copy.default split_with_sizes.default split.sizes split_copy.Tensor "
-       "split.Tensor chunk.default",
+       "split.Tensor chunk.default unsafe_split.Tensor unsafe_chunk.default",
        "", "", Split<false>},
       {"unbind_copy.int unbind.int", "", "", Split<true>},
       {"channel_shuffle.default", "", "", ChannelShuffle},

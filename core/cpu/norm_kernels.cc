@@ -90,6 +90,69 @@ void BatchNorm(KernelCall& call) {
     call.Result(results[i]);
 }
 
+void InstanceNorm(KernelCall& call) {
+  if (!call.Bool("use_input_stats")) return BatchNorm(call);
+  if (call.Has("running_mean"))
+    return call.Refuse("it updates its statistics; call model.eval() before exporting");
+  NormalizeGroups(call, Rank(call.in()) > 1 ? call.in()[1] : 0);
+}
+
+void RmsNorm(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const std::optional<Shape> statistics = StatisticsShape(call);
+  if (!statistics) return;
+  Dims axes = IdentityPermutation(Rank(call.in()));
+  axes.erase(axes.begin(), axes.end() - Rank(call.Ints("normalized_shape")));
+  const ValueId x = call.In();
+  const ValueId power =
+      a.Call("mean.out", {a.Map("mul.out", {x, x}), a.Ints(axes), a.Bool(true), a.None()},
+             call.Like(*statistics));
+  const double eps = call.Real("eps", std::numeric_limits<float>::epsilon());
+  const ValueId y =
+      a.Map("mul.out",
+            {x, a.Map("rsqrt.out", {a.Map("add.Scalar_out", {power, a.Real(eps), a.Int(1)})})});
+  call.Result(call.Has("weight") ? a.Map("mul.out", {y, call.Arg("weight")}) : y);
+}
+
+// v * g / |v|, where the norm is over the axes on which g has size 1.
+void WeightNorm(KernelCall& call) {
+  Assembler& a = call.assembler();
+  const Shape kept = PadToRank(call.ShapeOf("g"), Rank(call.in()));
+  Dims axes;
+  for (int axis = 0; axis < Rank(kept); ++axis) {
+    if (kept[axis] == 1) axes.push_back(axis);
+  }
+  const ValueId v = call.In();
+  ValueId power = a.Map("mul.out", {v, v});
+  if (!axes.empty())
+    power =
+        a.Call("sum.IntList_out", {power, a.Ints(axes), a.Bool(true), a.None()}, call.Like(kept));
+  call.Result(
+      a.Map("mul.out", {v, a.Map("mul.out", {a.Map("rsqrt.out", {power}), call.Arg("g")})}));
+}
+
+void VectorNorm(KernelCall& call) {
+  Assembler& a = call.assembler();
+  if (a.TypeOf(call.In()).type != call.node().type().type)
+    return call.Refuse("it changes the type");
+  const double order = call.Real("ord");
+  const ValueId x = call.In(), axes = call.Has("dim") ? call.AxisArg("dim") : a.Ints({});
+  const ValueId keeps = a.Bool(call.Bool("keepdim"));
+  const auto sum = [&](ValueId terms) {
+    return call.Apply("sum.IntList_out", {terms, axes, keeps, a.None()});
+  };
+  if (order == 2) return call.Result(a.Map("sqrt.out", {sum(a.Map("mul.out", {x, x}))}));
+  const ValueId size = a.Map("abs.out", {x});
+  if (std::isinf(order))
+    return call.Result(call.Apply(order > 0 ? "amax.out" : "amin.out", {size, axes, keeps}));
+  if (order == 0) return call.Result(sum(a.Map("sign.out", {size})));
+  if (order == 1) return call.Result(sum(size));
+  const auto power = [&](ValueId base, double exponent) {
+    return a.Map("pow.Tensor_Scalar_out", {base, a.Real(exponent)});
+  };
+  call.Result(power(sum(power(size, order)), 1 / order));
+}
+
 }  // namespace
 
 std::vector<Kernel> NormKernels() {
@@ -106,6 +169,16 @@ std::vector<Kernel> NormKernels() {
       {"native_group_norm.default",
        "Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, float eps",
        "", GroupNorm},
+      {"instance_norm.default",
+       "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
+       "bool use_input_stats, float momentum, float eps, any cudnn_enabled",
+       "", InstanceNorm},
+      {"rms_norm.default",
+       "Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None", "", RmsNorm},
+      {"_weight_norm.default", "Tensor v, Tensor g, int dim=0", "", WeightNorm},
+      {"linalg_vector_norm.default",
+       "Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, any dtype=None", "",
+       VectorNorm},
   };
 }
 

@@ -52,13 +52,17 @@ void Matmul(KernelCall& call) {
 void Linear(KernelCall& call) {
   Assembler& a = call.assembler();
   const Shape weight = PadToRank(call.ShapeOf("weight"), 2);
-  const int64_t rows = Product(call.in(), 0, Rank(call.in()) - 1);
-  // As weight x input transposed, since a copy of the input is nearly always the smaller one.
-  const ValueId x = a.View(call.In(), {rows, weight[1]}), w = a.View(call.Arg("weight"), weight);
-  const ValueId product = rows < weight[0] ? SwapLastAxes(a, Multiply(a, w, SwapLastAxes(a, x)))
-                                           : Multiply(a, x, SwapLastAxes(a, w));
-  const ValueId y = a.View(product, call.out());
+  const ValueId x = a.View(call.In(), {Product(call.in(), 0, Rank(call.in()) - 1), weight[1]});
+  const ValueId y = a.View(TimesTransposed(a, x, a.View(call.Arg("weight"), weight)), call.out());
   call.Result(call.Has("bias") ? call.Apply("add.out", {y, call.Arg("bias"), a.Int(1)}) : y);
+}
+
+// beta * self + alpha * (batch1 x batch2)
+void AddBatchProduct(KernelCall& call) {
+  Assembler& a = call.assembler();
+  ValueId y = call.Apply("bmm.out", {call.Arg("batch1"), call.Arg("batch2")});
+  if (call.Real("alpha") != 1) y = a.Map("mul.Scalar_out", {y, call.Arg("alpha")});
+  call.Result(call.Real("beta") == 0 ? y : a.Map("add.out", {y, call.In(), call.Arg("beta")}));
 }
 
 void Softmax(KernelCall& call, std::string_view kernel) {
@@ -114,10 +118,20 @@ void Attention(KernelCall& call) {
 
 }  // namespace
 
+ValueId TimesTransposed(Assembler& a, ValueId x, ValueId weight) {
+  // As weight x input transposed where that copies less, which it nearly always does.
+  return a.TypeOf(x).shape[0] < a.TypeOf(weight).shape[0]
+             ? SwapLastAxes(a, Multiply(a, weight, SwapLastAxes(a, x)))
+             : Multiply(a, x, SwapLastAxes(a, weight));
+}
+
 std::vector<Kernel> TransformerKernels() {
   return {
       {"matmul.default", "", "", Matmul},
       {"linear.default", "", "", Linear},
+      {"baddbmm.default",
+       "Tensor self, Tensor batch1, Tensor batch2, Scalar beta=1, Scalar alpha=1", "",
+       AddBatchProduct},
       {"softmax.int", "", "", [](KernelCall& call) { Softmax(call, "_softmax.out"); }},
       {"log_softmax.int", "Tensor self, int dim, any dtype=None", "",
        [](KernelCall& call) { Softmax(call, "_log_softmax.out"); }},

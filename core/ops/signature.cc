@@ -14,6 +14,7 @@ constexpr unsigned Bit(Value::Kind kind) { return 1U << kind; }
 unsigned KindsOf(std::string_view type) {
   constexpr unsigned kNumber = Bit(Value::kInteger) | Bit(Value::kReal) | Bit(Value::kBoolean);
   if (type == "Tensor" || type == "Tuple") return Bit(Value::kNode);
+  if (type == "Index") return Bit(Value::kNode) | Bit(Value::kNone);
   if (type == "Scalar" || type == "float") return kNumber;
   if (type == "Operand") return kNumber | Bit(Value::kNode);
   if (type == "int") return Bit(Value::kInteger);

@@ -24,8 +24,8 @@ struct Parameter {
 };
 
 // Reads a list such as "Tensor self, int[] dims=[], dtype? dtype=None". The types are Tensor,
-// Tuple, Scalar, Operand (a tensor or a scalar), int, float, bool, str, dtype and any. A list's
-// default is empty or one number, which stands for all its items.
+// Tuple, Scalar, Operand (a tensor or a scalar), Index (a tensor or None), int, float, bool, str,
+// dtype and any. A list's default is empty or one number, which stands for all its items.
 std::vector<Parameter> ParseSignature(std::string_view signature);
 
 }  // namespace nforge

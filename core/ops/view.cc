@@ -128,6 +128,12 @@ OperatorList ViewOperators() {
                "Tensor self, dtype dtype, bool non_blocking=False, bool copy=False, any "
                "memory_format=None",
                InferCast),
+      identity({"aten.to.dtype_layout", "aten.to.device"},
+               "Tensor self, dtype? dtype=None, any layout=None, any device=None, bool? "
+               "pin_memory=None, bool non_blocking=False, bool copy=False, any memory_format=None",
+               InferCast),
+      identity({"aten.type_as.default"}, "Tensor self, Tensor other",
+               [](Inference& call) { call.Result(call.in(), call.TypeOf("other")); }),
       dropout({"aten.dropout.default", "aten.feature_dropout.default"},
               "Tensor input, Scalar p, bool train"),
       dropout({"aten.dropout_.default", "aten.feature_dropout_.default"},

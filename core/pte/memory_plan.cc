@@ -128,7 +128,9 @@ void PlanMemory(Program& program) {
   std::vector<Block> lives(program.storages.size(), {end, -1});
   const auto use = [&](const auto& self, ValueId id, int step) -> void {
     if (const auto* list = std::get_if<TensorList>(&program.values[id])) {
-      for (const ValueId item : list->items) self(self, item, step);
+      for (const ValueId item : list->items) {
+        if (item >= 0) self(self, item, step);
+      }
     } else if (const auto* tensor = std::get_if<Tensor>(&program.values[id])) {
       Block& life = lives[tensor->storage];
       life = {std::min(life.first, step), std::max(life.last, step)};

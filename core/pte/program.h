@@ -46,6 +46,8 @@ struct IntList {
 };
 struct TensorList {
   std::vector<ValueId> items;
+  // It is a `Tensor?[]`, in which -1 stands for None.
+  bool is_optional = false;
 };
 
 using Value = std::variant<std::monostate, int64_t, bool, double, std::string, std::vector<double>,

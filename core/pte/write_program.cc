@@ -191,6 +191,8 @@ class ProgramWriter {
     return Wrap(schema::CreateDoubleListDirect(builder_, &items));
   }
   Offset<schema::Value> Write(const TensorList& list) {
+    if (list.is_optional)
+      return Wrap(schema::CreateOptionalTensorListDirect(builder_, &list.items));
     return Wrap(schema::CreateTensorListDirect(builder_, &list.items));
   }
 

@@ -35,25 +35,42 @@ def attention(x, y, **more):
 
 
 UNARY = "sin cos tan atan sinh cosh sqrt reciprocal erf expm1 log1p log2 log10 floor ceil round sign square gelu elu"
+UNARY += " trunc isnan isinf mish log_sigmoid softplus"
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 STATISTICS = torch.linspace(0.5, 2, 4)
 GROUPS = {
     "unary": lambda x, y: (
         [getattr(aten, name)(x.abs() + 0.1) for name in UNARY.split()]
-        + [functional.gelu(x, approximate="tanh"), functional.elu_(x * 2)]
+        + [functional.gelu(x, approximate="tanh"), functional.elu_(x * 2), functional.mish(x * 2, inplace=True)]
+        + [functional.softplus(x * 40), functional.softplus(x, 3, 1)]
     ),
-    "binary": lambda x, y: [x**2, x.abs() ** y, torch.atan2(x, y), x / y],
+    "binary": lambda x, y: [x**2, x.abs() ** y, torch.atan2(x, y), x / y, 2**x],
+    "rounded division": lambda x, y: [
+        *(torch.div(x, other, rounding_mode=mode) for other in (y, -0.3) for mode in ("floor", "trunc", None)),
+        (x * 2).div_(y, rounding_mode="floor"),
+        aten.div.Scalar_mode(x, 0.3, rounding_mode="trunc"),
+        x // y,
+        (x * 9).long() // -2,
+        torch.div((x * 9).int(), 4, rounding_mode="trunc"),
+        *(function(x, other) for function in (torch.remainder, torch.fmod) for other in (y, -0.3)),
+        (x * 9).long() % -4,
+    ],
     "comparisons": lambda x, y: [getattr(aten, name)(x, other) for name in COMPARISONS for other in (y, 0.5)],
     "logic": lambda x, y: [
         aten.logical_and(x > 0, y > 0),
         aten.logical_or(x > 0, y > 0),
         aten.logical_not(x > 0),
         (x > 0).any(1),
+        ~(x > 0) & (y > 0) | (x > y),
+        torch.bitwise_or(torch.bitwise_and(x > 0, y > 0), x > 1),
     ],
     "selection": lambda x, y: [
         *(torch.where(x > 0, a, b) for a in (x, 2.0) for b in (y, -1.5)),
         x.masked_fill(y > 0, 3),
         (x * 2).masked_fill_(y > 0, -3),
+        x.masked_fill(y > 0, y.sum()),
+        (x * 2).masked_fill_(y > 0, y.sum()),
+        *(function(x, diagonal) for function in (torch.tril, torch.triu) for diagonal in (0, 1, -1, 9, -9)),
     ],
     "filling": lambda x, y: [
         aten.fill(x, 2),
@@ -62,6 +79,12 @@ GROUPS = {
         (x * 2).fill_(y.sum()),
         (x * 2).zero_(),
         torch.zeros_like(x),
+        aten.zero(x),
+        torch.empty_like(x).fill_(1),
+        x.new_empty(2).fill_(1),
+        x.new_zeros(2, 3),
+        x.new_ones(2, dtype=torch.int64),
+        x.new_full([3], -2.5),
         torch.ones_like(x),
         torch.full_like(x, 1.5),
         x + torch.arange(5),
@@ -71,6 +94,8 @@ GROUPS = {
     "extremes": lambda x, y: [
         *x.max(1),
         *x.min(2, True),
+        x.max(),
+        x.min(),
         x.argmax(),
         x.argmin(3),
         *x.topk(2),
@@ -86,6 +111,13 @@ GROUPS = {
         *aten.native_group_norm(x, None, None, 2, 4, 15, 2, 1e-3),
         functional.batch_norm(x, STATISTICS, STATISTICS, STATISTICS),
         aten._native_batch_norm_legit_no_training(x, None, None, STATISTICS, STATISTICS, 0.1, 1e-3)[0],
+        functional.instance_norm(x, weight=STATISTICS, bias=STATISTICS),
+        functional.instance_norm(x, STATISTICS, STATISTICS, use_input_stats=False),
+        functional.rms_norm(x, (3, 5), y[0, 0]),
+        functional.normalize(x),
+        torch._weight_norm(x, y[:, :1, :1, :1].clone()),
+        torch._weight_norm(x, y[:1, :, :1, :1].clone(), 1),
+        *(torch.linalg.vector_norm(x, order, (1, 3)) for order in (0, 1, 2, 3, torch.inf, -torch.inf)),
     ],
     "indexing": lambda x, y: [
         functional.embedding(y.argmax(2), x[0, 0]),
@@ -97,8 +129,37 @@ GROUPS = {
         x.slice_scatter(y[:, :2], 1, 1, None, 2),
         x.select_scatter(y[0], 0, 1),
         (x * 3).to(torch.int32),
+        x.type_as(y.argmax()),
+        x[:, [2, -1]],
+        x[[1, 0], :, [0, 2]],
+        x.index_put([torch.tensor([1, 1])], y, accumulate=True),
+        (x * 2).index_put_([y > 0], torch.tensor(1.5)),
+        aten.index_put_(x * 2, [None, torch.tensor([-1, 0])], y[:, :2]),
+        x.index_copy(3, torch.tensor([4, 1]), y[..., :2]),
+        (x * 2).index_copy_(1, torch.tensor([2]), y[:, :1]),
     ],
     "padding": lambda x, y: [functional.pad(x, (1, 2, 2, 0), mode) for mode in ("reflect", "replicate", "circular")],
+    "cutting": lambda x, y: [
+        *(functional.pad(x, (-1, 2, 1, -1), mode) for mode in ("constant", "reflect", "replicate", "circular")),
+        aten.constant_pad_nd(x, (-5, 2), 1.5),
+        aten.constant_pad_nd(x, (-1, -2)),
+        aten.reflection_pad2d(x, (-1, 2, 1, -1)),
+        aten.replication_pad1d(x[0], (2, -3)),
+        x.narrow(-1, -3, 2),
+    ],
+    "cells": lambda x, y: [
+        aten.rnn_tanh_cell(x[0, 0], y[0, 0, :, :3], y[1, 0], y[1, 1, :, :3]),
+        aten.rnn_relu_cell(x[0, 0], y[0, 0, :, :3], y[1, 0], y[1, 1, :, :3], y[0, 1, :, 0], y[0, 2, :, 0]),
+        aten.gru_cell(
+            x[0, 0],
+            y[0, 0, :, :2],
+            y[1, :2].flatten(0, 1),
+            y[0, :2, :, :2].flatten(0, 1),
+            y.flatten()[:6],
+            y.flatten()[6:12],
+        ),
+        *aten.lstm_cell(x[0, 0], [y[0, 0, :, :3], y[0, 1, :, :3]], y[1].flatten(0, 1), y[0, ..., :3].flatten(0, 1)),
+    ],
     "attention": lambda x, y: [
         attention(x, y),
         attention(x, y, is_causal=True, scale=0.3),
@@ -109,6 +170,8 @@ GROUPS = {
     "linear": lambda x, y: [
         functional.linear(x[0, 0, :1], y[0, 0], y[0, 0, :, 0]),
         x @ y[0, 0, 0],
+        torch.baddbmm(x[0, 0, :, :3], x[0], y[0].transpose(1, 2), beta=2, alpha=-0.5),
+        torch.baddbmm(x[0, 0, :, :3], x[0], y[0].transpose(1, 2)),
         x[0, 0, 0] @ y.transpose(2, 3),
     ],
     "per channel": lambda x, y: [

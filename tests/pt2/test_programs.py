@@ -121,10 +121,10 @@ def test_the_header_and_the_kernel_list(tmp_path):
 
 
 def test_an_operator_without_a_kernel_is_named(tmp_path):
-    path = save(nn.Softplus(), (torch.randn(3),), tmp_path / "model.pt2")
+    path = save(nn.Hardshrink(), (torch.randn(3),), tmp_path / "model.pt2")
     run = nforge("compile", path, "--out", tmp_path, "--target=cpu")
     assert run.returncode == 5
-    assert "aten.softplus.default" in run.stderr and "NeutronPartitioner" in run.stderr
+    assert "aten.hardshrink.default" in run.stderr and "NeutronPartitioner" in run.stderr
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])

@@ -223,7 +223,7 @@ def slice_(self, dim=0, start=None, end=None, step=1):
     return np.take(self, np.arange(self.shape[dim])[start:end:step], dim)
 
 
-@operator("split_copy.Tensor", "split.Tensor", "split.sizes")
+@operator("split_copy.Tensor", "split.Tensor", "unsafe_split.Tensor", "split.sizes")
 def split(self, split_size, dim=0):
     cuts = (
         np.cumsum(split_size)[:-1] if isinstance(split_size, list) else range(split_size, self.shape[dim], split_size)
@@ -281,7 +281,7 @@ def _identity(self=None, input=None, dtype=None, **_):
 _IDENTITIES = """clone.default contiguous.default alias_copy.default alias.default detach_copy.default detach.default
     detach_.default lift_fresh_copy.default _to_copy.default to.dtype dropout.default dropout_.default
     feature_dropout.default feature_dropout_.default dim_order_ops._clone_dim_order.default
-    dim_order_ops._to_dim_order_copy.default"""
+    dim_order_ops._to_dim_order_copy.default to.dtype_layout to.device type_as.default"""
 
 for _names, _function in {
     _IDENTITIES: _identity,
@@ -337,7 +337,7 @@ for _names, _function in {
     "split_with_sizes_copy.default split_with_sizes.default": lambda self, split_sizes, dim=0: split(
         self, split_sizes, dim
     ),
-    "chunk.default": lambda self, chunks, dim=0: split(self, -(-self.shape[dim] // chunks), dim),
+    "chunk.default unsafe_chunk.default": lambda self, chunks, dim=0: split(self, -(-self.shape[dim] // chunks), dim),
     "unbind_copy.int unbind.int": lambda self, dim=0: list(np.moveaxis(self, dim, 0)),
     "cat.default concat.default concatenate.default": lambda tensors, dim=0: np.concatenate(tensors, dim),
     "stack.default": lambda tensors, dim=0: np.stack(tensors, dim),
