@@ -33,7 +33,7 @@ def find_fault(builder, flags, totals):
             compiled.check(steps=1)
             totals.update(within_one_step=1)
         except AssertionError:
-            compiled.check(functools.partial(allowed_steps, compiled))
+            compiled.check(functools.partial(allowed_steps, builder))
     except (AssertionError, RuntimeError, ValueError) as error:
         return f"{type(error).__name__}: {error}"
     return None

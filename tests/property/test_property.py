@@ -1,10 +1,16 @@
+from collections import Counter
+
 from tests.property.run import BATCH, check_isolated
+
+COUNT = 1000
 
 
 def test_random_graphs():
-    checked = 0
-    for first in range(0, 1000, BATCH):
-        reports, totals = check_isolated(range(first, first + BATCH))
+    totals = Counter()
+    for first in range(0, COUNT, BATCH):
+        reports, counts = check_isolated(range(first, first + BATCH))
         assert not reports, reports[0][1]
-        checked += totals["partitions"]
-    assert checked > 500
+        totals += counts
+    assert totals["partitions"] > COUNT / 2
+    # The wider tolerance is for the few graphs that magnify rounding.
+    assert totals["within_one_step"] >= 0.9 * COUNT

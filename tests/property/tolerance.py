@@ -1,26 +1,37 @@
-"""How far a correct partition may be from the reference."""
+"""How far a correct partition may be from the reference. Only the source graph decides that."""
 
 import numpy as np
 
-from tests.support.builder import QUANTIZE
+from tests.support.builder import DEQUANTIZE, FIXED_OUTPUTS, QUANTIZE
 
 TRIALS = 12
+# The manual lets the compiler add this many times the rounding that a quantizer would have put in.
+DERIVED = 4
 
 
-def allowed_steps(compiled, partition):
+def float_step(node):
+    """For a tensor that the graph leaves in float, the step that the compiler may round it to. Else 0."""
+    if isinstance(node.value, list) or node.value.dtype.kind != "f" or node.op == DEQUANTIZE:
+        return 0
+    finite = node.value[np.isfinite(node.value)]
+    return DERIVED * float(finite.max(initial=0) - finite.min(initial=0)) / 255
+
+
+def dictated_step(node):
+    """The NPU rounds these results at a scale of its own, whatever the graph asks for. Else 0."""
+    if "upsample_bilinear" in node.op:
+        return node.operands[0].quant.scale if node.operands[0].quant else 0
+    return next((quant.scale for name, quant in FIXED_OUTPUTS.items() if name in node.op.split(".")[-2:][0]), 0)
+
+
+def allowed_steps(builder, partition):
     """Integer kernels may round a tensor one step away from PyTorch, and later layers can amplify that.
 
-    So the reference is run again with every quantized tensor off by up to a step, and every tensor
-    whose range the compiler says it derived off by as much at that scale. An output may differ by a
-    step more than twice the largest effect seen.
+    So the reference is run again with every quantized tensor off by up to a step, and every float tensor that an
+    operator reads off by half of its `float_step`. An output may differ by a step more than twice the largest effect.
     """
     members = set(partition["nodes"])
-    nodes = [node for node in compiled.builder.nodes if node.name in members]
-    ranges = compiled.manifest["derived_ranges"]
-    steps = {}
-    for entry in ranges:
-        key = entry["node"], entry["constant"]
-        steps[key] = max(steps.get(key, 0), entry["quantization"]["scale"])
+    nodes = [node for node in builder.nodes if node.name in members]
     random = np.random.default_rng(0)
     worst = {port["node"]: 0 for port in partition["outputs"]}
     for trial in range(TRIALS):
@@ -30,16 +41,11 @@ def allowed_steps(compiled, partition):
 
         values = {}
         for node in nodes:
-            # The rounded tensor is the node's result, or one just before it.
-            step = max(steps.get((node.name, False), 0), steps.get((node.name, True), 0))
 
-            def value_of(operand, values=values, step=step):
+            def value_of(operand, node=node, values=values):
                 value = values.get(operand, operand.value)
-                return (
-                    value + np.float32(noise(value) * step / 2)
-                    if step and not isinstance(value, list) and value.dtype.kind == "f"
-                    else value
-                )
+                step = 0 if "quantize" in node.op else float_step(operand)
+                return value + np.float32(noise(value) * step / 2) if step else value
 
             value = node.evaluate(value_of)
             if node.op == QUANTIZE:
@@ -48,7 +54,7 @@ def allowed_steps(compiled, partition):
                 ).astype(value.dtype)
                 if node.name in worst:
                     worst[node.name] = max(worst[node.name], int(np.abs(value.astype(int) - node.value).max()))
-            elif step and not isinstance(value, list):
+            elif step := dictated_step(node):
                 value = value + np.float32(noise(value) * step / 2)
             values[node] = value
     return {name: 2 * effect + 1 for name, effect in worst.items()}
