@@ -58,7 +58,7 @@ def test_what_cannot_be_compiled_is_named():
     with pytest.raises(TypeError, match="quantize"):
         nf.compile(nn.ReLU())
     with pytest.raises(nf.RequirementNotMet, match="NeutronPartitioner") as caught:
-        nf.compile(torch.export.export(nn.Softplus(), (x,)))
+        nf.compile(torch.export.export(Lambda(lambda m, x: x.lgamma()), (x,)))
     assert [warning.code for warning in caught.value.report.warnings] == ["not_quantized"]
 
 
@@ -92,7 +92,7 @@ def test_right_layers_do_not_excuse_wrong_outputs(inputs):
     first, second = (port for partition in result.partitions for port in partition.outputs)
     first.node, second.node = second.node, first.node
     verification = nf.verify(program, inputs, result)
-    assert (verification.ok, verification.first_divergence) == (False, None)
+    assert (verification.ok, [verification.agrees(output) for output in verification.outputs]) == (False, [False] * 2)
 
 
 @pytest.mark.parametrize("quantized_io", [False, True])

@@ -1,5 +1,6 @@
 """The fast way from an exported program to a .pte."""
 
+import dataclasses
 from typing import Unpack
 
 from torch.export import ExportedProgram
@@ -8,6 +9,7 @@ from .client import Client, using
 from .graph import GraphWriter
 from .options import Options
 from .result import Result
+from .samples import InputForm
 
 
 def compile(program: ExportedProgram, server: Client | str | None = None, **options: Unpack[Options]) -> Result:
@@ -22,4 +24,4 @@ def compile(program: ExportedProgram, server: Client | str | None = None, **opti
         if "emit" not in options:
             converts = options.get("convert", True) and client.capabilities().converters
             options["emit"] = "pte" if converts or options.get("target") == "cpu" else "preview-pte"
-        return client.compile_upload(upload, options)
+        return dataclasses.replace(client.compile_upload(upload, options), input_form=InputForm(program))

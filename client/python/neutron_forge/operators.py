@@ -37,7 +37,7 @@ _NAMES = {
     "replication_pad1d replication_pad2d slice narrow select split split_with_sizes chunk unbind expand "
     "expand_as repeat permute transpose t numpy_T pixel_shuffle pixel_unshuffle channel_shuffle view "
     "_unsafe_view reshape view_as reshape_as flatten unflatten squeeze unsqueeze clone contiguous alias "
-    "detach lift_fresh _to to dropout feature_dropout",
+    "detach lift_fresh _to to type_as dropout feature_dropout unsafe_split unsafe_chunk",
     Kind.JOINS: "cat concat concatenate stack maximum minimum pad constant_pad_nd",
 }
 # They compute nothing from an activation.
@@ -46,7 +46,8 @@ _UNQUANTIZED = {"_assert_tensor_metadata", "copy", "full", "ones", "scalar_tenso
 
 def base_name(name: str) -> str:
     """Of "relu_" and of "view_copy"."""
-    return name.removesuffix("_").removesuffix("_copy")
+    name = name.removesuffix("_")
+    return name if name == "index_copy" else name.removesuffix("_copy")
 
 
 _LISTED = resources.files(__package__).joinpath("delegated.txt").read_text().splitlines()
@@ -68,6 +69,24 @@ def kind_of(node: Node) -> Kind | None:
 
 def is_getitem(node: Node) -> bool:
     return node.target is operator.getitem
+
+
+def is_real(node: object) -> bool:
+    return isinstance(node, Node) and getattr(node.meta.get("val"), "dtype", None) == torch.float32
+
+
+def is_quantize(node: Node) -> bool:
+    return str(node.target) == "quantized_decomposed.quantize_per_tensor.default"
+
+
+def is_dequantize(node: Node) -> bool:
+    return str(node.target).startswith("quantized_decomposed.dequantize_")
+
+
+def module_of(node: Node) -> str:
+    """The path of the innermost module that the node is from."""
+    modules = node.meta.get("nn_module_stack")
+    return str(next(reversed(modules.values()))[0]) if modules else ""
 
 
 def argument(node: Node, position: int, name: str) -> object:

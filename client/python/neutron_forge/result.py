@@ -5,9 +5,10 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf import descriptor, json_format
 from google.protobuf.message import Message
@@ -15,6 +16,10 @@ from google.protobuf.message import Message
 from .errors import ForgeError, RequirementNotMet
 from .proto.graph_pb2 import Origin
 from .proto.report_pb2 import Fallback, Partition, Report, Warning
+
+if TYPE_CHECKING:
+    from .running.deployed import DeployedModel
+    from .samples import InputForm
 
 _MAX_LISTED = 8
 
@@ -38,11 +43,11 @@ def _as_manifest(message: Message) -> dict[str, Any]:
 
     def mend(values: dict[str, Any], kind: Any) -> dict[str, Any]:
         for name, value in values.items():
-            field = kind.fields_by_name[name]
+            declared = kind.fields_by_name[name]
             items = value if isinstance(value, list) else [value]
-            if field.message_type:
-                items = [mend(item, field.message_type) for item in items]
-            elif field.cpp_type in (
+            if declared.message_type:
+                items = [mend(item, declared.message_type) for item in items]
+            elif declared.cpp_type in (
                 descriptor.FieldDescriptor.CPPTYPE_INT64,
                 descriptor.FieldDescriptor.CPPTYPE_UINT64,
             ):
@@ -63,6 +68,8 @@ class Result:
     report: Report
     artifacts: Mapping[str, bytes]
     cache_hit: bool = False
+    # How the model that compile() was given is called.
+    input_form: "InputForm | None" = field(default=None, compare=False)
 
     @property
     def partitions(self) -> list[Partition]:
@@ -90,6 +97,28 @@ class Result:
         return self.report.HasField("converted_model") or (
             self.report.HasField("program") and self.report.program.backend in ("", "NeutronBackend")
         )
+
+    @cached_property
+    def _deployed(self) -> "DeployedModel":
+        # It imports PyTorch.
+        from .running.deployed import DeployedModel
+
+        return DeployedModel(self)
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs the .pte on ExecuTorch's runtime, with LiteRT for the NPU, and returns a tensor or a tuple of them.
+
+        The model's state carries over from call to call. With quantized_io, float inputs are quantized first, and
+        the outputs are 8-bit.
+        """
+        outputs = self._deployed(
+            self.input_form.flatten(args, kwargs) if self.input_form else [*args, *kwargs.values()]
+        )
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def reset(self) -> None:
+        """Makes the next run() start from the model's initial state."""
+        self._deployed.reset()
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the artifacts and then manifest.json, each by rename."""

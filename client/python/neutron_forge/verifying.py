@@ -1,7 +1,7 @@
-"""Holds the compiled partitions, on real LiteRT, against the quantized PyTorch program."""
+"""Holds the deployed model against the quantized PyTorch program, layer by layer."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,19 @@ from torch.fx import Node
 
 from .c_header import write_header
 from .compiling import compile
-from .errors import BadModel
-from .evaluation import Evaluation
-from .litert import Array, PartitionRunner, arranged_like
-from .operators import Kind, is_getitem, kind_of
-from .quantizing import Inputs, as_samples
+from .errors import RequirementNotMet
+from .layers import layer_of, nodes_of_layer
+from .operators import is_dequantize, is_quantize, module_of
 from .result import Result, printable
-from .rewrites import writes_in_place
+from .running.deployed import DeployedModel, held_or_own, real, stored
+from .running.evaluation import Evaluator
+from .running.litert import Array
+from .samples import Data, InputForm, items_of
+
+# How often rounding is put in at random places, to see what the model makes of it.
+_NOISE_TRIALS = 3
+# Two float32 kernels may differ by this share of a value, and so round it to different steps.
+_FLOAT_JITTER = 2e-6
 
 
 @dataclass
@@ -33,16 +39,19 @@ class Error:
     max_steps: float = 0
     # The root mean square of the error, over the standard deviation of PyTorch's values.
     relative: float = 0
-    # Of an output that is off although each layer agrees: its relative error in PyTorch itself, when the layers'
-    # rounding differences are put in at random places.
+    # Of a tensor that is off although all before it agree: its relative error in PyTorch itself, when the rounding
+    # differences on its way are put in at random places.
     noise: float = 0
+    # The NPU computes it from the same 8-bit inputs and rounds once, so no element may be off.
+    exact: bool = False
 
     def add(self, error: Array, expected: Array, step: float) -> None:
         if error.size:
-            error = np.nan_to_num(error, nan=np.inf)
+            error = np.nan_to_num(error, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+            spread = float(expected.std()) if expected.size else 0
             self.max_absolute = max(self.max_absolute, float(np.abs(error).max()))
             self.max_steps = max(self.max_steps, float(np.abs(error).max()) / step)
-            self.relative = max(self.relative, float(np.sqrt(np.mean(error**2)) / max(np.nanstd(expected), step)))
+            self.relative = max(self.relative, float(np.sqrt(np.mean(error**2)) / max(spread, step)))
 
     def __str__(self) -> str:
         name = printable(f"{self.node} ({self.module})" if self.module else self.node)
@@ -53,25 +62,33 @@ class Error:
 
 @dataclass(repr=False)
 class Verification:
-    """A tensor agrees if it is within `max_steps` everywhere, or if its relative error is within `max_relative`.
+    """A tensor agrees if it is within `max_steps` everywhere.
 
-    A deep model can magnify rounding beyond both, so an output also agrees within twice its `noise`.
+    One that is rounded more than once on its way also agrees if its relative error is within `max_relative`, or
+    within twice its `noise`, since a deep model can magnify rounding beyond both.
     """
 
     max_steps: float
     max_relative: float
     outputs: list[Error] = field(default_factory=list)
-    # In the graph's order, and each from the same inputs on both sides.
+    # In the graph's order, and each from the same inputs on both sides. The outputs come last.
     layers: list[Error] = field(default_factory=list)
     # For each sample: the inputs, and the outputs that the compiled model gave.
     samples: list[tuple[list[Array], list[Array]]] = field(default_factory=list)
+    # Layers whose result cannot be seen, because it is fused or on the CPU. The next layer's comparison covers them.
+    merged: list[str] = field(default_factory=list)
+    # False if PyTorch stood in for ExecuTorch's runtime.
+    ran_pte: bool = False
+    # The samples were also run one after the other, because the model has state.
+    ran_sequence: bool = False
 
     def agrees(self, error: Error) -> bool:
-        return error.max_steps <= self.max_steps + 0.01 or error.relative <= max(self.max_relative, 2 * error.noise)
+        is_close = not error.exact and error.relative <= max(self.max_relative, 2 * error.noise)
+        return is_close or error.max_steps <= self.max_steps + 0.01
 
     @property
     def ok(self) -> bool:
-        return all(map(self.agrees, self.outputs))
+        return all(map(self.agrees, self.layers + self.outputs))
 
     @property
     def first_divergence(self) -> Error | None:
@@ -84,139 +101,176 @@ class Verification:
     def __repr__(self) -> str:
         samples = f"{len(self.samples)} sample{'s' * (len(self.samples) != 1)}"
         verdict = f"LiteRT {'agrees with' if self.ok else 'DIFFERS from'} PyTorch on {samples}"
-        layers = f"Each of the {len(self.layers)} layers that could be compared agrees, given the same inputs"
-        if first := self.first_divergence:
-            layers = f"They first part at {first}"
-        return "\n".join([verdict, *(f"  {error}" for error in self.outputs), layers])
-
-
-def _op(node: Node) -> str:
-    return str(node.target).removeprefix("quantized_decomposed.").partition(".")[0]
-
-
-def _counterpart(node: Node) -> Node | None:
-    """The quantize that rounds a node's result, after any activation that the NPU fuses into it."""
-    while _op(node) != "quantize_per_tensor":
-        if len(node.users) != 1:
-            return None
-        (node,) = node.users
-        if not (_op(node) == "quantize_per_tensor" or kind_of(node) == Kind.CLAMPS or is_getitem(node)):
-            return None
-    return node
+        lines = [verdict + ", alone and as one sequence" * self.ran_sequence, *(f"  {e}" for e in self.outputs)]
+        first = self.first_divergence
+        lines += [
+            f"They first part at {first}" if first else f"All {len(self.layers)} layers agree, given the same inputs"
+        ]
+        if self.merged:
+            names = ", ".join(self.merged[:5]) + ", ..." * (len(self.merged) > 5)
+            lines += [printable(f"{len(self.merged)} more were compared together with the layer after them: {names}")]
+        runtime = "ExecuTorch's runtime" if self.ran_pte else "PyTorch, for lack of a .pte or of ExecuTorch"
+        return "\n".join([*lines, f"The CPU's part ran on {runtime}"])
 
 
 def _array(tensor: torch.Tensor) -> Array:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
 
 
-def _new_error(node: Node) -> Error:
-    modules = node.meta.get("nn_module_stack")
-    return Error(node.name, next(reversed(modules.values()))[0] if modules else "")
-
-
-def _compare_layers(runner: PartitionRunner, run: Evaluation, layers: dict[str, Error]) -> dict[str, Array]:
-    """PyTorch computes each layer from LiteRT's values before it, so that rounding does not add up.
-
-    Returns the differences in steps, by quantize.
-    """
-    differences = {}
-    found: dict[Any, Array] = {}
-    for name, actual, scale in runner.layers():
-        quantize: Any = _counterpart(run.nodes[name]) if name in run.nodes else None
-        # With other parameters it is only a step on the way to that node's result.
-        if quantize is not None and np.isclose(scale, quantize.args[1], rtol=1e-5, atol=0):
-            found[quantize] = actual if name == quantize.name else found.get(quantize, actual)
-    for quantize in sorted(found):
-        _, scale, zero_point = quantize.args[:3]
-        stored = run[quantize.name]
-        expected = _array(stored).astype(np.int32) - zero_point
-        if (arranged := arranged_like(found[quantize], expected)) is None:
-            continue
-        run.values[quantize.name] = torch.empty_like(stored).copy_(torch.from_numpy(np.array(arranged + zero_point)))
-        differences[quantize.name] = (arranged - expected).astype(np.int16)
-        # People know the layer, and not the quantize or the activation after it.
-        node = quantize
-        while (node is quantize or kind_of(node) == Kind.CLAMPS) and _op(node.args[0]) != "dequantize_per_tensor":
-            node = node.args[0]
-        layers.setdefault(node.name, _new_error(node)).add((arranged - expected) * scale, expected * scale, scale)
-    return differences
-
-
-def _disturbed(run: Evaluation, differences: dict[str, Array]) -> Evaluation:
-    random = np.random.default_rng(0)
-    for name, difference in differences.items():
-        stored, limits = run[name], torch.iinfo(run[name].dtype)
-        moved = torch.from_numpy(random.permutation(difference.ravel())).view(stored.shape)
-        run.values[name] = torch.empty_like(stored).copy_((stored + moved).clamp(limits.min, limits.max))
-    return run
-
-
-def _compare_output(error: Error, run: Evaluation, reference: Evaluation) -> None:
-    node: Any = run.nodes[error.node]
-    actual, expected = (_array(side[error.node]).astype(np.float64) for side in (run, reference))
-    finite = expected[np.isfinite(expected)]
+def _compare(error: Error, node: Any, actual: torch.Tensor, expected: torch.Tensor) -> None:
+    got, right = (_array(side).astype(np.float64) for side in (actual, expected))
+    if is_quantize(node):
+        return error.add((got - right) * node.args[1], right * node.args[1], node.args[1])
+    finite = right[np.isfinite(right)]
     spread = float(np.ptp(finite)) if finite.size else 0
-    step = node.args[1] if _op(node) == "dequantize_per_tensor" else max(spread / 255, 1e-12)
-    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    # A constant has no range, and is held to the precision of float kernels.
+    step = max(spread / 255, float(np.abs(finite).max(initial=0)) * 1e-5, 1e-12)
+    if is_dequantize(node) and isinstance(node.args[1], float):
+        step = node.args[1]
+    same = (got == right) | (np.isnan(got) & np.isnan(right))
     with np.errstate(invalid="ignore"):
-        error.add(np.where(same, 0, actual - expected), finite, step)
+        error.add(np.where(same, 0, got - right), finite, step)
 
 
-def _refuse_visible_mutation(nodes: Sequence[Node]) -> None:
-    for node in filter(writes_in_place, nodes):
-        written = node.all_input_nodes[0]
-        is_seen = kind_of(written) == Kind.MOVES or any(kind_of(user) == Kind.MOVES for user in written.users)
-        if is_seen and written.op != "placeholder":
-            raise BadModel(f"{node.name} writes through a view. Compile and verify program.run_decompositions({{}})")
+class _Comparison:
+    """Runs the deployed model beside PyTorch, and gathers the errors."""
+
+    def __init__(self, program: ExportedProgram, result: Result) -> None:
+        self._report = result.report
+        self.deployed = DeployedModel(result, program)
+        # The second gets the deployed model's value after each layer, so that rounding does not add up.
+        self._free, self._guided = Evaluator(program), Evaluator(program)
+        self._noisy = [(Evaluator(program), Evaluator(program)) for _ in range(_NOISE_TRIALS)]
+        self._generator = torch.Generator().manual_seed(0)
+        self.quantizes = [n for n in program.graph.nodes if is_quantize(n) and n not in self._free.static]
+        self._is_quantize = set(self.quantizes)
+        self.layers: dict[Node, Error] = {}
+        # The CPU's work after the last layer, and the whole way from the inputs.
+        self.tails, self.outputs = ([Error(n.name, module_of(n)) for n in self._free.outputs] for _ in range(2))
+        self._delegated = {name for partition in result.partitions for name in partition.nodes}
+        self._rounded = {entry.node for entry in result.report.derived_ranges}
+
+    def reset(self) -> None:
+        self.deployed.reset()
+        for model in (self._free, self._guided, *(model for pair in self._noisy for model in pair)):
+            model.reset()
+
+    def _error_of(self, quantize: Node) -> Error:
+        if quantize not in self.layers:
+            layer = layer_of(quantize)
+            exact = quantize.name in self._delegated and all(
+                node.name not in self._rounded for node in nodes_of_layer(quantize, self.deployed.held)
+            )
+            self.layers[quantize] = Error(layer.name, module_of(layer), exact=exact)
+        return self.layers[quantize]
+
+    def run(self, inputs: Sequence[Any], with_noise: bool) -> list[torch.Tensor]:
+        outputs = self.deployed(inputs)
+        held, computed = self.deployed.held, {}
+
+        def guide(node: Node, value: Any) -> Any:
+            if node.name in held and node in self._is_quantize:
+                computed[node] = value
+                _compare(self._error_of(node), node, held[node.name], value)
+            return held_or_own(held, node, value)
+
+        guided, free = self._guided(inputs, guide), self._free(inputs)
+        for i, (node, edge) in enumerate(zip(self._free.outputs, self._report.outputs, strict=True)):
+            _compare(self.tails[i], node, real(edge, outputs[i]), guided[i])
+            _compare(self.outputs[i], node, real(edge, outputs[i]), free[i])
+        for noisy_guided, noisy_free in self._noisy if with_noise else []:
+            self._measure_noise(self.tails, self._jitter_cpu(noisy_guided, inputs, computed), guided)
+            self._measure_noise(self.outputs, self._scatter_rounding(noisy_free, inputs, computed), free)
+        return outputs
+
+    def _measure_noise(self, errors: list[Error], noisy: list[torch.Tensor], clean: list[torch.Tensor]) -> None:
+        for error, node, actual, expected in zip(errors, self._free.outputs, noisy, clean, strict=True):
+            _add_noise(error, node, actual, expected)
+
+    def _jittered(self, node: Node, value: Any) -> Any:
+        if node.op != "call_function" or node.name in self._delegated or not any(map(is_quantize, node.users)):
+            return value
+        return value * (1 + _FLOAT_JITTER * torch.randn(value.shape, generator=self._generator))
+
+    def _jitter_cpu(self, model: Evaluator, inputs: Sequence[Any], computed: dict[Node, Any]) -> list[torch.Tensor]:
+        """A stretch on the CPU may round several times before its result can be seen."""
+
+        def visit(node: Node, value: Any) -> Any:
+            if node in computed and node.name not in self._delegated:
+                _add_noise(self.layers[node], node, value, computed[node])
+            return held_or_own(self.deployed.held, node, self._jittered(node, value))
+
+        return model(inputs, visit)
+
+    def _scatter_rounding(self, model: Evaluator, inputs: Sequence[Any], computed: dict[Node, Any]) -> list[Any]:
+        def visit(node: Node, value: Any) -> Any:
+            if node not in computed:
+                return self._jittered(node, value)
+            differences = (self.deployed.held[node.name].short() - computed[node].short()).flatten()
+            moved = differences[torch.randperm(len(differences), generator=self._generator)].view(value.shape)
+            limits = torch.iinfo(value.dtype)
+            return torch.empty_like(value).copy_((value + moved).clamp(limits.min, limits.max))
+
+        return model(inputs, visit)
+
+
+def _add_noise(error: Error, node: Node, noisy: torch.Tensor, clean: torch.Tensor) -> None:
+    noise = Error(error.node)
+    _compare(noise, node, noisy, clean)
+    if np.isfinite(noise.relative):
+        error.noise = max(error.noise, noise.relative)
+
+
+def compile_for_checks(program: ExportedProgram) -> Result:
+    try:
+        return compile(program, emit="preview-pte", convert=False)
+    except RequirementNotMet:
+        # An operator has no CPU kernel. The partitions can still be checked.
+        return compile(program, emit=None, convert=False)
 
 
 def verify(
     program: ExportedProgram,
-    inputs: torch.Tensor | Iterable[Inputs],
+    inputs: Data,
     result: Result | None = None,
     *,
     max_steps: float = 3,
     max_relative: float = 0.06,
 ) -> Verification:
-    """Runs the model as a board would, with LiteRT for the NPU, and each sample from the initial state.
+    """Runs the model as a board would: the .pte on ExecuTorch's runtime, with LiteRT for the NPU.
 
     `result` is what compile() gave for `program`. Without it, the program is compiled with the defaults.
     """
-    result = result or compile(program, emit=None, convert=False)
-    nodes = {node.name: node for node in program.graph.nodes}
-    _refuse_visible_mutation(list(nodes.values()))
-    if strange := [port.node for p in result.partitions for port in (*p.inputs, *p.outputs) if port.node not in nodes]:
-        raise BadModel(f"the result is not of this program, which has no node {strange[0]!r}")
-    runners = [PartitionRunner(partition, result.artifacts[partition.litert]) for partition in result.partitions]
-    verification = Verification(
-        max_steps, max_relative, [_new_error(nodes[output.name]) for output in result.report.outputs]
-    )
-    layers: dict[str, Error] = {}
-    noises = [Error(error.node) for error in verification.outputs]
-    for sample in as_samples(inputs):
-        reference, compiled = Evaluation(program, sample), Evaluation(program, sample)
-        differences: dict[str, Array] = {}
-        for runner in runners:
-            values = runner.run([_array(compiled[port.node]) for port in runner.partition.inputs])
-            differences |= _compare_layers(runner, compiled, layers)
-            compiled.values |= {
-                port.node: torch.from_numpy(value) for port, value in zip(runner.partition.outputs, values, strict=True)
-            }
-        for error in verification.outputs:
-            _compare_output(error, compiled, reference)
-        if not verification.ok:
-            disturbed = _disturbed(Evaluation(program, sample), differences)
-            for noise in noises:
-                _compare_output(noise, disturbed, reference)
-        # With quantized_io, the board takes and gives the quantized neighbours.
-        passed_in, passed_out = (
-            [_array(compiled[edge.node]) for edge in edges] for edges in (result.report.inputs, result.report.outputs)
-        )
-        verification.samples.append((passed_in, passed_out))
-    if not verification.samples:
+    result = result or compile_for_checks(program)
+    comparison = _Comparison(program, result)
+    samples = [sample.inputs for sample in InputForm(program).samples(items_of(inputs), inputs)]
+    if not samples:
         raise ValueError("inputs is empty")
-    verification.layers = [layers[name] for name in nodes if name in layers]
-    if not verification.first_divergence:
-        for error, noise in zip(verification.outputs, noises, strict=True):
-            error.noise = 0 if verification.agrees(error) else noise.relative
+    report = result.report
+    verification = Verification(max_steps, max_relative, comparison.outputs, ran_pte=comparison.deployed.runs_pte)
+    verification.ran_sequence = bool(report.states) and len(samples) > 1
+
+    def run_all(with_noise: bool) -> None:
+        verification.samples = []
+        for sample in samples:
+            comparison.reset()
+            outputs = comparison.run(sample, with_noise)
+            passed_in = map(stored, report.inputs, (x for x in sample if isinstance(x, torch.Tensor)))
+            passed_out = map(stored, report.outputs, outputs)
+            verification.samples.append((list(map(_array, passed_in)), list(map(_array, passed_out))))
+        comparison.reset()
+        for sample in samples if verification.ran_sequence else []:
+            comparison.run(sample, with_noise)
+
+    run_all(with_noise=False)
+    verification.layers = [comparison.layers[n] for n in comparison.quantizes if n in comparison.layers]
+    verification.layers += comparison.tails
+    verification.merged = [layer_of(n).name for n in comparison.quantizes if n not in comparison.layers]
+    suspects = [error for error in verification.layers + verification.outputs if not verification.agrees(error)]
+    if suspects and not any(error.exact for error in suspects):
+        run_all(with_noise=True)
+        # A wrong layer's differences are no rounding, and excuse nothing.
+        excused = suspects if not verification.first_divergence else []
+        for error in verification.layers + verification.outputs:
+            error.noise *= any(error is suspect for suspect in excused)
     return verification

@@ -1,0 +1,122 @@
+"""Runs a compiled model as a board would, with LiteRT in the NPU's place."""
+
+import importlib.util
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from ..errors import BadModel, RequirementNotMet
+from ..operators import is_quantize
+from ..proto.report_pb2 import ModelTensor
+from .evaluation import Evaluator
+from .litert import PartitionRunner
+
+if TYPE_CHECKING:
+    from ..result import Result
+
+
+def stored(edge: ModelTensor, x: torch.Tensor) -> torch.Tensor:
+    """What the deployed model takes for x, which is 8-bit with quantized_io."""
+    dtype = getattr(torch, edge.data_type)
+    if edge.HasField("quantization") and x.is_floating_point():
+        limits, inverse = torch.iinfo(dtype), 1 / torch.tensor(edge.quantization.scale, dtype=torch.float32)
+        x = ((x * inverse).round() + edge.quantization.zero_point).clamp(limits.min, limits.max).to(dtype)
+    if (x.dtype, list(x.shape)) != (dtype, list(edge.shape)):
+        raise ValueError(f"{edge.name} was exported as {dtype}{list(edge.shape)}, not {x.dtype}{list(x.shape)}")
+    return x.detach()
+
+
+def real(edge: ModelTensor, x: torch.Tensor) -> torch.Tensor:
+    if not edge.HasField("quantization") or x.is_floating_point():
+        return x
+    return (x.float() - edge.quantization.zero_point) * edge.quantization.scale
+
+
+class DeployedModel:
+    """The CPU's part runs on ExecuTorch's runtime if there is a .pte and that is installed, and else in PyTorch.
+
+    `program` is what was compiled. With it, `held` has the 8-bit tensors of the last call by node: the partitions'
+    ports, and what LiteRT holds inside them.
+    """
+
+    def __init__(self, result: "Result", program: ExportedProgram | None = None) -> None:
+        self._report = result.report
+        self._runners = [PartitionRunner(p, result.artifacts[p.litert]) for p in result.partitions]
+        self._types = {node.name: node.meta.get("val") for node in program.graph.nodes} if program else {}
+        self._shapes = {name: list(x.shape) for name, x in self._types.items() if isinstance(x, torch.Tensor)}
+        named = [port.node for p in result.partitions for port in (*p.inputs, *p.outputs)]
+        named += [tensor.node for p in result.partitions for tensor in p.tensors]
+        if program and (strange := [name for name in named if name not in self._types]):
+            raise BadModel(f"the result is not of this program, which has no node {strange[0]!r}")
+        self.held: dict[str, torch.Tensor] = {}
+        self.runs_pte = result.report.HasField("program") and importlib.util.find_spec("executorch") is not None
+        self._cpu: Any
+        if self.runs_pte:
+            from .pte import PteRunner
+
+            self._cpu = PteRunner(result.pte, self._call_delegate)
+        elif program:
+            self._cpu = Evaluator(program)
+        else:
+            raise RequirementNotMet("running a model needs its .pte (see the option emit) and ExecuTorch", self._report)
+
+    def reset(self) -> None:
+        self._cpu.reset()
+
+    def __call__(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        """Takes the flat inputs. With quantized_io, the outputs of a .pte are 8-bit."""
+        self.held = {}
+        if not self.runs_pte:
+            return self._run_in_pytorch(inputs)
+        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        if len(tensors) != len(self._report.inputs):
+            raise ValueError(f"the program takes {len(self._report.inputs)} inputs, and got {len(tensors)}")
+        outputs: list[torch.Tensor] = self._cpu(list(map(stored, self._report.inputs, tensors)))
+        return outputs
+
+    def _run_partition(self, runner: PartitionRunner, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        outputs = [torch.from_numpy(np.array(x)) for x in runner.run([x.numpy() for x in inputs])]
+        if self._types:
+            for name, values in runner.held_tensors(self._shapes).items():
+                self.held[name] = _as_type(torch.from_numpy(values), self._types[name].dtype)
+            ports = (*runner.partition.inputs, *runner.partition.outputs)
+            self.held |= {port.node: x for port, x in zip(ports, [*inputs, *outputs], strict=True)}
+        return outputs
+
+    def _call_delegate(self, index: int, arguments: list[torch.Tensor]) -> None:
+        runner = self._runners[index]
+        ports = runner.partition.inputs
+        inputs = [_as_type(x, getattr(torch, port.data_type)) for port, x in zip(ports, arguments, strict=False)]
+        for argument, value in zip(arguments[len(ports) :], self._run_partition(runner, inputs), strict=True):
+            argument.copy_(_as_type(value, torch.int8))
+
+    def _run_in_pytorch(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        """The graph's order need not be the partitions', so each has a pass of its own that finds its inputs."""
+        seen = {}
+
+        def visit(node: Node, value: Any) -> Any:
+            if isinstance(value, torch.Tensor) and value.dtype in (torch.int8, torch.uint8):
+                seen[node.name] = value = held_or_own(self.held, node, value)
+            return value
+
+        for runner in self._runners:
+            state = {node: value.clone() for node, value in self._cpu.state.items()}
+            self._cpu(inputs, visit)
+            self._cpu.state = state
+            self._run_partition(runner, [seen[port.node] for port in runner.partition.inputs])
+        outputs: list[torch.Tensor] = self._cpu(inputs, visit)
+        return outputs
+
+
+def _as_type(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """A copy. The NPU holds uint8 as int8 minus 128."""
+    return x.clone() if x.dtype == dtype else (x.view(torch.uint8) ^ 128).view(dtype)
+
+
+def held_or_own(held: dict[str, torch.Tensor], node: Node, own: Any) -> Any:
+    """The deployed model's value of a quantize, with the strides on which PyTorch's views rely."""
+    return torch.empty_like(own).copy_(held[node.name]) if node.name in held and is_quantize(node) else own
