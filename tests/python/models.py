@@ -1,5 +1,10 @@
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import neutron_forge as nf
+from neutron_forge.quantization.exporting import copy_model
+from tests.support.pte import load
 
 
 class Lambda(nn.Module):
@@ -26,6 +31,19 @@ def with_statistics(model):
 
 def relative_error(actual, expected):
     return float((actual - expected).pow(2).mean().sqrt() / expected.std())
+
+
+def run_in_sequence(call, inputs):
+    """The first output of each call."""
+    with torch.no_grad():
+        return torch.stack([tree_leaves(call(*(x.clone() for x in sample)))[0].clone() for sample in inputs])
+
+
+def deployed_error(model, program, inputs, part=...):
+    """Against the float model: of the .pte for the CPU alone, and of the one whose partitions run on LiteRT."""
+    expected = run_in_sequence(copy_model(model).eval(), inputs)[part]
+    runs = load(nf.compile(program, target="cpu").pte), nf.compile(program).run
+    return max(relative_error(run_in_sequence(run, inputs)[part], expected) for run in runs)
 
 
 def samples(*shapes, count=4):

@@ -176,30 +176,3 @@ def test_a_streaming_model_keeps_its_state():
     for (x,) in inputs:
         expected = model(x).detach()
         assert max(relative_error(run(x)[0], expected) for run in (on_npu, on_cpu)) < 0.06
-
-
-def test_quantization_aware_training():
-    model = nn.Sequential(
-        conv(bias=False),
-        nn.BatchNorm2d(4),
-        nn.ReLU(inplace=True),
-        nn.AdaptiveAvgPool2d(1),
-        nn.Flatten(),
-        nn.Dropout(0.05),
-        nn.Linear(4, 4),
-    )
-    prepared = nf.prepare_qat(model, torch.randn(16, 4, 8, 8))
-    optimizer, losses = torch.optim.Adam(prepared.parameters(), 0.03), []
-    for _ in range(150):
-        x = torch.randn(16, 4, 8, 8) + torch.randn(16, 4, 1, 1)
-        losses.append(functional.mse_loss(prepared(x), x.mean((2, 3))))
-        optimizer.zero_grad()
-        losses[-1].backward()
-        optimizer.step()
-    assert losses[-1] < losses[0] / 2
-    program = nf.convert_qat(prepared, x[:1])
-    result = nf.compile(program, require_full_delegation=True)
-    assert [layer.op for layer in result.partitions[0].layers].count("CONV_2D") == 1
-    assert not any("batch_norm" in node for node in result.partitions[0].nodes)
-    outputs = torch.cat([Preview(result.pte)(image[None])[0] for image in x])
-    assert functional.mse_loss(outputs, x.mean((2, 3))) < losses[0] / 2

@@ -36,6 +36,10 @@ class AccessDenied(ForgeError):
     """The daemon refused the credentials."""
 
 
+class AccuracyWarning(UserWarning):
+    """The quantized model has lost something that the float model computes."""
+
+
 BY_STATUS: dict[str, type[ForgeError]] = {
     "INVALID_ARGUMENT": BadModel,
     "FAILED_PRECONDITION": RequirementNotMet,

@@ -1,72 +1,123 @@
 """From a float model to a quantized export."""
 
 import copy
+import inspect
 import itertools
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torchao.quantization.pt2e import allow_exported_model_train_eval, move_exported_model_to_eval
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
+from torchao.quantization.pt2e import move_exported_model_to_eval
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
+from .dataflow import static_nodes
+from .errors import AccuracyWarning
+from .quantization.collapse import find_collapses
+from .quantization.conversion import insert_observers, observed_node, replace_observers
+from .quantization.exporting import copy_model, export
+from .quantization.marks import Pattern
+from .quantization.observers import LEAST_SCALE
+from .quantization.passed_state import fed_back, tie_states
+from .quantization.precision import mark_by_data
+from .quantization.preparation import float_graph
+from .quantization.training import RECIPE, Recipe, simulate, trained_for_inference
 from .quantizer import NeutronQuantizer
-from .rewrites import decompose
+from .running.evaluation import Evaluator
+from .samples import Data, InputForm, Inputs, Sample, items_of, read_call
 
-Inputs = torch.Tensor | tuple[Any, ...] | list[Any]
-
-
-def as_arguments(inputs: Inputs) -> tuple[Any, ...]:
-    return (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
+# So many samples decide what stays in float, and check the result. The others only pass through.
+_KEPT_SAMPLES = 32
 
 
-def as_samples(inputs: torch.Tensor | Iterable[Inputs]) -> Iterator[tuple[Any, ...]]:
-    """A tensor or a tuple is the arguments of one call. Anything else holds those of several."""
-    return map(as_arguments, [inputs] if isinstance(inputs, torch.Tensor | tuple) else inputs)
+def _without_nans(samples: Iterable[Sample], form: InputForm) -> Iterator[Sample]:
+    for sample in samples:
+        for name, x in zip(form.names, sample.inputs, strict=True):
+            # A mask may hold -inf.
+            if isinstance(x, torch.Tensor) and x.is_floating_point() and not (x < torch.inf).all():
+                what = "a NaN" if x.isnan().any() else "an infinity"
+                raise ValueError(f"calibration sample {sample.index} has {what} in the input {name}")
+        yield sample
 
 
-def _export(model: torch.nn.Module, example: tuple[Any, ...], training: bool) -> Any:
-    # On a copy, since folding writes to the weights.
-    return decompose(torch.export.export(copy.deepcopy(model).train(training), example)).module(check_guards=False)
+def _calibrate(observed: GraphModule, samples: Iterable[Sample]) -> None:
+    evaluator = Evaluator(observed)
+    for sample in samples:
+        try:
+            evaluator(sample.inputs)
+        except RuntimeError as error:
+            raise ValueError(f"the model, as exported, cannot run calibration sample {sample.index}: {error}") from None
+    static = static_nodes(observed.graph)
+    for call in observed.graph.find_nodes(op="call_module"):
+        observer: Any = observed.get_submodule(str(call.target))
+        # An observer's least scale suits a tensor of zeros, and would lose one that is merely small.
+        is_activation = observed_node(call) not in static and hasattr(observer, "min_val")
+        if is_activation and bool(observer.min_val.any() or observer.max_val.any()):
+            observer.eps.fill_(LEAST_SCALE)
 
 
 def quantize(
     model: torch.nn.Module,
-    calibration_inputs: torch.Tensor | Iterable[Inputs],
+    calibration_inputs: Data,
     *,
     quantizer: NeutronQuantizer | None = None,
+    example_inputs: Inputs | None = None,
+    keep_float: Sequence[Pattern] = (),
+    states: Mapping[int | str, int] | None = None,
 ) -> ExportedProgram:
-    """Post-training quantization. The first sample fixes the shapes, and `model` is left as it is."""
-    samples = as_samples(calibration_inputs)
-    example = next(samples, None)
-    if example is None:
+    """Post-training quantization. `model` is left as it is, and an AccuracyWarning tells if the result is far from it.
+
+    `example_inputs`, or else the first sample, fixes the shapes. `keep_float` names modules and operators to leave in
+    float. `states` maps inputs to the outputs that are fed back to them, and each pair gets one scale and zero point.
+    """
+    items = items_of(calibration_inputs)
+    first = next(items, None)
+    if first is None:
         raise ValueError("calibration_inputs is empty")
-    prepared = prepare_pt2e(_export(model, example, training=False), quantizer or NeutronQuantizer())
-    # A streaming model must not start from where the calibration left it.
-    states = {
-        name: buffer.clone() for name, buffer in prepared.named_buffers() if "activation_post_process" not in name
-    }
-    with torch.no_grad():
-        for sample in itertools.chain([example], samples):
-            prepared(*(x.clone() if isinstance(x, torch.Tensor) else x for x in sample))
-        for name, value in states.items():
-            prepared.get_buffer(name).copy_(value)
-    return torch.export.export(convert_pt2e(prepared), example)
+    signature = inspect.signature(model.forward)
+    example = (
+        read_call(first, signature, calibration_inputs)
+        if example_inputs is None
+        else read_call(example_inputs, signature)
+    )
+    program, graph = float_graph(copy_model(model), example, keep_float)
+    form = InputForm(program)
+    samples = _without_nans(form.samples(itertools.chain([first], items), calibration_inputs, any_shape=True), form)
+    samples = fed_back(graph, samples, tie_states(graph, states or {}))
+    kept = list(itertools.islice(samples, _KEPT_SAMPLES))
+    checked = [sample.inputs for sample in kept if sample.fits] or [form.flatten(example.args, example.kwargs)]
+
+    mark_by_data(graph, checked)
+    observed = insert_observers(graph, quantizer or NeutronQuantizer())
+    _calibrate(observed, itertools.chain(kept, samples))
+    quantized = export(replace_observers(observed), example)
+    for message in find_collapses(model, graph, quantized, checked):
+        warnings.warn(message, AccuracyWarning, stacklevel=2)
+    return quantized
 
 
 def prepare_qat(
-    model: torch.nn.Module, example_inputs: Inputs, *, quantizer: NeutronQuantizer | None = None
+    model: torch.nn.Module,
+    example_inputs: Inputs,
+    *,
+    quantizer: NeutronQuantizer | None = None,
+    keep_float: Sequence[Pattern] = (),
+    states: Mapping[int | str, int] | None = None,
 ) -> GraphModule:
     """A copy of the model that simulates quantization. Train it on batches like the example, then call convert_qat."""
-    prepared: GraphModule = prepare_qat_pt2e(
-        _export(model, as_arguments(example_inputs), training=True), quantizer or NeutronQuantizer(is_qat=True)
-    )
-    allow_exported_model_train_eval(prepared)
-    return prepared
+    recipe = Recipe(copy_model(model), quantizer or NeutronQuantizer(is_qat=True), keep_float, states or {})
+    if not recipe.quantizer.is_qat:
+        raise ValueError("prepare_qat needs a NeutronQuantizer(is_qat=True)")
+    return simulate(recipe, read_call(example_inputs, inspect.signature(model.forward)))
 
 
 def convert_qat(prepared: GraphModule, example_inputs: Inputs) -> ExportedProgram:
-    converted = convert_pt2e(copy.deepcopy(prepared))
-    move_exported_model_to_eval(converted)
-    return torch.export.export(converted, as_arguments(example_inputs))
+    """`example_inputs` fixes the deployed shapes."""
+    if RECIPE not in prepared.meta:
+        # It is from torchao's prepare_qat_pt2e.
+        converted = move_exported_model_to_eval(convert_pt2e(copy.deepcopy(prepared)))
+        return export(converted, read_call(example_inputs, inspect.signature(converted.forward)))
+    example = read_call(example_inputs, inspect.signature(prepared.meta[RECIPE].model.forward))
+    return export(replace_observers(trained_for_inference(prepared, example)), example)

@@ -1,0 +1,1 @@
+"""The steps between a float model and its quantized export. quantizing.py calls them in order."""
