@@ -32,5 +32,10 @@ def test_the_manuals_script_from_a_wheel_in_a_new_environment(tmp_path):
     assert (
         len(re.findall(r"1 partition, (\d+) of \1 operators", run.stdout)) == run.stdout.count("LiteRT agrees") == 4
     ), run.stdout
-    assert run.stdout.count("could be compared agrees") == 4, run.stdout
+    assert run.stdout.count("layers agree, given the same inputs") == 4, run.stdout
     assert len(list(tmp_path.glob("out/*/model.pte"))) == 4
+
+
+def test_the_script_of_the_checks(capsys):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/checks.md").read_text(), re.DOTALL)[1], {})
+    assert re.search(r"Metric: .* in float.*\n.*\n +output 0 +[34]\d\.\d", capsys.readouterr().out)

@@ -4,12 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .client import Client, connect
-from .errors import AccessDenied, BadModel, ConverterFailed, ForgeError, RequirementNotMet, ServerUnavailable
+from .errors import (
+    AccessDenied,
+    AccuracyWarning,
+    BadModel,
+    ConverterFailed,
+    ForgeError,
+    RequirementNotMet,
+    ServerUnavailable,
+)
 from .options import Options
 from .result import Result
 
 if TYPE_CHECKING:
     from .compiling import compile
+    from .measuring import Accuracy, accuracy
     from .partitioner import CustomDelegationOptions, NeutronPartitioner, generate_neutron_compile_spec
     from .quantizer import NeutronQuantizer
     from .quantizing import convert_qat, prepare_qat, quantize
@@ -19,6 +28,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AccessDenied",
+    "Accuracy",
+    "AccuracyWarning",
     "BadModel",
     "Client",
     "ConverterFailed",
@@ -31,6 +42,7 @@ __all__ = [
     "Result",
     "ServerUnavailable",
     "Verification",
+    "accuracy",
     "compile",
     "connect",
     "convert_qat",
@@ -43,6 +55,7 @@ __all__ = [
 # These import PyTorch, so they are loaded on first use.
 _MODULES = {
     "compiling": ["compile"],
+    "measuring": ["Accuracy", "accuracy"],
     "partitioner": ["CustomDelegationOptions", "NeutronPartitioner", "generate_neutron_compile_spec"],
     "quantizer": ["NeutronQuantizer"],
     "quantizing": ["convert_qat", "prepare_qat", "quantize"],

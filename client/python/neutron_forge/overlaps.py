@@ -13,7 +13,7 @@ def find_overlaps(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
     for name, tensor in tensors.items():
         if isinstance(tensor, torch.Tensor) and not isinstance(tensor, FakeTensor) and tensor.numel():
             by_storage[tensor.untyped_storage().data_ptr()].append(name)
-    overlaps = {}
+    overlaps: dict[str, str] = {}
     for names in by_storage.values():
         if len(names) < 2:
             continue
@@ -23,7 +23,7 @@ def find_overlaps(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
         for index, name in enumerate(names):
             tensor = tensors[name]
             own = owners.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-            for other in own[own >= 0].unique().tolist():
+            for other in torch.unique(own[own >= 0]).tolist():
                 overlaps |= {name: names[other], names[other]: name}
             own.fill_(index)
     return overlaps
