@@ -120,7 +120,11 @@ void WeightNorm(KernelCall& call) {
   const Shape kept = PadToRank(call.ShapeOf("g"), Rank(call.in()));
   Dims axes;
   for (int axis = 0; axis < Rank(kept); ++axis) {
-    if (kept[axis] == 1) axes.push_back(axis);
+    if (kept[axis] == 1) {
+      axes.push_back(axis);
+    } else if (axis != WrapAxis(call.Int("dim"), Rank(kept))) {
+      return call.Refuse("its g has a size other than 1 on an axis that is not `dim`");
+    }
   }
   const ValueId v = call.In();
   ValueId power = a.Map("mul.out", {v, v});

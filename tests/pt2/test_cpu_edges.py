@@ -112,6 +112,9 @@ VARIANTS = [
 def evaluate(name, arguments):
     """Nothing if PyTorch refuses the call."""
     arguments = pytree.tree_map_only(torch.Tensor, torch.clone, arguments)
+    # PyTorch does not check that g lies along `dim`, and reads it as if it did.
+    if "_weight_norm" in name and arguments["g"].numel() != arguments["g"].shape[arguments.get("dim", 0)]:
+        return None
     try:
         return pytree.tree_leaves(operator(name)(**arguments))
     except (RuntimeError, IndexError, AssertionError, ValueError, TypeError):
