@@ -21,6 +21,8 @@ absl::StatusOr<CompiledPartition> GenerateCode(const Graph& graph, const Partiti
   const std::vector<Permutation> frames = ChooseLayouts(program, runtime_converts_layouts);
   program = ApplyLayouts(program, frames, target.max_transpose_rank);
   ExpandRequantization(program);
+  ConvolveFullyConnected(program, target);
+  RemoveDepthMultipliers(program);
   GuardSharedBuffers(program);
   NFORGE_RETURN_IF_ERROR(litert::VerifyModel(program, target));
   NFORGE_ASSIGN_OR_RETURN(litert::WrittenModel model, litert::WriteModel(program, graph));

@@ -123,10 +123,11 @@ void Program::RemoveUnusedOps() {
   std::erase_if(ops, [&used](const Op& op) { return !used[op.output]; });
 }
 
-void Program::ReplaceOps(bool (*matches)(const Op&), void (*expand)(Program&, const Op&)) {
-  if (std::ranges::none_of(ops, matches)) return;
+void Program::ReplaceOps(absl::FunctionRef<bool(const Program&, const Op&)> matches,
+                         void (*expand)(Program&, const Op&)) {
+  if (std::ranges::none_of(ops, [&](const Op& op) { return matches(*this, op); })) return;
   for (Op& op : std::exchange(ops, {})) {
-    if (matches(op)) {
+    if (matches(*this, op)) {
       expand(*this, op);
     } else {
       ops.push_back(std::move(op));

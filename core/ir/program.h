@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/graph/graph.h"
 #include "core/ir/constant.h"
 #include "core/ir/quant.h"
@@ -186,7 +187,8 @@ struct Program {
   // Drops the operators that no output depends on.
   void RemoveUnusedOps();
   // Calls `expand` in place of each matching operator. It adds others that write the same output.
-  void ReplaceOps(bool (*matches)(const Op&), void (*expand)(Program&, const Op&));
+  void ReplaceOps(absl::FunctionRef<bool(const Program&, const Op&)> matches,
+                  void (*expand)(Program&, const Op&));
 };
 
 // The multiply-accumulates of a convolution or matrix product, else 0.

@@ -148,18 +148,15 @@ void CheckLimits(Lowering& call, const Convolution& conv, int64_t in_channels) {
                         "the padding is ", conv.padding[0], " x ", conv.padding[1]);
 }
 
-// The shape that the NPU's transposed convolution gives. Unless SAME padding matches, that is the
-// whole result, from which PyTorch's padding is then cut.
-Shape TransposedResult(Convolution& conv, const Shape& in) {
+// The NPU's transposed convolution gives the whole result, from which PyTorch's padding is then
+// cut. NXP's backend never uses SAME padding for that.
+Shape TransposedResult(const Convolution& conv, const Shape& in) {
   Shape whole = conv.out;
-  bool same = true;
   for (const int i : {0, 1}) {
     const int64_t touched = (in[2 + i] - 1) * conv.window.stride[i] + conv.window.size[i];
     whole[2 + i] = std::max(touched, conv.padding[i] + conv.out[2 + i]);
-    same &= conv.window.SameGives(i, conv.out[2 + i], conv.padding[i], in[2 + i]);
   }
-  conv.window.same = same && whole != conv.out;
-  return conv.window.same ? conv.out : whole;
+  return whole;
 }
 
 void LowerConvolution(Lowering& call) {
@@ -193,7 +190,12 @@ void LowerConvolution(Lowering& call) {
                           group_out));
   }
   x = b.Concat(parts, 1);
-  for (const int i : {0, 1}) x = b.Slice(x, 2 + i, conv.padding[i], conv.out[2 + i]);
+  if (b.shape(x) != conv.out) {
+    x = b.Add({.kind = OpKind::kSlice,
+               .inputs = {x},
+               .offsets = {0, 0, conv.padding[0], conv.padding[1]}},
+              conv.out);
+  }
   call.Result(x);
 }
 

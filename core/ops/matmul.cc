@@ -24,6 +24,15 @@ constexpr Rule kBiasShape = {
     .advice = "Add the tensor in an operator of its own.",
     .rewrite = "One value is repeated. A bias that differs between rows becomes an addition."};
 
+constexpr Rule kDeepPerChannel = {
+    .code = "linear_depth",
+    .sentence =
+        "A linear layer with a scale for each channel must have at most {} inputs, rounded "
+        "up to 8, so that it can be a convolution.",
+    .advice = "Quantize its weights per tensor.",
+    .limit = &Target::max_filter_volume,
+    .rewrite = "It stays FULLY_CONNECTED, a form that NXP's backend never sends."};
+
 // The shape of a x b by the rules of torch.matmul.
 Shape ProductShape(Inference& call, Shape a, Shape b) {
   const std::string shapes = absl::StrCat(ToString(a), " and ", ToString(b));
@@ -111,6 +120,11 @@ void LowerAffine(Lowering& call, std::string_view weights_name, int output_axis,
   const bool added_after = call.Has(bias_name) && (!per_feature || alpha == 0);
   const ir::Constant* given =
       CheckWeights(call, weights_name, Rank(call.ShapeOf(weights_name)) == 2 ? output_axis : -1);
+  if (given != nullptr && given->channel_axis() >= 0) {
+    call.RequireOrRewrite(
+        call.target().FilterVolume(1, 1, depth) <= call.target().max_filter_volume, kDeepPerChannel,
+        "it has ", depth);
+  }
   std::vector<double> bias = CheckBias(call, added_after ? "" : bias_name, x, given, features);
   if (call.failed() || given == nullptr) return;
 
@@ -174,22 +188,23 @@ OperatorList MatmulOperators() {
        "Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1",
        InferProduct<2>,
        [](Lowering& call) { LowerAffine(call, "mat2", 1, "self"); },
-       {&kConstantWeights, &kWeightQuantization, &kFloatWeights, &kBiasScale, &kBiasShape,
-        &kAlphaBeta},
+       {&kConstantWeights, &kWeightQuantization, &kFloatWeights, &kDeepPerChannel, &kBiasScale,
+        &kBiasShape, &kAlphaBeta},
        Role::kCompute,
        ProductMacs},
       {{"aten.mm.default"},
        "Tensor self, Tensor mat2",
        InferProduct<2>,
        [](Lowering& call) { LowerAffine(call, "mat2", 1, ""); },
-       {&kConstantWeights, &kWeightQuantization, &kFloatWeights},
+       {&kConstantWeights, &kWeightQuantization, &kFloatWeights, &kDeepPerChannel},
        Role::kCompute,
        ProductMacs},
       {{"aten.linear.default"},
        "Tensor input, Tensor weight, Tensor? bias=None",
        InferLinear,
        [](Lowering& call) { LowerAffine(call, "weight", 0, "bias"); },
-       {&kConstantWeights, &kWeightQuantization, &kFloatWeights, &kBiasScale, &kBiasShape},
+       {&kConstantWeights, &kWeightQuantization, &kFloatWeights, &kDeepPerChannel, &kBiasScale,
+        &kBiasShape},
        Role::kCompute,
        ProductMacs},
       {{"aten.bmm.default"},
@@ -203,7 +218,7 @@ OperatorList MatmulOperators() {
        "Tensor self, Tensor other",
        InferProduct<0>,
        LowerMatmul,
-       {&kWeightQuantization, &kFloatWeights, &rules::kMatmulZeroPoint},
+       {&kWeightQuantization, &kFloatWeights, &kDeepPerChannel, &rules::kMatmulZeroPoint},
        Role::kCompute,
        ProductMacs},
   };

@@ -139,10 +139,9 @@ void LowerMaxPool(Lowering& call) {
   if (call.failed()) return;
   ir::Builder& b = call.builder();
   const Shape out = AsImageShape(call.out(), kSpatial);
-  const bool may_pad_itself =
-      std::max(window.stride[0], window.stride[1]) <= call.target().max_padded_pool_stride;
+  // NXP's backend never lets a pool pad itself.
   const TensorId padded = PadForWindow(b, x, window, AsPair(call.Ints("padding", kSpatial), 0), out,
-                                       ir::kNeverSelected, may_pad_itself);
+                                       ir::kNeverSelected, /*allow_same=*/false);
   SetPoolResults(call,
                  b.Add({.kind = OpKind::kMaxPool, .inputs = {padded}, .window = window}, out));
 }

@@ -26,7 +26,9 @@ void ExpandClamp(ir::Program& program, const ir::Op& clamp) {
 
 void ExpandClamps(ir::Program& program) {
   program.ReplaceOps(
-      [](const ir::Op& op) { return op.kind == kClamp && !ir::IsReluLike(op.bounds); },
+      [](const ir::Program&, const ir::Op& op) {
+        return op.kind == kClamp && !ir::IsReluLike(op.bounds);
+      },
       ExpandClamp);
 }
 

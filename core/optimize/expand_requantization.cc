@@ -10,6 +10,7 @@ using enum ir::OpKind;
 
 ir::Op IdentityConvolution(ir::Program& model, ir::TensorId x) {
   const int64_t channels = model.shape(x).back();
+  // LiteRT rounds twice when it rescales. Spare bits in the accumulator hide the first time.
   const ir::Quant unit = {1.0F / 64, 0};
   const ir::Constant weights =
       ir::Constant::Scalar(1).Quantized(unit).Reshaped({1, 1, 1, 1}).Expanded({channels, 1, 1, 1});
@@ -25,23 +26,17 @@ ir::Op IdentityConvolution(ir::Program& model, ir::TensorId x) {
 
 void Expand(ir::Program& model, const ir::Op& op) {
   const ir::Quant from = model.quant(op.inputs[0]), to = model.quant(op.output);
-  // LiteRT rounds twice when it scales by less than a half, which puts up to a quarter of a leaky
-  // ReLU's results off by one step. A convolution's accumulator has the bits to hide that.
-  const bool convolves = from.scale < to.scale / 2;
   constexpr int64_t kMaxChannels = 2048;
   const Shape shape = model.shape(op.output);
   const int64_t channels = shape.back() <= kMaxChannels ? shape.back() : 1;
-  const bool fits =
-      convolves ? Rank(shape) == 4 && channels == shape.back() : Rank(shape) <= ir::kMaxKernelRank;
+  const bool fits = Rank(shape) == 4 && channels == shape.back();
   const Shape working = fits ? shape : Shape{1, NumElements(shape) / channels, 1, channels};
 
   ir::Builder builder(model);
   builder.set_source(op.source);
   ir::TensorId x =
       fits ? op.inputs[0] : builder.Add({.kind = kReshape, .inputs = op.inputs}, working, from);
-  x = builder.Add(convolves ? IdentityConvolution(model, x)
-                            : ir::Op{.kind = kLeakyRelu, .inputs = {x}, .value = 1},
-                  working, to);
+  x = builder.Add(IdentityConvolution(model, x), working, to);
   if (!fits) builder.Add({.kind = kReshape, .inputs = {x}}, shape, to);
   model.ops.back().output = op.output;
 }
@@ -49,7 +44,12 @@ void Expand(ir::Program& model, const ir::Op& op) {
 }  // namespace
 
 void ExpandRequantization(ir::Program& model) {
-  model.ReplaceOps([](const ir::Op& op) { return op.kind == kRequantize; }, Expand);
+  model.ReplaceOps(
+      [](const ir::Program& program, const ir::Op& op) {
+        return op.kind == kRequantize || (op.kind == kLeakyRelu && op.value == 1 &&
+                                          program.quant(op.inputs[0]) != program.quant(op.output));
+      },
+      Expand);
 }
 
 }  // namespace nforge

@@ -2,6 +2,7 @@
 #define NFORGE_CORE_OPTIMIZE_PASSES_H_
 
 #include "core/ir/program.h"
+#include "core/target/target.h"
 
 namespace nforge {
 
@@ -25,9 +26,16 @@ void ExpandClamps(ir::Program& program);
 
 // The rest run after layouts are applied.
 
-// Replaces kRequantize, because QUANTIZE
-// is not known to be accepted, and the converter removes additions of 0 and multiplications by 1.
+// Replaces kRequantize, and a leaky ReLU that is one, by a depthwise convolution. QUANTIZE is not
+// known to be accepted, and the converter removes additions of 0 and multiplications by 1.
 void ExpandRequantization(ir::Program& model);
+
+// NXP's backend never sends the operators that these two replace, and a wrong conversion would go
+// unnoticed. A fully connected operator with a scale for each channel becomes a 1 x 1 convolution,
+// unless it is too deep for one.
+void ConvolveFullyConnected(ir::Program& model, const Target& target);
+// A depthwise convolution with several outputs for each of several channels gets copies of them.
+void RemoveDepthMultipliers(ir::Program& model);
 
 // LiteRT's memory planner lets reshapes and some arithmetic share buffers along a chain, and counts
 // the readers of its two ends only. So it can overwrite a tensor in the middle that is still

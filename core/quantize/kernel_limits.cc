@@ -35,10 +35,11 @@ Multiplier MultiplierOf(const ir::Program& program, const ir::Op& op) {
     case kHardSwish:
       return {a / out, 127};
     case kLeakyRelu:
-      return {a * std::max(op.value, 1.0) / out};
+      return {a * std::max(op.value, 1.0) / out, 1 << 20};
+    case kRequantize:
+      return {a / out, 1 << 20};
     case kAbs:
     case kClamp:
-    case kRequantize:
       return {a / out};
     case kRsqrt:
       // TFLite Micro's kernel has 20 spare bits, and only shifts right below that.

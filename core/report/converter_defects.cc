@@ -32,6 +32,14 @@ std::optional<ConverterDefect> FindConverterDefect(const ir::Program& model, con
                            "fails on some MAXIMUM and MINIMUM operators that broadcast a row, such "
                            "as (4,) with (4, 4)"};
   }
+  if (op.kind == kFullyConnected && op.filter->weights.channel_axis() >= 0) {
+    return ConverterDefect{"unattested_form",
+                           "is not known to take FULLY_CONNECTED with a scale for each channel"};
+  }
+  if (op.kind == kAveragePool && op.window.same) {
+    return ConverterDefect{"unattested_form",
+                           "is not known to take an average pool that leaves its padding out"};
+  }
   if (op.kind != kConv && op.kind != kTransposeConv) return std::nullopt;
   const auto [height, width] = op.window.size;
   if (std::max(height, width) >= kLongKernel || height * width * in[3] >= kLargeFilter ||

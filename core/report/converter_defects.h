@@ -15,7 +15,7 @@ struct ConverterDefect {
 
 // Whether an operator of a model resembles one that NXP's own tests (SDK 3.2.0) expect its
 // converter to get wrong. Only a few failing shapes are public, so each test takes in all that are
-// like them.
+// like them. It also finds the forms that those tests never send.
 std::optional<ConverterDefect> FindConverterDefect(const ir::Program& model, const ir::Op& op);
 
 }  // namespace nforge

@@ -90,7 +90,7 @@ inline constexpr Rule kRequantization = {
         "The graph must have the quantization that the NPU's operator needs: the input's for "
         "what moves, selects or averages values, and a fixed one for sigmoid, tanh and softmax.",
     .advice = "Share or fix the parameters in the quantizer.",
-    .rewrite = "A leaky ReLU of slope 1 or a depthwise convolution changes the parameters."};
+    .rewrite = "A depthwise convolution changes the parameters."};
 
 inline constexpr Rule kFloatChain = {
     .code = "float_chain",

@@ -12,7 +12,6 @@ constexpr Target kTargets[] = {{
                                    .max_filter_volume = 65535,
                                    .macs_per_pipe = 8,
                                    .max_transposed_stride = 2,
-                                   .max_padded_pool_stride = 32,
                                    .max_resize_scale = 8,
                                    .max_softmax_channels = 2040,
                                    .max_softmax_positions = 4096,

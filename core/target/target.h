@@ -20,8 +20,6 @@ struct Target {
   int64_t max_filter_volume;
   int64_t macs_per_pipe;
   int64_t max_transposed_stride;
-  // Of a max pool that does its own padding.
-  int64_t max_padded_pool_stride;
   // A resize scales by a power of two up to this.
   int64_t max_resize_scale;
   int64_t max_softmax_channels;
