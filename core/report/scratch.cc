@@ -2,9 +2,34 @@
 
 #include <numeric>
 
+#include "core/litert/encode_operator.h"
+
 namespace nforge {
 
+namespace {
+
+// NXP's published conversions need no scratch for a PAD of the rows and columns before a window.
+// There is no such evidence for PADV2.
+std::vector<bool> FindFusedPads(const ir::Program& model) {
+  using enum ir::OpKind;
+  std::vector<bool> is_fused(model.tensors.size());
+  for (const ir::Op& op : model.ops) {
+    const bool slides = op.kind == kConv || op.kind == kDepthwiseConv || op.kind == kMaxPool ||
+                        op.kind == kAveragePool;
+    for (const ir::TensorId input : op.inputs) is_fused[input] = is_fused[input] && slides;
+    if (op.kind != kPad || litert::BuiltinOf(model, op) != litert::Builtin::PAD) continue;
+    const Shape& in = model.shape(op.inputs[0]);
+    const Shape& out = model.shape(op.output);
+    is_fused[op.output] = Rank(in) == 4 && in[0] == out[0] && in[3] == out[3];
+  }
+  for (const ir::Port& port : model.outputs) is_fused[port.tensor] = false;
+  return is_fused;
+}
+
+}  // namespace
+
 std::vector<int64_t> LiveBytes(const ir::Program& model) {
+  const std::vector<bool> is_fused_pad = FindFusedPads(model);
   const int count = static_cast<int>(model.ops.size());
   std::vector<ir::TensorId> storage(model.tensors.size());
   std::iota(storage.begin(), storage.end(), 0);
@@ -13,7 +38,8 @@ std::vector<int64_t> LiveBytes(const ir::Program& model) {
     const ir::Op& op = model.ops[i];
     const bool is_copy =
         op.kind == ir::OpKind::kSlice && model.shape(op.inputs[0]) == model.shape(op.output);
-    if (op.kind == ir::OpKind::kReshape || is_copy) storage[op.output] = storage[op.inputs[0]];
+    if (op.kind == ir::OpKind::kReshape || is_copy || is_fused_pad[op.output])
+      storage[op.output] = storage[op.inputs[0]];
     for (const ir::TensorId input : op.inputs) last[storage[input]] = i;
     first[op.output] = i;
   }

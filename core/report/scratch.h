@@ -9,7 +9,8 @@
 namespace nforge {
 
 // For each operator, the bytes of the activations that are alive while it runs. A reshape or an
-// identity slice shares its input's bytes. The largest figure estimates the converter's scratch
+// identity slice shares its input's bytes, and so does a pad that the converter fuses into the
+// convolutions and pools after it. The largest figure estimates the converter's scratch
 // memory.
 std::vector<int64_t> LiveBytes(const ir::Program& model);
 
