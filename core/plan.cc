@@ -92,6 +92,10 @@ absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptio
     result.artifacts.push_back(
         {absl::StrCat("partition_", result.artifacts.size(), ".tflite"), compiled.model.bytes});
     describer.Add(partition, compiled, result.artifacts.back().name);
+    v1::Totals& totals = *report.mutable_totals();
+    totals.set_least_npu_seconds(totals.least_npu_seconds() +
+                                 static_cast<double>(report.partitions().rbegin()->macs()) /
+                                     target.macs_per_second);
   }
   return plan;
 }

@@ -84,6 +84,11 @@ class Summary {
           FormatBytes(partition.scratch_bytes()), FormatBytes(partition.boundary_bytes()));
     }
     WriteRest(report_.partitions_size());
+    const v1::Totals& totals = report_.totals();
+    Line(absl::StrFormat("\nThe NPU takes at least %.3g ms: a lower bound, from its MACs alone.",
+                         1e3 * totals.least_npu_seconds()));
+    Line("The CPU computes ", FormatCount(totals.cpu_elements()), " elements, with ",
+         FormatCount(totals.macs() - totals.delegated_macs()), " MACs.");
   }
 
   void WriteMicrocode() {

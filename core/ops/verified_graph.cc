@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/text.h"
+#include "core/ops/cpu_macs.h"
 #include "core/ops/inference.h"
 #include "core/ops/registry.h"
 
@@ -116,8 +117,8 @@ bool VerifiedGraph::IsComputing(NodeId id) const {
 }
 
 int64_t VerifiedGraph::Macs(NodeId id) const {
-  return IsComputing(id) && op(id) != nullptr && op(id)->macs != nullptr ? op(id)->macs(call(id))
-                                                                         : 0;
+  if (op(id) == nullptr) return MacsOfCpuOperator(*this, id);
+  return op(id)->macs != nullptr ? op(id)->macs(call(id)) : 0;
 }
 
 }  // namespace nforge

@@ -43,10 +43,14 @@ void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quant
   v1::Totals& totals = *report.mutable_totals();
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    // The CPU repeats even a call on constants in every run.
+    const int64_t macs = graph.IsComputing(id) || cpu.runs[id] ? graph.Macs(id) : 0;
+    totals.set_macs(totals.macs() + macs);
+    if (cpu.runs[id] && node.kind == Node::kCall && !node.results.empty() &&
+        !graph.Is(id, Role::kView) && !graph.Is(id, Role::kGetItem))
+      totals.set_cpu_elements(totals.cpu_elements() + NumElements(node.type().shape));
     if (graph.IsComputing(id)) {
-      const int64_t macs = graph.Macs(id);
       totals.set_computing_nodes(totals.computing_nodes() + 1);
-      totals.set_macs(totals.macs() + macs);
       if (cpu.runs[id]) continue;
       totals.set_delegated_nodes(totals.delegated_nodes() + 1);
       totals.set_delegated_macs(totals.delegated_macs() + macs);

@@ -19,6 +19,8 @@ constexpr Target kTargets[] = {{
                                    .max_rank = 7,
                                    .max_transpose_rank = 6,
                                    .max_elements = (int64_t{1} << 31) - 1,
+                                   .macs_per_second = 64 * 324e6,
+                                   .sram_bytes = 7680 << 10,
                                },
                                {.name = "cpu", .has_npu = false}};
 

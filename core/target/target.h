@@ -29,6 +29,9 @@ struct Target {
   int max_rank;
   int max_transpose_rank;
   int64_t max_elements;
+  // With every multiplier busy in every cycle.
+  double macs_per_second;
+  int64_t sram_bytes;
 
   int64_t FilterVolume(int64_t height, int64_t width, int64_t channels) const {
     return NumElements({height, width, CeilDiv(channels, macs_per_pipe), macs_per_pipe});
