@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "server/flags/engine_flags.h"
+
 namespace nforge {
 namespace {
 
@@ -103,7 +105,7 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
                             const std::string& help) {
     app.add_option_function<int64_t>(
            flag, [&options, set](int64_t bytes) { (options.*set)(bytes); }, help)
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+        ->transform(AsBytes())
         ->check(CLI::PositiveNumber.description(""))
         ->type_name("SIZE");
   };

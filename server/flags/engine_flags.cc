@@ -3,9 +3,31 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/base/text.h"
+
 namespace nforge {
+
+CLI::Validator AsBytes() {
+  const auto convert = [](std::string& text) -> std::string {
+    const size_t end = std::min(text.find_first_not_of("0123456789. "), text.size());
+    std::string unit = "1" + text.substr(end);
+    double number = 0, bytes_per_unit = 0;
+    if (!absl::SimpleAtod(text.substr(0, end), &number) ||
+        !CLI::AsSizeValue(/*kb_is_1000=*/false)(unit).empty() ||
+        !absl::SimpleAtod(unit, &bytes_per_unit) || absl::StrContains(text, ','))
+      return absl::StrCat(Quoted(text), " is not a size such as 4096, 512KiB or 7.5MiB");
+    text = absl::StrFormat("%.0f", std::floor(number * bytes_per_unit));
+    return "";
+  };
+  return {convert, ""};
+}
 
 void AddCacheFlags(CLI::App& app, CacheSettings& settings) {
   app.add_option("--cache-dir", settings.folder, "Folder for cached results")->type_name("DIR");

@@ -8,12 +8,15 @@
 
 namespace nforge {
 
-// A size in bytes, or with a unit such as 512MiB.
+// Turns a size with a unit, such as 512KiB or 7.5MiB, into bytes.
+CLI::Validator AsBytes();
+
+// A size in bytes, or with a unit.
 template <typename Integer>
 CLI::Option* AddSize(CLI::App& app, const std::string& flag, Integer& bytes,
                      const std::string& help) {
   return app.add_option(flag, bytes, help)
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+      ->transform(AsBytes())
       ->check(CLI::Range(int64_t{0}, int64_t{1} << 58).description(""))
       ->type_name("SIZE");
 }
