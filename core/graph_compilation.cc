@@ -36,6 +36,15 @@ absl::StatusOr<SharedBytes> MakePayload(std::string_view model, const Conversion
   return payload;
 }
 
+// Only the SDK knows the files' format.
+std::string MergeCommand(const v1::Report& report) {
+  std::string command =
+      "python -m eiq_neutron_sdk.neutron_library_utils.merge_kernel_selection_code -input-files";
+  for (const v1::Partition& partition : report.partitions())
+    absl::StrAppend(&command, " ", partition.kernel_selection());
+  return command + " -output-file kernel_selection.c";
+}
+
 class CompilationOfGraph final : public Compilation {
  public:
   CompilationOfGraph(Model model, v1::CompileOptions options, std::string converter_version)
@@ -78,7 +87,7 @@ class CompilationOfGraph final : public Compilation {
     v1::CompileOptions early;
     early.set_require_full_delegation(options_.require_full_delegation());
     return converter_version_.empty() ? absl::OkStatus()
-                                      : CheckBudgets(plan_->result.report, early);
+                                      : CheckBudgets(plan_->result.report, early, &*model_.graph);
   }
 
   absl::StatusOr<bool> SuspectFailures(std::span<const Conversion* const> outcomes) {
@@ -130,8 +139,10 @@ class CompilationOfGraph final : public Compilation {
                               " had to move to the CPU, because ", first_failure_, "."),
                  (*graph_)[recovery_->blamed().front().node].name);
     }
-    NFORGE_RETURN_IF_ERROR(CheckBudgets(report, options_));
-    NFORGE_RETURN_IF_ERROR(EmitProgram(*graph_, plan_->partitioning, plan_->cpu, options_, result));
+    if (options_.converter().kernel_selection() && conversions.size() > 1)
+      report.set_merge_kernel_selection(MergeCommand(report));
+    NFORGE_RETURN_IF_ERROR(
+        EmitProgram(*model_.graph, *graph_, plan_->partitioning, plan_->cpu, options_, result));
     return std::move(result);
   }
 

@@ -8,6 +8,7 @@
 #include "core/neutron/neutron_graph.h"
 #include "core/report/budgets.h"
 #include "core/report/describe.h"
+#include "core/report/memory_map.h"
 #include "core/target/general_rules.h"
 
 namespace nforge {
@@ -125,7 +126,9 @@ class CompilationOfLiteRt final : public Compilation {
     for (const NeutronGraph& graph : graphs) *described.add_neutron_graphs() = graph.figures;
     result.artifacts.push_back({described.tflite(), conversion.model});
     AddConverterFiles(conversion, options_.converter(), "model", described, result);
-    NFORGE_RETURN_IF_ERROR(CheckBudgets(report, options_));
+    DescribeMemory(converted, options_, report);
+    NFORGE_RETURN_IF_ERROR(CheckBudgets(report, options_, nullptr));
+    WarnOfTotals(options_, report);
     return result;
   }
 };

@@ -54,6 +54,8 @@ absl::Status CheckLiteRtOptions(v1::CompileOptions options) {
   options.clear_require_full_delegation();
   options.clear_max_flash_bytes();
   options.clear_max_sram_bytes();
+  options.clear_max_total_flash_bytes();
+  options.clear_max_total_sram_bytes();
   std::vector<const google::protobuf::FieldDescriptor*> others;
   options.GetReflection()->ListFields(options, &others);
   if (others.empty()) return absl::OkStatus();

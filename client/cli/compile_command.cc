@@ -65,7 +65,8 @@ absl::StatusOr<std::string> ReportPage(const Flags& flags, const SharedBytes& fi
   NFORGE_ASSIGN_OR_RETURN(const Model model, ReadModel(file));
   return WriteReportPage(
       model, result,
-      {name, flags.options.max_sram_bytes(), flags.options.max_flash_bytes(), error});
+      {name, flags.options.max_sram_bytes(), flags.options.max_flash_bytes(), error,
+       flags.options.max_total_sram_bytes(), flags.options.max_total_flash_bytes()});
 }
 
 // A build that misses a budget needs the picture most, so the model is compiled again without.
@@ -76,6 +77,8 @@ void ReportMissedBudget(Flags& flags, const SharedBytes& file, std::string_view 
   options.clear_require_full_delegation();
   options.clear_max_flash_bytes();
   options.clear_max_sram_bytes();
+  options.clear_max_total_flash_bytes();
+  options.clear_max_total_sram_bytes();
   CompileResult result;
   if (!absl::IsFailedPrecondition(failure.status) ||
       options.ByteSizeLong() == flags.options.ByteSizeLong() ||

@@ -113,6 +113,10 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
            "Fail if the constants take more, for example 512KiB");
   add_size("--max-sram", &v1::CompileOptions::set_max_sram_bytes,
            "Fail if the NPU's scratch is more");
+  add_size("--max-total-flash", &v1::CompileOptions::set_max_total_flash_bytes,
+           "Fail if the whole program takes more flash");
+  add_size("--max-total-sram", &v1::CompileOptions::set_max_total_sram_bytes,
+           "Fail if payloads, planned buffer and temporary pool take more");
 }
 
 void AddJobFlags(CLI::App& app, v1::JobOptions& job) {

@@ -37,6 +37,7 @@ class Summary {
     WriteHeadline(report_.graph_name().empty() ? file_name : report_.graph_name());
     WritePartitions();
     WriteMicrocode();
+    WriteMemory();
     // For the CPU target, every operator has the reason that the headline gives.
     if (verbose_ || report_.target() != "cpu") WriteFallbacks();
     WriteDerivedRanges();
@@ -115,6 +116,25 @@ class Summary {
     if (model.estimates().has_data_bytes())
       Line("  ", FormatBytes(model.estimates().data_bytes()),
            " of inputs, outputs and tensors between");
+  }
+
+  void WriteMemory() {
+    // An older daemon gives none.
+    if (!report_.has_memory()) return;
+    const v1::MemoryMap& memory = report_.memory();
+    const auto row = [this](std::string_view name, const v1::MemoryMap::Size& size,
+                            std::string_view note = "") {
+      Line(absl::StrFormat("  %-18s %11s  ", name, FormatBytes(size.bytes())),
+           size.exact() ? "exact" : "estimated", note);
+    };
+    Line("\nMemory on the board:");
+    row("Flash", memory.flash());
+    row("SRAM", memory.sram(),
+        memory.chip_sram_bytes() > 0 ? "; the chip has " + FormatBytes(memory.chip_sram_bytes())
+                                     : "");
+    row("  payloads", memory.payloads());
+    row("  planned buffer", memory.planned_buffer());
+    row("  temporary pool", memory.temporary_pool());
   }
 
   // Root causes with the same reasons are shown once, and knock-on effects are only counted.
@@ -211,6 +231,8 @@ class Summary {
     const v1::ConverterOptions& asked = report_.cache_key().options().converter();
     if (asked.kernel_selection())
       Line(file("*_kernel_selection.c"), "the NPU kernels for the firmware to link");
+    if (!report_.merge_kernel_selection().empty())
+      Line("    Merge them there with: ", Printable(report_.merge_kernel_selection(), 1 << 20));
     if (asked.profiling())
       Line(file("*_converter.log"), "the converter's map from layers to kernels");
     if (!report_.has_program()) return;
@@ -220,6 +242,8 @@ class Summary {
          program.backend() == kPreviewBackend ? "; a preview that no board can run" : "");
     Line(file(program.kernel_list()), Counted(program.kernels_size(), "kernel"),
          " for the firmware to link");
+    if (!program.cmake_settings().empty())
+      Line(file(program.cmake_settings()), "the settings for ExecuTorch's build");
     if (!program.c_header().empty())
       Line(file(program.c_header()), "the program as the C array model_pte");
   }

@@ -41,7 +41,8 @@ std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
   const std::string_view view = text->view();
   for (const std::string_view key :
        {R"("litert": ")", R"("pte": ")", R"("c_header": ")", R"("kernel_list": ")",
-        R"("payload": ")", R"("tflite": ")", R"("kernel_selection": ")", R"("converter_log": ")"}) {
+        R"("cmake_settings": ")", R"("payload": ")", R"("tflite": ")", R"("kernel_selection": ")",
+        R"("converter_log": ")"}) {
     for (size_t at = view.find(key); at != std::string_view::npos; at = view.find(key, at)) {
       at += key.size();
       const std::string_view name = view.substr(at, view.find('"', at) - at);

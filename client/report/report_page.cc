@@ -32,8 +32,9 @@ std::string WriteReportPage(const Model& model, const CompileResult& result,
   const std::string data = absl::StrCat(
       R"({"file":)", JsonString(heading.file_name), R"(,"error":)", JsonString(heading.error),
       R"(,"maxSram":)", heading.max_sram_bytes, R"(,"maxFlash":)", heading.max_flash_bytes,
-      R"(,"sram":)", needs.sram, R"(,"flash":)", needs.flash, R"(,"nodes":[)",
-      absl::StrJoin(Outline(model, result), ",", AppendNode), R"(],"manifest":)",
+      R"(,"maxTotalSram":)", heading.max_total_sram_bytes, R"(,"maxTotalFlash":)",
+      heading.max_total_flash_bytes, R"(,"sram":)", needs.sram, R"(,"flash":)", needs.flash,
+      R"(,"nodes":[)", absl::StrJoin(Outline(model, result), ",", AppendNode), R"(],"manifest":)",
       ToJson(result.report, /*indented=*/false), "}");
   // Users' text is only in the data, where no "<" can end the element, and the script puts it into
   // text nodes. Should that ever fail, the policy lets no other script run.

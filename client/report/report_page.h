@@ -17,6 +17,8 @@ struct ReportHeading {
   uint64_t max_flash_bytes = 0;
   // Why the build failed, if it did.
   std::string_view error;
+  uint64_t max_total_sram_bytes = 0;
+  uint64_t max_total_flash_bytes = 0;
 };
 
 // One HTML file that loads nothing. `result` is what `model` was compiled to.

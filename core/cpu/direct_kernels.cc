@@ -3,6 +3,18 @@
 namespace nforge::cpu {
 
 // Operators that are one kernel with the same arguments. Most new ones are a line here.
+namespace {
+
+void TopK(KernelCall& call) {
+  CallDirectly(call, "topk.values");
+  // The kernel sorts pairs of a value and an index in temporary memory.
+  const int axis = WrapAxis(call.Int("dim"), Rank(call.in()));
+  int64_t& temporary = call.assembler().program().temporary_bytes;
+  temporary = std::max(temporary, 16 * (axis >= 0 && axis < Rank(call.in()) ? call.in()[axis] : 1));
+}
+
+}  // namespace
+
 std::vector<Kernel> DirectKernels() {
   constexpr std::string_view kScalar = "Tensor self, Scalar other";
   constexpr std::string_view kPair = "Tensor self, Tensor other";
@@ -60,8 +72,8 @@ std::vector<Kernel> DirectKernels() {
       {"min.dim", kAlongAxis, "min.dim_min"},
       {"argmax.default", kArgExtreme, "argmax.out"},
       {"argmin.default", kArgExtreme, "argmin.out"},
-      {"topk.default", "Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True",
-       "topk.values"},
+      {"topk.default", "Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True", "",
+       TopK},
       {"cumsum.default", "Tensor self, int dim, dtype? dtype=None", "cumsum.out"},
       {"var.dim", "Tensor self, int[]? dim, bool unbiased=True, bool keepdim=False", "var.out"},
       {"var.correction",

@@ -80,6 +80,11 @@ absl::StatusOr<MicrocodeHeader> ReadMicrocodeHeader(std::string_view microcode,
   header.figures.set_weight_bytes(word(7));
   header.figures.set_scratch_bytes(word(9));
   header.figures.set_sram_weight_bytes(word(10 + shift));
+  if (payload_version == 1) {
+    // The runtime ignores the top bit.
+    header.figures.set_profile_bytes(word(10) & 0x7FFFFFFF);
+    header.figures.set_debug_bytes(word(11));
+  }
   return header;
 }
 

@@ -76,6 +76,8 @@ struct Program {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   int64_t planned_bytes = 0;
+  // The most that one kernel takes from the temporary allocator.
+  int64_t temporary_bytes = 0;
 
   const Tensor& tensor(ValueId id) const { return std::get<Tensor>(values[id]); }
 };

@@ -74,14 +74,31 @@ class ProgramWriter {
     }
   }
 
+  int64_t Size() && {
+    WriteTables();
+    return static_cast<int64_t>(Aligned(builder_.GetSize() + kExtendedHeaderBytes) +
+                                Aligned(data_bytes_));
+  }
+
   std::string Run() && {
+    WriteTables();
+    std::string file = WithExtendedHeader(data_bytes_);
+    file.reserve(Aligned(file.size()) + data_bytes_);
+    for (const std::string_view piece : pieces_) {
+      file.resize(Aligned(file.size()));
+      file += piece;
+    }
+    file.resize(Aligned(file.size()));
+    return file;
+  }
+
+ private:
+  void WriteTables() {
     std::vector<Offset<schema::Segment>> segments;
-    std::vector<std::string_view> pieces;
-    uint64_t data_bytes = 0;
     const auto add_segment = [&](std::span<const std::string_view> parts, uint64_t size) {
-      segments.push_back(schema::CreateSegment(builder_, Aligned(data_bytes), size));
-      data_bytes = Aligned(data_bytes) + size;
-      pieces.insert(pieces.end(), parts.begin(), parts.end());
+      segments.push_back(schema::CreateSegment(builder_, Aligned(data_bytes_), size));
+      data_bytes_ = Aligned(data_bytes_) + size;
+      pieces_.insert(pieces_.end(), parts.begin(), parts.end());
       return static_cast<uint32_t>(segments.size() - 1);
     };
     const auto add_pool = [&](const Pool& pool) {
@@ -102,18 +119,8 @@ class ProgramWriter {
     FinishProgramBuffer(builder_,
                         schema::CreateProgramDirect(builder_, 0, &plans, &none, &none, &segments,
                                                     constants, states.empty() ? nullptr : &states));
-
-    std::string file = WithExtendedHeader(data_bytes);
-    file.reserve(Aligned(file.size()) + data_bytes);
-    for (const std::string_view piece : pieces) {
-      file.resize(Aligned(file.size()));
-      file += piece;
-    }
-    file.resize(Aligned(file.size()));
-    return file;
   }
 
- private:
   // The header goes between the flatbuffer's identifier and its tables, whose offsets are relative.
   std::string WithExtendedHeader(uint64_t data_bytes) const {
     const std::string_view flat(reinterpret_cast<const char*>(builder_.GetBufferPointer()),
@@ -219,6 +226,9 @@ class ProgramWriter {
   }
 
   const Program& program_;
+  // What follows the tables.
+  std::vector<std::string_view> pieces_;
+  uint64_t data_bytes_ = 0;
   Pool constants_;
   Pool states_;
   std::vector<uint32_t> data_index_;
@@ -231,6 +241,8 @@ int8_t ScalarTypeCode(DataType type) {
   constexpr int8_t kCodes[] = {-1, 11, 0, 1, 2, 3, 4, 5, 15, 6, 7};  // In the order of DataType.
   return kCodes[static_cast<int>(type)];
 }
+
+int64_t FileSize(const Program& program) { return ProgramWriter(program).Size(); }
 
 std::string WriteProgram(const Program& program) { return ProgramWriter(program).Run(); }
 

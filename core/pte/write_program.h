@@ -12,8 +12,8 @@ namespace nforge::pte {
 // initial states and payloads are segments, each aligned to 16 bytes from the start of the file.
 std::string WriteProgram(const Program& program);
 
-// C source that defines `model_pte`, an aligned array with the file's bytes.
-std::string WriteCHeader(std::string_view pte);
+// The size of that file, without copying the weights.
+int64_t FileSize(const Program& program);
 
 }  // namespace nforge::pte
 

@@ -1,12 +1,14 @@
 #include "core/report/budgets.h"
 
 #include <algorithm>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
+#include "core/report/describe.h"
 
 namespace nforge {
 namespace {
@@ -20,24 +22,67 @@ void AppendRest(std::string& message, size_t total) {
   if (total > kMaxBlamed) absl::StrAppend(&message, "\n  and ", total - kMaxBlamed, " more");
 }
 
+std::string ModuleOf(const v1::Graph* source, std::string_view node) {
+  if (source == nullptr) return "";
+  const auto found = std::ranges::find(source->nodes(), node, &v1::Node::name);
+  if (found == source->nodes().end() || found->origin().module().empty()) return "";
+  return absl::StrCat(" in ", Printable(found->origin().module(), 100));
+}
+
 // The layers whose figure is above `threshold`, largest first.
-std::string BlameLayers(const v1::Report& report, std::string_view heading,
-                        uint64_t (v1::Layer::*figure)() const, uint64_t threshold) {
+std::string BlameLayers(const v1::Report& report, const v1::Graph* source, std::string_view heading,
+                        uint64_t (v1::Layer::*figure)() const, uint64_t threshold = 0) {
   std::vector<const v1::Layer*> layers;
   for (const v1::Partition& partition : report.partitions()) {
     for (const v1::Layer& layer : partition.layers()) {
-      if ((layer.*figure)() > threshold) layers.push_back(&layer);
+      if ((layer.*figure)() > threshold && layer.op() != "RESHAPE") layers.push_back(&layer);
     }
   }
   if (layers.empty()) return "";
   std::ranges::stable_sort(layers, std::greater(), figure);
-  std::string text = absl::StrCat(". ", heading, ":");
-  for (size_t i = 0; i < std::min(layers.size(), kMaxBlamed); ++i) {
-    absl::StrAppend(&text, "\n  ", Printable(layers[i]->node(), 100), " (", layers[i]->op(),
-                    "): ", FormatBytes((layers[i]->*figure)()));
+  std::string text = absl::StrCat(" ", heading, ":");
+  for (const v1::Layer* layer : std::span(layers).first(std::min(layers.size(), kMaxBlamed))) {
+    absl::StrAppend(&text, "\n  ", Printable(layer->node(), 100), ModuleOf(source, layer->node()),
+                    " (", layer->op(), " to [", absl::StrJoin(layer->shape(), ", "),
+                    "]): ", FormatBytes((layer->*figure)()));
   }
   AppendRest(text, layers.size());
   return text;
+}
+
+std::string Amount(const v1::MemoryMap::Size& size) {
+  return absl::StrCat(size.exact() ? "" : "an estimated ", size.bytes(), " bytes");
+}
+
+constexpr std::string_view kShrinkWeights = "Give the largest layers fewer channels or features.";
+constexpr std::string_view kShrinkActivations =
+    "Use a smaller input, or fewer channels or an earlier stride in these layers.";
+constexpr std::string_view kFetchConstants =
+    "With --fetch-constants-to-sram the payloads stay in flash.";
+
+// What to change, by which part of the SRAM is the largest.
+std::string AdviseOnSram(const v1::Report& report, const v1::CompileOptions& options,
+                         const v1::Graph* source) {
+  const v1::MemoryMap& memory = report.memory();
+  const uint64_t payloads = memory.payloads().bytes(), planned = memory.planned_buffer().bytes(),
+                 pool = memory.temporary_pool().bytes();
+  std::string advice = payloads > 0 ? absl::StrCat(kFetchConstants, " ") : "";
+  if (payloads >= std::max(planned, pool)) {
+    return absl::StrCat(advice, kShrinkWeights,
+                        BlameLayers(report, source, "Those are", &v1::Layer::weight_bytes));
+  }
+  if (pool >= planned) {
+    return absl::StrCat(advice, kShrinkActivations,
+                        BlameLayers(report, source, "The largest are", &v1::Layer::scratch_bytes));
+  }
+  absl::StrAppend(
+      &advice, "The planned buffer holds the inputs, the outputs and the CPU's tensors. ",
+      options.quantized_io() || source == nullptr ? "Use a smaller input."
+                                                  : "Use --quantized-io, or a smaller input.");
+  if (report.fallbacks().empty()) return advice;
+  const std::string& first = report.fallbacks(0).node();
+  return absl::StrCat(advice, " Or replace what runs on the CPU, from ", Printable(first, 100),
+                      ModuleOf(source, first), " on.");
 }
 
 std::string BlameFallbacks(const v1::Report& report) {
@@ -69,7 +114,30 @@ Needs NeedsOf(const v1::Report& report) {
   return needs;
 }
 
-absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& options) {
+void WarnOfTotals(const v1::CompileOptions& options, v1::Report& report) {
+  const v1::MemoryMap memory = report.memory();
+  const auto warn_over = [&](const v1::MemoryMap::Size& total, uint64_t part_budget,
+                             uint64_t total_budget, std::string_view kind, std::string_view part) {
+    if (part_budget == 0 || total_budget > 0 || total.bytes() <= part_budget) return;
+    AddWarning(report, absl::StrCat("total_", kind),
+               absl::StrCat("--max-", kind, " holds only ", part, ". The model takes ",
+                            Amount(total), " in all, which is over ", part_budget, ". --max-total-",
+                            kind, " holds that total."));
+  };
+  warn_over(memory.flash(), options.max_flash_bytes(), options.max_total_flash_bytes(), "flash",
+            "the constants and the microcode");
+  warn_over(memory.sram(), options.max_sram_bytes(), options.max_total_sram_bytes(), "sram",
+            "the NPU's scratch");
+  if (memory.chip_sram_bytes() == 0 || memory.sram().bytes() <= memory.chip_sram_bytes()) return;
+  AddWarning(
+      report, "chip_sram",
+      absl::StrCat("The model takes ", FormatBytes(memory.sram().bytes()), " of SRAM, and the ",
+                   options.target(), " has ", FormatBytes(memory.chip_sram_bytes()), ". ",
+                   memory.payloads().bytes() > 0 ? kFetchConstants : "Use a smaller input."));
+}
+
+absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& options,
+                          const v1::Graph* source) {
   const v1::Totals& totals = report.totals();
   std::vector<std::string> misses;
   if (const uint32_t on_cpu = totals.computing_nodes() - totals.delegated_nodes();
@@ -79,19 +147,40 @@ absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& op
   }
   const Needs needs = NeedsOf(report);
   if (options.max_flash_bytes() > 0 && needs.flash > options.max_flash_bytes()) {
-    misses.push_back(
-        absl::StrCat("the constants ", report.has_microcode() ? "and the microcode " : "", "take ",
-                     needs.flash, " bytes of flash (", totals.cpu_constant_bytes(),
-                     " for the CPU), over the budget of ", options.max_flash_bytes(),
-                     BlameLayers(report, "The largest layers", &v1::Layer::weight_bytes, 0)));
+    misses.push_back(absl::StrCat(
+        "the constants ", report.has_microcode() ? "and the microcode " : "", "take ", needs.flash,
+        " bytes of flash (", totals.cpu_constant_bytes(), " for the CPU), over the budget of ",
+        options.max_flash_bytes(), ". ", kShrinkWeights,
+        BlameLayers(report, source, "Those are", &v1::Layer::weight_bytes)));
   }
   if (const uint64_t budget = options.max_sram_bytes(); budget > 0 && needs.sram > budget) {
     const bool by_estimate = totals.scratch_bytes() > budget;
+    misses.push_back(
+        absl::StrCat("the NPU needs ", report.has_microcode() ? "" : "an estimated ", needs.sram,
+                     " bytes of SRAM, over the budget of ", budget, ". ", kShrinkActivations,
+                     BlameLayers(report, source,
+                                 by_estimate ? "The layers that exceed it" : "The largest layers",
+                                 &v1::Layer::scratch_bytes, by_estimate ? budget : 0)));
+  }
+  const v1::MemoryMap& memory = report.memory();
+  if (const uint64_t budget = options.max_total_flash_bytes();
+      budget > 0 && memory.flash().bytes() > budget) {
+    const uint64_t rest = memory.flash().bytes() - std::min(needs.flash, memory.flash().bytes());
     misses.push_back(absl::StrCat(
-        "the NPU needs ", report.has_microcode() ? "" : "an estimated ", needs.sram,
-        " bytes of SRAM, over the budget of ", budget,
-        BlameLayers(report, by_estimate ? "The layers that exceed it" : "The largest layers",
-                    &v1::Layer::scratch_bytes, by_estimate ? budget : 0)));
+        "the program takes ", Amount(memory.flash()), " of flash, over the budget of ", budget,
+        ". ",
+        rest > needs.flash ? "Most of it describes the operators, so use fewer of them, such as a "
+                             "cell instead of an unrolled layer. "
+                           : "",
+        kShrinkWeights, BlameLayers(report, source, "Those are", &v1::Layer::weight_bytes)));
+  }
+  if (const uint64_t budget = options.max_total_sram_bytes();
+      budget > 0 && memory.sram().bytes() > budget) {
+    misses.push_back(absl::StrCat(
+        "the model takes ", Amount(memory.sram()), " of SRAM, over the budget of ", budget, ": ",
+        FormatBytes(memory.payloads().bytes()), " of payloads, a planned buffer of ",
+        FormatBytes(memory.planned_buffer().bytes()), " and a temporary pool of ",
+        FormatBytes(memory.temporary_pool().bytes()), ". ", AdviseOnSram(report, options, source)));
   }
   return misses.empty() ? absl::OkStatus()
                         : absl::FailedPreconditionError(absl::StrJoin(misses, "\n"));

@@ -15,9 +15,14 @@ struct Needs {
 // By the converter's figures if it ran, and else by ours.
 Needs NeedsOf(const neutron::v1::Report& report);
 
-// FAILED_PRECONDITION, with the layers to blame, if the result misses a budget of the request.
+// FAILED_PRECONDITION, with the layers to blame and what to change, if the result misses a budget
+// of the request. `source` gives the layers' modules, and is null for a .tflite.
 absl::Status CheckBudgets(const neutron::v1::Report& report,
-                          const neutron::v1::CompileOptions& options);
+                          const neutron::v1::CompileOptions& options,
+                          const neutron::v1::Graph* source);
+
+// Where the memory map's totals are over the chip's SRAM, or over a budget that holds only a part.
+void WarnOfTotals(const neutron::v1::CompileOptions& options, neutron::v1::Report& report);
 
 }  // namespace nforge
 

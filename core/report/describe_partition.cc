@@ -106,6 +106,7 @@ void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled, v1::P
     v1::Layer& layer = *out.add_layers();
     layer.set_op(compiled.model.layers[i].builtin);
     layer.set_node(graph_[op.source].name);
+    layer.mutable_shape()->Add(model.shape(op.output).begin(), model.shape(op.output).end());
     layer.set_macs(CountMacs(model, op));
     layer.set_weight_bytes(compiled.model.layers[i].constant_bytes);
     layer.set_scratch_bytes(live_bytes[i]);

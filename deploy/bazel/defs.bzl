@@ -15,7 +15,7 @@ def _neutron_model_impl(ctx):
     folder = ctx.actions.declare_directory(name + ".neutron")
     wanted = {"manifest": "manifest.json"}
     if ctx.attr.emit or ctx.attr.target == "cpu":
-        wanted.update(pte = "model.pte", kernels = "model_kernels.txt")
+        wanted.update(pte = "model.pte", kernels = "model_kernels.txt", cmake = "model_executorch.cmake")
     if "c-header" in ctx.attr.emit:
         wanted["header"] = "model_pte.h"
     if ctx.attr.report:
@@ -53,7 +53,7 @@ neutron_model = rule(
     doc = """Runs `nforge compile` into the folder NAME.neutron.
 
     The manifest, the program and the report are also files of their own under NAME/, in the output groups
-    manifest, pte, kernels, header and report. A cc_library that depends on this can include NAME/model_pte.h.
+    manifest, pte, kernels, cmake, header and report. A cc_library that depends on this can include NAME/model_pte.h.
     """,
     attrs = {
         "emit": attr.string_list(doc = "pte or preview-pte, and c-header."),

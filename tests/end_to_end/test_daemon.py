@@ -77,6 +77,8 @@ def test_every_option_is_part_of_the_key(daemon):
         "require_full_delegation": True,
         "max_flash_bytes": 10**6,
         "max_sram_bytes": 10**6,
+        "max_total_flash_bytes": 10**6,
+        "max_total_sram_bytes": 10**6,
         "target": "cpu",
         "program": "PROGRAM_KIND_PREVIEW",
         "c_header": True,

@@ -28,7 +28,7 @@ function drawHeading() {
     totals.least_npu_seconds > 0
       ? figure(`${Number((1000 * totals.least_npu_seconds).toPrecision(3))} ms`, "lower bound on the NPU's time")
       : null,
-    against(data.flash, "flash", data.maxFlash),
+    against(data.flash, "constants", data.maxFlash),
     against(data.sram, manifest.has_microcode ? "scratch" : "scratch (est.)", data.maxSram),
   ]);
   filled(byId("legend"), {}, [
@@ -85,6 +85,7 @@ function start() {
   byId("next-cpu").onclick = () => goToNext((node) => node.place === CPU);
 
   drawTables(goTo);
+  drawMemoryMap();
   drawMemory(goTo);
   // The first root cause is what a reader came for.
   view.goTo(nodeNamed.get(manifest.fallbacks[0]?.node) ?? nodes[Math.min(1, nodes.length - 1)]);

@@ -1,4 +1,23 @@
-// The scratch that is alive during each layer, against the budget.
+// The board's memory, and the scratch that is alive during each layer, against the budgets.
+
+function drawMemoryMap() {
+  const { memory } = manifest;
+  if (!memory) return;
+  const chipHas = Number(memory.chip_sram_bytes);
+  const row = (name, size, use, limit = 0, limitName = "budget") => html("tr", {},
+    html("td", {}, name),
+    html("td", { class: `number${limit && size.bytes > limit ? " over" : ""}` }, formatBytes(size.bytes)),
+    html("td", {}, size.exact ? "exact" : "estimated"),
+    html("td", {}, limit ? `${use}; the ${limitName} is ${formatBytes(limit)}` : use));
+  byId("memory-map").append(
+    html("div", { class: "heading" }, html("h2", {}, "Memory on the board")),
+    html("div", { class: "scroller" }, html("table", {}, html("tbody", {},
+      row("Flash", memory.flash, "The program", data.maxTotalFlash),
+      row("SRAM", memory.sram, "The next three together", data.maxTotalSram || chipHas, data.maxTotalSram ? "budget" : "chip's"),
+      row("Payloads", memory.payloads, "The program again, where the NPU must read it from SRAM"),
+      row("Planned buffer", memory.planned_buffer, "Inputs, outputs and the CPU's tensors"),
+      row("Temporary pool", memory.temporary_pool, "The NPU's scratch, and the runtime's buffers for one call")))));
+}
 
 function drawMemory(goTo) {
   byId("memory").hidden = !layers.length;
