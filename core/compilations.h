@@ -10,9 +10,9 @@ namespace nforge {
 
 // The two kinds of Compilation, each in the file of its name.
 std::unique_ptr<Compilation> GraphCompilation(Model model, neutron::v1::CompileOptions options,
-                                              std::string converter_version);
+                                              neutron::v1::ConverterInfo converter);
 std::unique_ptr<Compilation> LiteRtCompilation(Model model, neutron::v1::CompileOptions options,
-                                               std::string converter_version);
+                                               neutron::v1::ConverterInfo converter);
 
 // Adds the files that the options ask for beside a conversion, named after `stem`, and lists them
 // in `entry`, a Partition or a ConvertedModel.

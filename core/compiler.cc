@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/compilations.h"
+#include "core/neutron/converter_versions.h"
 #include "core/options.h"
 #include "core/report/describe.h"
 #include "core/version.h"
@@ -26,9 +27,9 @@ std::string_view Contents(const v1::Report& report) {
 }  // namespace
 
 std::unique_ptr<Compilation> Compilation::Create(Model model, v1::CompileOptions options,
-                                                 std::string converter_version) {
+                                                 v1::ConverterInfo converter) {
   const auto create = model.graph ? GraphCompilation : LiteRtCompilation;
-  return create(std::move(model), std::move(options), std::move(converter_version));
+  return create(std::move(model), std::move(options), std::move(converter));
 }
 
 absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> conversions,
@@ -43,11 +44,17 @@ absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> c
     report.set_target(options_.target());
     report.set_compiler_version(FullVersion());
     report.set_contents(Contents(report));
+    if (options_.converter().profiling() && ReleaseOf(converter_.version()) < std::array{3, 2, 1}) {
+      AddWarning(report, "profiling_sdk",
+                 absl::StrCat("The converter is ", converter_.version(),
+                              ". ExecuTorch 1.6's runtime links with profiling only against SDK "
+                              "3.2.1 or later. Use that, or ExecuTorch 1.4."));
+    }
     if (!other_version_.empty()) {
-      AddWarning(
-          report, "converter_version",
-          absl::StrCat("The converter calls itself ", converter_version_, ", but marks its output ",
-                       other_version_, ". Check which of the two the board's driver has."));
+      AddWarning(report, "converter_version",
+                 absl::StrCat("The converter calls itself ", converter_.version(),
+                              ", but marks its output ", other_version_,
+                              ". Check which of the two the board's driver has."));
     }
   }
   return step;
@@ -55,7 +62,7 @@ absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> c
 
 absl::StatusOr<CompileResult> Compile(Model model, const v1::CompileOptions& options) {
   NFORGE_ASSIGN_OR_RETURN(v1::CompileOptions normalized, NormalizeOptions(options, !model.graph));
-  const auto compilation = Compilation::Create(std::move(model), std::move(normalized), "");
+  const auto compilation = Compilation::Create(std::move(model), std::move(normalized), {});
   NFORGE_ASSIGN_OR_RETURN(Compilation::Step step, compilation->Advance({}, [](std::string_view) {
     return absl::OkStatus();
   }));

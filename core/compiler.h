@@ -29,9 +29,9 @@ class Compilation {
   using ModelsToConvert = std::vector<SharedBytes>;
   using Step = std::variant<ModelsToConvert, CompileResult>;
 
-  // `options` are normalized. `converter_version` is empty if no converter runs.
+  // `options` are normalized. `converter` has no version if no converter runs.
   static std::unique_ptr<Compilation> Create(Model model, neutron::v1::CompileOptions options,
-                                             std::string converter_version);
+                                             neutron::v1::ConverterInfo converter);
 
   virtual ~Compilation() = default;
 
@@ -40,10 +40,9 @@ class Compilation {
   absl::StatusOr<Step> Advance(std::vector<Conversion> conversions, const Checkpoint& checkpoint);
 
  protected:
-  Compilation(Model model, neutron::v1::CompileOptions options, std::string converter_version)
-      : model_(std::move(model)),
-        options_(std::move(options)),
-        converter_version_(std::move(converter_version)) {}
+  Compilation(Model model, neutron::v1::CompileOptions options,
+              neutron::v1::ConverterInfo converter)
+      : model_(std::move(model)), options_(std::move(options)), converter_(std::move(converter)) {}
 
   // Leaves the report's heading to Advance.
   virtual absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
@@ -51,7 +50,7 @@ class Compilation {
 
   const Model model_;
   const neutron::v1::CompileOptions options_;
-  const std::string converter_version_;
+  const neutron::v1::ConverterInfo converter_;
 
  private:
   std::string other_version_;

@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/compilations.h"
 #include "core/emit_program.h"
+#include "core/neutron/converter_versions.h"
 #include "core/neutron/payload.h"
 #include "core/recovery.h"
 #include "core/report/budgets.h"
@@ -47,8 +48,8 @@ std::string MergeCommand(const v1::Report& report) {
 
 class CompilationOfGraph final : public Compilation {
  public:
-  CompilationOfGraph(Model model, v1::CompileOptions options, std::string converter_version)
-      : Compilation(std::move(model), std::move(options), std::move(converter_version)) {}
+  CompilationOfGraph(Model model, v1::CompileOptions options, v1::ConverterInfo converter)
+      : Compilation(std::move(model), std::move(options), std::move(converter)) {}
 
  private:
   absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
@@ -65,7 +66,7 @@ class CompilationOfGraph final : public Compilation {
         if (!ledger_.wanted().empty()) return ledger_.wanted();
         NFORGE_RETURN_IF_ERROR(Replan(checkpoint));
       }
-      if (converter_version_.empty()) return Finish({}, checkpoint);
+      if (converter_.version().empty()) return Finish({}, checkpoint);
       std::vector<const Conversion*> outcomes;
       for (const Artifact& model : plan_->result.artifacts)
         outcomes.push_back(ledger_.Find(model.data));
@@ -86,8 +87,8 @@ class CompilationOfGraph final : public Compilation {
     // The other budgets wait for the converter's own figures.
     v1::CompileOptions early;
     early.set_require_full_delegation(options_.require_full_delegation());
-    return converter_version_.empty() ? absl::OkStatus()
-                                      : CheckBudgets(plan_->result.report, early, &*model_.graph);
+    return converter_.version().empty() ? absl::OkStatus()
+                                        : CheckBudgets(plan_->result.report, early, &*model_.graph);
   }
 
   absl::StatusOr<bool> SuspectFailures(std::span<const Conversion* const> outcomes) {
@@ -113,6 +114,16 @@ class CompilationOfGraph final : public Compilation {
     return any;
   }
 
+  absl::Status WarnOfOldFlow(int index, CompileResult& result) const {
+    NFORGE_ASSIGN_OR_RETURN(const litert::ModelView model,
+                            litert::ReadModel(result.artifacts[index].data.view()));
+    for (const int layer : MiscompiledByOldFlow(model)) {
+      AddWarning(result.report, "old_flow", OldFlowWarning(converter_.version(), /*can_keep=*/true),
+                 result.report.partitions(index).layers(layer).node());
+    }
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<Step> Finish(std::span<const Conversion* const> conversions,
                               const Checkpoint& checkpoint) {
     NFORGE_RETURN_IF_ERROR(checkpoint("program"));
@@ -124,13 +135,14 @@ class CompilationOfGraph final : public Compilation {
       const absl::StatusOr<SharedBytes> payload =
           MakePayload(result.artifacts[index].data.view(), *conversions[index], partition);
       if (!payload.ok()) return absl::InternalError(payload.status().message());
+      if (RunsOldFlow(converter_)) NFORGE_RETURN_IF_ERROR(WarnOfOldFlow(index, result));
       const std::string stem = absl::StrCat("partition_", index);
       partition.set_payload(stem + ".payload");
       partition.set_payload_bytes(payload->size());
       result.artifacts.push_back({partition.payload(), *payload});
       AddConverterFiles(*conversions[index], options_.converter(), stem, partition, result);
       report.set_has_microcode(true);
-      report.set_converter_version(converter_version_);
+      report.set_converter_version(converter_.version());
     }
     if (recovery_) {
       result.repeatable = false;
@@ -160,9 +172,9 @@ class CompilationOfGraph final : public Compilation {
 }  // namespace
 
 std::unique_ptr<Compilation> GraphCompilation(Model model, v1::CompileOptions options,
-                                              std::string converter_version) {
+                                              v1::ConverterInfo converter) {
   return std::make_unique<CompilationOfGraph>(std::move(model), std::move(options),
-                                              std::move(converter_version));
+                                              std::move(converter));
 }
 
 }  // namespace nforge

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/compilations.h"
+#include "core/neutron/converter_versions.h"
 #include "core/neutron/neutron_graph.h"
 #include "core/report/budgets.h"
 #include "core/report/describe.h"
@@ -83,12 +85,25 @@ void DescribeOperators(const ModelView& original, const ModelView& converted, v1
   report.mutable_totals()->set_delegated_nodes(total - report.fallbacks_size());
 }
 
+void WarnOfOldFlow(const ModelView& original, v1::Report& report) {
+  absl::flat_hash_set<std::string_view> on_cpu;
+  for (const v1::Fallback& fallback : report.fallbacks()) on_cpu.insert(fallback.node());
+  for (const int position : MiscompiledByOldFlow(original)) {
+    for (const int output : original.operators[position].outputs) {
+      if (const std::string name = Printable(original.tensors[output].name, 4096);
+          !on_cpu.contains(name))
+        AddWarning(report, "old_flow",
+                   OldFlowWarning(report.converter_version(), /*can_keep=*/false), name);
+    }
+  }
+}
+
 // A model that is LiteRT already goes to the converter whole, and comes back as the converter left
 // it.
 class CompilationOfLiteRt final : public Compilation {
  public:
-  CompilationOfLiteRt(Model model, v1::CompileOptions options, std::string converter_version)
-      : Compilation(std::move(model), std::move(options), std::move(converter_version)) {}
+  CompilationOfLiteRt(Model model, v1::CompileOptions options, v1::ConverterInfo converter)
+      : Compilation(std::move(model), std::move(options), std::move(converter)) {}
 
  private:
   absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
@@ -96,7 +111,7 @@ class CompilationOfLiteRt final : public Compilation {
     NFORGE_RETURN_IF_ERROR(checkpoint(conversions.empty() ? "import" : "program"));
     NFORGE_ASSIGN_OR_RETURN(const ModelView original, litert::ReadModel(model_.litert.view()));
     NFORGE_RETURN_IF_ERROR(CheckConvertible(original));
-    if (converter_version_.empty()) {
+    if (converter_.version().empty()) {
       return absl::FailedPreconditionError(
           "a .tflite model needs only NXP's converter, and there is none. Name one with "
           "--converter, here or on the daemon");
@@ -108,11 +123,12 @@ class CompilationOfLiteRt final : public Compilation {
                                              ": ", Explain(conversion)));
 
     NFORGE_ASSIGN_OR_RETURN(const ModelView converted, litert::ReadModel(conversion.model.view()));
-    NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs, ReadNeutronGraphs(converted));
+    NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs,
+                            ReadNeutronGraphs(converted, !IsNeutronC(options_.target())));
     CompileResult result;
     v1::Report& report = result.report;
     report.set_has_microcode(true);
-    report.set_converter_version(converter_version_);
+    report.set_converter_version(converter_.version());
     DescribeTensors(converted, converted.inputs, *report.mutable_inputs());
     DescribeTensors(converted, converted.outputs, *report.mutable_outputs());
     DescribeOperators(original, converted, report);
@@ -120,6 +136,13 @@ class CompilationOfLiteRt final : public Compilation {
       AddWarning(
           report, "subgraphs",
           "The model has several subgraphs, and only the first is checked and described here.");
+    if (RunsOldFlow(converter_) && IsNeutronC(options_.target())) WarnOfOldFlow(original, report);
+    if (!std::ranges::all_of(graphs, &NeutronGraph::is_understood)) {
+      AddWarning(
+          report, "microcode_header",
+          "The microcode's header is not one that this compiler knows, so it was not checked. "
+          "Its sizes are those of the model's tensors.");
+    }
     v1::ConvertedModel& described = *report.mutable_converted_model();
     described.set_tflite("model_neutron.tflite");
     described.set_bytes(conversion.model.size());
@@ -136,9 +159,9 @@ class CompilationOfLiteRt final : public Compilation {
 }  // namespace
 
 std::unique_ptr<Compilation> LiteRtCompilation(Model model, v1::CompileOptions options,
-                                               std::string converter_version) {
+                                               v1::ConverterInfo converter) {
   return std::make_unique<CompilationOfLiteRt>(std::move(model), std::move(options),
-                                               std::move(converter_version));
+                                               std::move(converter));
 }
 
 }  // namespace nforge

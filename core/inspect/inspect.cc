@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
@@ -35,9 +36,14 @@ void DescribeTensors(const litert::ModelView& model, const std::vector<int>& ids
 
 absl::Status InspectModel(std::string_view file, v1::Inspection& out) {
   NFORGE_ASSIGN_OR_RETURN(const litert::ModelView model, litert::ReadModel(file));
-  NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs, ReadNeutronGraphs(model));
-  out.set_kind(graphs.empty() ? "LiteRT model" : "converted model");
   const ConverterStamp stamp = ReadStamp(model);
+  // The converter has its own words for a target.
+  const bool is_known = stamp.target.empty() ||
+                        absl::StrContainsIgnoreCase(stamp.target, "RT700") ||
+                        absl::StrContainsIgnoreCase(stamp.target, "MCX");
+  NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs,
+                          ReadNeutronGraphs(model, !is_known));
+  out.set_kind(graphs.empty() ? "LiteRT model" : "converted model");
   out.set_converter_version(stamp.version);
   out.set_target(stamp.target);
   DescribeTensors(model, model.inputs, *out.mutable_inputs());

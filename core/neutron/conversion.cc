@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/neutron/converter_versions.h"
 #include "core/neutron/payload.h"
 #include "core/neutron/probe_graph.h"
 
@@ -43,10 +44,11 @@ absl::Status CheckSamePorts(const ModelView& original, const ModelView& converte
 
 // Returns what is left undone, or nothing.
 absl::StatusOr<std::string> FindLeftovers(std::string_view original_file, std::string_view file,
-                                          bool partition) {
+                                          bool partition, std::string_view target) {
   NFORGE_ASSIGN_OR_RETURN(const ModelView original, litert::ReadModel(original_file));
   NFORGE_ASSIGN_OR_RETURN(const ModelView converted, litert::ReadModel(file));
-  NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs, ReadNeutronGraphs(converted));
+  NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs,
+                          ReadNeutronGraphs(converted, !partition && !IsNeutronC(target)));
   if (graphs.empty()) return "converted nothing";
   if (!partition) {
     NFORGE_RETURN_IF_ERROR(CheckSamePorts(original, converted));
@@ -83,9 +85,10 @@ std::string_view Name(Conversion::Outcome outcome) {
   return kNames[outcome];
 }
 
-void VerifyConversion(std::string_view original, bool partition, Conversion& conversion) {
+void VerifyConversion(std::string_view original, bool partition, std::string_view target,
+                      Conversion& conversion) {
   const absl::StatusOr<std::string> leftovers =
-      FindLeftovers(original, conversion.model.view(), partition);
+      FindLeftovers(original, conversion.model.view(), partition, target);
   if (!leftovers.ok()) {
     conversion.outcome = Conversion::kBadOutput;
     conversion.failure =

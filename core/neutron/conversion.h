@@ -39,7 +39,8 @@ std::string_view Name(Conversion::Outcome outcome);
 
 // Checks the output of a run that ended well, and sets the outcome. A `partition` must have become
 // one NeutronGraph that fits in a payload; any other model needs one at least.
-void VerifyConversion(std::string_view original, bool partition, Conversion& conversion);
+void VerifyConversion(std::string_view original, bool partition, std::string_view target,
+                      Conversion& conversion);
 
 // The failure with the telling lines of the log, as one printable line.
 std::string Explain(const Conversion& conversion);

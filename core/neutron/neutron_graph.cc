@@ -60,6 +60,32 @@ absl::StatusOr<NeutronGraph> ReadOne(const litert::ModelView& model,
   return graph;
 }
 
+NeutronGraph DescribeUnknown(const litert::ModelView& model, const litert::ModelView::Operator& op,
+                             const std::vector<bool>& is_read) {
+  NeutronGraph graph = {.is_understood = false};
+  std::vector<std::string_view> blocks;
+  for (const int id : op.inputs) {
+    if (model.tensors[id].data.empty()) {
+      graph.inputs.push_back(id);
+    } else {
+      blocks.push_back(model.tensors[id].data);
+    }
+  }
+  blocks.resize(3);
+  graph.figures.set_microcode_bytes((graph.microcode = blocks[0]).size());
+  graph.figures.set_weight_bytes((graph.weights = blocks[1]).size());
+  graph.figures.set_kernel_bytes((graph.kernels = blocks[2]).size());
+  for (const int id : op.outputs) {
+    const std::vector<int64_t>& shape = model.tensors[id].shape;
+    if (is_read[id]) {
+      graph.outputs.push_back(id);
+    } else if (shape.size() == 1 && shape[0] > 0) {
+      graph.figures.set_scratch_bytes(graph.figures.scratch_bytes() + shape[0]);
+    }
+  }
+  return graph;
+}
+
 }  // namespace
 
 absl::StatusOr<MicrocodeHeader> ReadMicrocodeHeader(std::string_view microcode,
@@ -88,7 +114,8 @@ absl::StatusOr<MicrocodeHeader> ReadMicrocodeHeader(std::string_view microcode,
   return header;
 }
 
-absl::StatusOr<std::vector<NeutronGraph>> ReadNeutronGraphs(const litert::ModelView& model) {
+absl::StatusOr<std::vector<NeutronGraph>> ReadNeutronGraphs(const litert::ModelView& model,
+                                                            bool any_header) {
   std::vector<bool> is_read(model.tensors.size());
   for (const int id : model.outputs) is_read[id] = true;
   for (const litert::ModelView::Operator& op : model.operators) {
@@ -97,7 +124,9 @@ absl::StatusOr<std::vector<NeutronGraph>> ReadNeutronGraphs(const litert::ModelV
   std::vector<NeutronGraph> graphs;
   for (const litert::ModelView::Operator& op : model.operators) {
     if (op.name != kNeutronGraph) continue;
-    NFORGE_ASSIGN_OR_RETURN(graphs.emplace_back(), ReadOne(model, op, is_read));
+    absl::StatusOr<NeutronGraph> graph = ReadOne(model, op, is_read);
+    if (!graph.ok() && !any_header) return graph.status();
+    graphs.push_back(graph.ok() ? *std::move(graph) : DescribeUnknown(model, op, is_read));
   }
   return graphs;
 }

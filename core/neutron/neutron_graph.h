@@ -35,10 +35,14 @@ struct NeutronGraph {
   std::string_view weights;
   std::string_view kernels;
   neutron::v1::Microcode figures;
+  // If false, the figures are the sizes of the operator's tensors, and the rest may be empty.
+  bool is_understood = true;
 };
 
-// All of a model's, each checked against its microcode's header.
-absl::StatusOr<std::vector<NeutronGraph>> ReadNeutronGraphs(const litert::ModelView& model);
+// All of a model's, each checked against its microcode's header. With `any_header`, one that does
+// not pass is no error.
+absl::StatusOr<std::vector<NeutronGraph>> ReadNeutronGraphs(const litert::ModelView& model,
+                                                            bool any_header = false);
 
 // The first version in a text: "3.2.0+0X1a2b3c4d" or "3.2.0". Empty if there is none.
 std::string FindVersion(std::string_view text);

@@ -84,7 +84,7 @@ absl::StatusOr<Conversion> Converter::Convert(std::string_view model,
   if (conversion.outcome == Conversion::kConverted)
     CollectFiles(*workspace, settings, limits, conversion);
   if (conversion.outcome == Conversion::kConverted)
-    VerifyConversion(model, settings.partition, conversion);
+    VerifyConversion(model, settings.partition, settings.target, conversion);
   if (std::ranges::count(settings.features, "profiling") == 0) {
     // The totals and the last complaints are at the end.
     const std::string_view log = conversion.log.view();

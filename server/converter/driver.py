@@ -23,6 +23,8 @@ FIELDS = {
     "profiling": "useProfiling",
     "kernel_selection": "dumpKernelSelectionCode",
     "deterministic": "forceDeterminism",
+    # SDKs 3.1.0 and 3.1.1 have the flow that the compiler's rules describe, and default to an older one.
+    "new_flow": "useNewFlowNeutronC",
 }
 
 
@@ -71,6 +73,8 @@ def convert(target: str, features: list[str]) -> None:
         # These dumps tell which layer each kernel on the board belongs to.
         options.dumpAfterImport = options.dumpAfterGenerate = "console"
         options.verbose = True
+        if hasattr(options, "dumpMicrocode"):
+            options.dumpMicrocode = True
     Path("output.tflite").write_bytes(bytes(function(list(Path("input.tflite").read_bytes()), context)))
 
 

@@ -14,6 +14,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/compiler.h"
+#include "core/neutron/converter_versions.h"
 #include "core/neutron/neutron_graph.h"
 
 namespace nforge {
@@ -68,11 +69,7 @@ absl::StatusOr<Converter> ProbeProgram(const fs::path& program, const ProcessLim
   converter.info.set_version(version);
   converter.info.add_features("fetch_constants_to_sram");
   converter.info.add_features("use_sequencer");
-  std::array<int, 3> release = {};
-  int* number = release.data();
-  for (const std::string_view part : absl::StrSplit(version, absl::MaxSplits('.', 2)))
-    *number++ = static_cast<int>(std::strtol(std::string(part).c_str(), nullptr, 10));
-  if (release >= std::array{3, 1, 3}) converter.info.add_features("deterministic");
+  if (ReleaseOf(version) >= std::array{3, 1, 3}) converter.info.add_features("deterministic");
   return converter;
 }
 

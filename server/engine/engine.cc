@@ -69,8 +69,9 @@ class Engine::CompileTask final : public Task {
       if (request_.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
         if (auto cached = engine_.Lookup(request_.tenant, request_.key.digest())) return cached;
       }
-      compilation_ = Compilation::Create(std::move(request_.model), request_.options,
-                                         converter != nullptr ? converter->info.version() : "");
+      compilation_ =
+          Compilation::Create(std::move(request_.model), request_.options,
+                              converter != nullptr ? converter->info : v1::ConverterInfo());
     }
     const bool is_graph = !request_.key.weights().empty();
     StageTimer timer(engine_.observer_);
@@ -84,8 +85,10 @@ class Engine::CompileTask final : public Task {
         }));
     timer.Enter("cache");
     if (auto* result = std::get_if<CompileResult>(&step)) return Store(std::move(*result));
-    const ConverterSettings settings = {request_.options.target(),
-                                        WantedFeatures(request_.options.converter()), is_graph};
+    ConverterSettings settings = {request_.options.target(),
+                                  WantedFeatures(request_.options.converter()), is_graph};
+    // As a setting it is in the conversion's key, so the old flow's conversions are not found.
+    if (converter->Has("new_flow")) settings.features.emplace_back("new_flow");
     batch_ = engine_.pool_->Convert({converter, settings, request_.tenant, request_.job},
                                     std::get<Compilation::ModelsToConvert>(step));
     return std::nullopt;

@@ -15,8 +15,10 @@ absl::Status Continue(std::string_view /*stage*/) { return absl::OkStatus(); }
 void CompileWith(const Model& model, const SharedBytes& output) {
   neutron::v1::CompileOptions options;
   if (model.graph) options.set_program(neutron::v1::PROGRAM_KIND_DEPLOYABLE);
+  neutron::v1::ConverterInfo converter;
+  converter.set_version("1.0.0");
   const auto compilation =
-      Compilation::Create(model, *NormalizeOptions(options, !model.graph), "1.0.0");
+      Compilation::Create(model, *NormalizeOptions(options, !model.graph), converter);
   std::vector<Conversion> conversions;
   while (true) {
     const absl::StatusOr<Compilation::Step> step =
@@ -25,7 +27,7 @@ void CompileWith(const Model& model, const SharedBytes& output) {
     const auto* wanted = step.ok() ? std::get_if<Compilation::ModelsToConvert>(&*step) : nullptr;
     if (wanted == nullptr) return;
     for (const SharedBytes& original : *wanted)
-      VerifyConversion(original.view(), model.graph != nullptr,
+      VerifyConversion(original.view(), model.graph != nullptr, "imxrt700",
                        conversions.emplace_back(Conversion{.model = output, .log = output}));
   }
 }
