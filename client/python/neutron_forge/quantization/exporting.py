@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from torch.nn.utils.weight_norm import WeightNorm
 from torch.utils import _pytree as pytree
 
-from ..dataflow import memory_owners, writes_in_place
+from ..dataflow import memory_owners, writes_in_place, written_nodes
 from ..errors import BadModel
 from ..graph import constants_of
 from ..operators import name_of
@@ -87,6 +87,7 @@ def export_float(model: nn.Module, example: Call, training: bool) -> tuple[Expor
 
 
 def _normalize(model: GraphModule) -> None:
+    written = written_nodes(model.graph)
     for node in list(model.graph.nodes):
         name = name_of(node)
         if name == "_native_batch_norm_legit_no_training" and all(
@@ -100,6 +101,9 @@ def _normalize(model: GraphModule) -> None:
                 model.graph.erase_node(item)
         elif name == "_assert_tensor_metadata":
             model.graph.erase_node(node)
+        elif node.target in (aten.view.default, aten._unsafe_view.default) and node not in written:
+            # A view that tracing chose relies on the traced strides, which a real quantize does not always keep.
+            node.target = aten.reshape.default
         elif name == "type_as":
             node.target, node.args = aten.to.dtype, (node.args[0], node.meta["val"].dtype)
         elif (value := _fill_value(node)) is not None:
