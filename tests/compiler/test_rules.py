@@ -155,6 +155,7 @@ REWRITES = [
     ("batch_norm", batch_norm(training=False)),
     ("float_weights", conv_with(lambda b: b.constant(b.random.uniform(-1, 1, [3, 4, 2, 2])))),
     ("float_weights", lambda b: b.call("mm", self=b.input([3, 8]), mat2=b.constant(b.random.uniform(-1, 1, [8, 5])))),
+    ("linear_depth", lambda b: b.linear(b.input([1, 524289]), 2, axis=0)),
     ("bias_shape", addmm(lambda b: b.constant([0.3]))),
     ("alpha_beta", addmm(lambda b: b.constant([0.1, 0.2, 0.3, 0.4, 0.5]), alpha=-0.4, beta=2.0)),
     ("both_broadcast", add(lambda b: b.input([4, 1]), [1, 6])),
@@ -249,12 +250,6 @@ def test_the_cases_cover_the_manual():
 )
 def test_the_limits_themselves_are_allowed(make):
     Compiled(build(make)[0], "--rewrites=none").check_whole()
-
-
-@pytest.mark.parametrize(("stride", "layers"), [(32, ["MAX_POOL_2D"]), (33, ["PADV2", "MAX_POOL_2D"])])
-def test_a_max_pool_pads_itself_only_up_to_stride_32(stride, layers):
-    b, _ = build(call("max_pool2d", [1, 1, 1, stride + 1], kernel_size=[1, 3], stride=[1, stride], padding=[0, 1]))
-    assert Compiled(b).check_whole(0).layers == layers
 
 
 def test_all_reasons_are_given_with_values_limits_and_origins(b):

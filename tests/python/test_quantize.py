@@ -146,7 +146,7 @@ def test_it_has_the_parameters_that_nxps_own_backend_needs():
         "MAX_POOL_2D",
         "TANH",
         "AVERAGE_POOL_2D",
-        "FULLY_CONNECTED",
+        "CONV_2D",  # The linear layer, which has a scale for each channel.
         "LOGISTIC",
     ]
 

@@ -40,7 +40,9 @@ def test_quantization_aware_training():
     assert losses[-1] < losses[0] / 2
     program = nf.convert_qat(prepared, x[:1])
     result = nf.compile(program, require_full_delegation=True)
-    assert [layer.op for layer in result.partitions[0].layers].count("CONV_2D") == 1
+    # The convolution with its norm, the mean, and the linear layer.
+    layers = [layer.op for layer in result.partitions[0].layers if layer.op not in ("TRANSPOSE", "RESHAPE")]
+    assert layers == ["CONV_2D", "DEPTHWISE_CONV_2D", "CONV_2D"]
     assert not any("batch_norm" in node for node in result.partitions[0].nodes)
     outputs = torch.cat([Preview(result.pte)(image[None])[0] for image in x])
     assert functional.mse_loss(outputs, x.mean((2, 3))) < losses[0] / 2
