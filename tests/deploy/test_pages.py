@@ -94,6 +94,17 @@ def test_the_report_shows_the_manifest(page, graph, tmp_path):
     )
 
 
+def test_the_report_maps_the_boards_memory(page, graph, tmp_path):
+    open_report(page, graph, tmp_path)
+    memory = manifest_of(tmp_path)["memory"]
+    shown = {row[0]: row[1:3] for row in rows(page, "memory-map")}
+    assert shown["Temporary pool"] == [f"{memory['temporary_pool']['bytes']} B", "estimated"]
+    assert (shown["Planned buffer"][1], page.locator("#memory-map .over").count()) == ("exact", 0)
+    expect(page.locator("#figures")).to_contain_text("lower bound")
+    open_report(page, graph, tmp_path, "--max-total-sram=1KiB", code=5)
+    expect(page.locator("#memory-map .over")).to_have_count(1)
+
+
 def test_a_missed_budget_is_shown(page, graph, tmp_path):
     open_report(page, graph, tmp_path, "--max-sram=150", code=5)
     expect(page.locator("#error")).to_contain_text(find(graph, "convolution").name)

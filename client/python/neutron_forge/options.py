@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
     require_full_delegation: bool
     max_flash: int
     max_sram: int
+    max_total_flash: int
+    max_total_sram: int
     convert: bool
     converter_version: str
     fetch_constants_to_sram: bool
@@ -78,6 +80,8 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
         require_full_delegation=options.get("require_full_delegation", False),
         max_flash_bytes=options.get("max_flash"),
         max_sram_bytes=options.get("max_sram"),
+        max_total_flash_bytes=options.get("max_total_flash"),
+        max_total_sram_bytes=options.get("max_total_sram"),
         converter=proto.ConverterOptions(
             skip=not options.get("convert", True),
             version=options.get("converter_version"),

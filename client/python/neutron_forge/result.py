@@ -151,6 +151,13 @@ class Result:
         operators = f"{totals.delegated_nodes} of {totals.computing_nodes} operators{share}"
         return printable(f"{model}: {count} partition{'s' * (count != 1)}, {operators} on the NPU")
 
+    def _work(self) -> list[str]:
+        totals = self.report.totals
+        return [
+            f"The NPU takes at least {1e3 * totals.least_npu_seconds:.3g} ms: a lower bound, from its MACs alone.",
+            f"The CPU computes {totals.cpu_elements:,} elements, with {totals.macs - totals.delegated_macs:,} MACs.",
+        ] * bool(self.partitions)
+
     def _tables(self) -> Iterator[tuple[list[str], list[list[str]]]]:
         """Each as its headings and its rows."""
         yield (
@@ -165,6 +172,19 @@ class Result:
                 ]
                 for p in self.partitions
             ],
+        )
+        memory = self.report.memory
+        parts = {
+            "Flash": memory.flash,
+            "SRAM": memory.sram,
+            "  payloads": memory.payloads,
+            "  planned buffer": memory.planned_buffer,
+            "  temporary pool": memory.temporary_pool,
+        }
+        yield (
+            ["Memory", "Size", "Figure"],
+            [[name, _size(part.bytes), "exact" if part.exact else "estimated"] for name, part in parts.items()]
+            * self.report.HasField("memory"),
         )
         roots = [
             (f, reason)
@@ -182,10 +202,10 @@ class Result:
         )
 
     def summary(self) -> str:
-        lines = [self._headline(), printable(self.report.contents)]
+        lines = [self._headline(), printable(self.report.contents), *self._work()]
         for headings, rows in self._tables():
             lines += [""] * bool(rows)
-            if rows and headings[0] == "Partition":
+            if rows and headings[0] in ("Partition", "Memory"):
                 lines += [
                     f"  {row[0]:<22}" + "".join(f"{cell:>15}" for cell in row[1:])
                     for row in [headings, *rows[:_MAX_LISTED]]
