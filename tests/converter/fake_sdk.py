@@ -178,6 +178,8 @@ def fill_module(namespace, home, version, function):
             "minNumOpsPerGraph",
             "useProfiling",
             "verbose",
+            *["useNewFlowNeutronC"] * version.startswith(("3.1.0", "3.1.1")),
+            *["dumpMicrocode"] * (version >= "3.2.1"),
         ]
 
         def __init__(self):
