@@ -58,7 +58,7 @@ def cc_embedded_text(name, src, constant):
         srcs = [src],
         outs = [name + ".h"],
         cmd = """(echo '#pragma once'; echo '#include <string_view>'
-            printf 'namespace nforge { inline constexpr std::string_view %s = R"EMBEDDED(' {}
-            cat $<; echo ')EMBEDDED"; }') > $@""".replace("{}", constant),
+            printf 'namespace nforge { inline constexpr std::string_view %s{R"EMBEDDED(' {}
+            cat $<; echo ")EMBEDDED\\", $$(wc -c <$<)}; }") > $@""".replace("{}", constant),
     )
     native.cc_library(name = name, hdrs = [name + ".h"])

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/backend.h"
+#include "client/cli/forms.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/inspect/inspect.h"
@@ -16,6 +17,8 @@ namespace v1 = neutron::v1;
 struct Flags {
   Backend backend;
   std::string target;
+  bool forms = false;
+  std::string out;
 };
 
 // Each check compiles the tiny graph afresh, and says in a few words what came of it.
@@ -82,6 +85,7 @@ class Doctor {
 ExitCode Run(Program& program, Flags& flags) {
   Console& console = program.console;
   if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
+  if (flags.forms) return CheckForms(flags.backend.compiler(), flags.target, flags.out, console);
   const absl::StatusOr<v1::GetCapabilitiesResponse> capabilities =
       flags.backend.compiler().GetCapabilities();
   if (!capabilities.ok()) return console.Fail(CompilerFailure(capabilities.status(), true));
@@ -139,6 +143,12 @@ void AddDoctorCommand(Program& program) {
       program.AddCommand("doctor", "Check each installed converter with a tiny model", Run);
   command.add_option("--target", flags.target, "The chip to convert for (default: imxrt700)")
       ->type_name("NAME");
+  CLI::Option* forms =
+      command.add_flag("--forms", flags.forms,
+                       "Convert a tiny model for each form of operator, for a run on the board");
+  forms->needs(command.add_option("--out", flags.out, "The folder for --forms")
+                   ->type_name("DIR")
+                   ->needs(forms));
   flags.backend.AddFlags(command);
 }
 

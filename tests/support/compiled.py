@@ -1,5 +1,6 @@
 """Runs nforge, and holds its result against the source graph."""
 
+import functools
 import json
 import os
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from .builder import CHANNELS_LAST, DEQUANTIZE, QUANTIZE
+from .forms import TOO_LARGE, forms_of
 from .litert import Model
 from .protos import BIN
 
@@ -41,6 +43,13 @@ def manifest_of(folder):
 
 def files_in(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@functools.cache
+def self_tested_forms():
+    with tempfile.TemporaryDirectory() as folder:
+        nforge("doctor", "--forms", "--out", folder)
+        return {form for path in Path(folder).glob("*/*.tflite") for form in forms_of(Model(path.read_bytes()))}
 
 
 class Compiled:
@@ -77,6 +86,8 @@ class Compiled:
         values = {node.name: node.value for node in self.builder.nodes}
         for partition, model in zip(self.partitions, self.models, strict=True):
             model.check_acceptable()
+            untested = forms_of(model) - self_tested_forms() - {TOO_LARGE}
+            assert not untested, f"tests/forms/models.py has no model with {sorted(untested)}"
             assert "--allow-no-op-partitions" in self.flags or set(model.names) != {"RESHAPE"}, (
                 "a model computes nothing"
             )
