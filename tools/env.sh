@@ -42,9 +42,15 @@ create_toolchain() {
 
 create_deploy_tools() { create_conda "$1" "$NFORGE_ROOT/tests/deploy/environment.yml"; }
 
+# create_python DIR [REQUIREMENTS]
 create_python() {
   "$CONDA_PREFIX/bin/python" -m venv "$1" &&
-    "$1/bin/pip" install --quiet --no-compile --disable-pip-version-check -r "$NFORGE_ROOT/tests/requirements.txt"
+    "$1/bin/pip" install --quiet --no-compile --disable-pip-version-check -r "${2:-$NFORGE_ROOT/tests/requirements.txt}"
+}
+
+# The first pin of each package counts.
+create_newest_python() {
+  awk -F== '!seen[$1]++' "$NFORGE_ROOT"/tests/{python/newest-,}requirements.txt >"$1.txt" && create_python "$1" "$1.txt"
 }
 
 # Puts the Python packages that the tests and linters use on PATH.
@@ -52,6 +58,14 @@ use_python() {
   local venv
   venv=$NFORGE_ENV_HOME/python-$(digest "$NFORGE_ROOT/environment.yml" "$NFORGE_ROOT/tests/requirements.txt")
   create_once "$venv" create_python
+  export PATH=$venv/bin:$PATH PYTHONPYCACHEPREFIX=$venv/bytecode
+}
+
+# The same, with the newest ExecuTorch.
+use_newest_python() {
+  local venv
+  venv=$NFORGE_ENV_HOME/newest-$(digest "$NFORGE_ROOT/environment.yml" "$NFORGE_ROOT"/tests/{python/newest-,}requirements.txt)
+  create_once "$venv" create_newest_python
   export PATH=$venv/bin:$PATH PYTHONPYCACHEPREFIX=$venv/bytecode
 }
 
