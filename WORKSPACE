@@ -62,7 +62,10 @@ system_libs(
         "protoc",
     ],
     users = {
-        "asio": ["//server:__subpackages__"],
+        "asio": [
+            "//host:__subpackages__",
+            "//server:__subpackages__",
+        ],
         "grpc": ["//proto:__pkg__"],
         "grpc_reflection": ["//server:__pkg__"],
         "prometheus": ["//server/telemetry:__pkg__"],

@@ -1,57 +1,65 @@
 """The order of the folders. Each may use only those before it, and Bazel refuses anything else."""
 
-_LAYERS = {
-    "core": [
-        "base",
-        "graph",
-        "pt2",
-        "import",
-        "target",
-        "ir",
-        "ops",
-        "quantize",
-        "legalize",
-        "partition",
-        "optimize",
-        "layout",
-        "litert",
-        "codegen",
-        "report",
-        "pte",
-        "cpu",
-        "neutron",
-        "inspect",
-        "manual",
-    ],
-    "server": [
-        "observer",
-        "files",
-        "net",
-        "telemetry",
-        "auth",
-        "pool",
-        "cache",
-        "valkey",
-        "converter",
-        "engine",
-        "flags",
-        "scheduler",
-        "session",
-        "status",
-        "rpc",
-    ],
-}
+CORE_LAYERS = [
+    "core/base",
+    "core/graph",
+    "core/frontend/proto",
+    "core/frontend/torch",
+    "core/frontend/litert",
+    "core/frontend",
+    "core/ir",
+    "core/target",
+    "core/ops",
+    "core/passes/quantize",
+    "core/passes/legalize",
+    "core/passes/partition",
+    "core/passes/fuse",
+    "core/passes/layout",
+    "core/passes/expand",
+    "core/backend/litert",
+    "core/backend/executorch/pte",
+    "core/backend/executorch/kernels",
+    "core/backend/neutron",
+    "core/report",
+    "core/inspect",
+    "core/driver",
+]
+
+_HOST_LAYERS = [
+    "host/observer",
+    "host/files",
+    "host/net",
+    "host/pool",
+    "host/cache",
+    "host/converter",
+    "host/engine",
+    "host/flags",
+]
+
+_SERVER_LAYERS = [
+    "server/telemetry",
+    "server/auth",
+    "server/valkey",
+    "server/scheduler",
+    "server/session",
+    "server/status",
+    "server/rpc",
+    "server",
+]
+
+_LAYERS = CORE_LAYERS + _HOST_LAYERS + _SERVER_LAYERS
 
 def layers_above():
     """The visibility that the package's place gives it.
 
     Returns:
-      The folders after it, and the one that holds them all. Nothing outside of core/ and server/.
+      The folders after it. For core/ and host/, also the client, the tools and the tests.
     """
-    top, _, folder = native.package_name().partition("/")
-    if top not in _LAYERS:
+    package = native.package_name()
+    if package.startswith("client/"):
         return []
-    if folder not in _LAYERS[top]:
-        fail("Give %s its place in bazel/layers.bzl." % native.package_name())
-    later = _LAYERS[top][_LAYERS[top].index(folder) + 1:]
-    return ["//%s:__pkg__" % top] + ["//%s/%s:__pkg__" % (top, name) for name in later]
+    if package not in _LAYERS:
+        fail("Give %s its place in bazel/layers.bzl." % package)
+    later = ["//%s:__pkg__" % name for name in _LAYERS[_LAYERS.index(package) + 1:]]
+    outside = ["//%s:__subpackages__" % top for top in ["client", "tests", "tools"]]
+    return later + ([] if package in _SERVER_LAYERS else outside)

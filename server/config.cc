@@ -11,10 +11,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
-#include "core/version.h"
-#include "server/files/files.h"
-#include "server/flags/engine_flags.h"
-#include "server/net/address.h"
+#include "core/driver/version.h"
+#include "host/files/files.h"
+#include "host/flags/engine_flags.h"
+#include "host/net/address.h"
 
 namespace nforge {
 namespace {

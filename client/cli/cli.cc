@@ -6,7 +6,7 @@
 
 #include "client/cli/command.h"
 #include "client/cli/heap.h"
-#include "core/version.h"
+#include "core/driver/version.h"
 
 namespace nforge {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/console.h"
-#include "core/result.h"
+#include "core/driver/result.h"
 
 namespace nforge {
 

@@ -13,9 +13,9 @@
 #include "client/report/report_page.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "core/options.h"
-#include "server/files/files.h"
-#include "server/flags/engine_flags.h"
+#include "core/driver/options.h"
+#include "host/files/files.h"
+#include "host/flags/engine_flags.h"
 
 namespace nforge {
 namespace {

@@ -10,8 +10,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
-#include "core/import/limits.h"
-#include "server/files/files.h"
+#include "core/graph/limits.h"
+#include "host/files/files.h"
 
 namespace nforge {
 namespace {

@@ -9,8 +9,8 @@
 #include "client/library/output.h"
 #include "client/report/difference.h"
 #include "core/base/text.h"
-#include "core/compiler.h"
-#include "core/origins.h"
+#include "core/driver/compiler.h"
+#include "core/driver/origins.h"
 
 namespace nforge {
 namespace {

@@ -4,10 +4,10 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/backend.h"
 #include "client/cli/forms.h"
+#include "core/backend/neutron/conversion.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/inspect/inspect.h"
-#include "core/neutron/conversion.h"
 
 namespace nforge {
 namespace {

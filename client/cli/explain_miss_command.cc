@@ -7,8 +7,8 @@
 #include "client/cli/command.h"
 #include "client/cli/manifest_file.h"
 #include "core/base/text.h"
-#include "core/cache_key.h"
-#include "core/options.h"
+#include "core/driver/cache_key.h"
+#include "core/driver/options.h"
 #include "google/protobuf/util/message_differencer.h"
 
 namespace nforge {

@@ -6,10 +6,10 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/form_models.h"
 #include "client/library/output.h"
+#include "core/backend/executorch/pte/firmware.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "core/pte/firmware.h"
-#include "server/files/files.h"
+#include "host/files/files.h"
 
 namespace nforge {
 namespace {

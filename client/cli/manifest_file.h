@@ -5,7 +5,7 @@
 #include <string>
 
 #include "client/cli/console.h"
-#include "core/import/model.h"
+#include "core/frontend/model.h"
 #include "neutron/v1/report.pb.h"
 
 namespace nforge {

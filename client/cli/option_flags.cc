@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "server/flags/engine_flags.h"
+#include "host/flags/engine_flags.h"
 
 namespace nforge {
 namespace {

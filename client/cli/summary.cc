@@ -9,8 +9,8 @@
 #include "absl/strings/str_format.h"
 #include "client/cli/wording.h"
 #include "client/library/output.h"
+#include "core/backend/neutron/payload.h"
 #include "core/base/text.h"
-#include "core/neutron/payload.h"
 
 namespace nforge {
 namespace {

@@ -15,8 +15,8 @@
 #include "client/library/replicas.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "server/files/files.h"
-#include "server/net/address.h"
+#include "host/files/files.h"
+#include "host/net/address.h"
 
 namespace nforge {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "core/result.h"
+#include "core/driver/result.h"
 #include "neutron/v1/compile_service.pb.h"
 
 namespace nforge {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "core/cache_key.h"
-#include "core/origins.h"
+#include "core/driver/cache_key.h"
+#include "core/driver/origins.h"
 
 namespace nforge {
 namespace {

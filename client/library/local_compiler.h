@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "client/library/compiler.h"
-#include "server/engine/engine.h"
+#include "host/engine/engine.h"
 
 namespace nforge {
 

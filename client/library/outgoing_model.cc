@@ -6,7 +6,7 @@
 
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
-#include "core/import/graph_file.h"
+#include "core/frontend/model.h"
 
 namespace nforge {
 namespace {

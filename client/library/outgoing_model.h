@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "core/import/model.h"
+#include "core/frontend/model.h"
 #include "neutron/v1/compile_service.pb.h"
 
 namespace nforge {

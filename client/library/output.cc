@@ -11,7 +11,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "google/protobuf/json/json.h"
-#include "server/files/files.h"
+#include "host/files/files.h"
 
 namespace nforge {
 namespace {

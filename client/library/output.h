@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "core/result.h"
+#include "core/driver/result.h"
 
 namespace nforge {
 

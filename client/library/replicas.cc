@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "server/net/address.h"
+#include "host/net/address.h"
 
 namespace nforge {
 

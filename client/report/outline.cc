@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/litert/read_model.h"
+#include "core/frontend/litert/read_model.h"
 
 namespace nforge {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/import/model.h"
-#include "core/result.h"
+#include "core/driver/result.h"
+#include "core/frontend/model.h"
 
 namespace nforge {
 

@@ -4,12 +4,12 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/backend/executorch/pte/program.h"
+#include "core/backend/executorch/pte/program_generated.h"
+#include "core/backend/neutron/payload.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "core/import/model.h"
-#include "core/neutron/payload.h"
-#include "core/pte/program.h"
-#include "core/pte/program_generated.h"
+#include "core/frontend/model.h"
 
 namespace nforge {
 namespace {

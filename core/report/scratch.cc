@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/litert/encode_operator.h"
+#include "core/backend/litert/encode_operator.h"
 
 namespace nforge {
 

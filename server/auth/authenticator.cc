@@ -12,7 +12,7 @@
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "server/files/files.h"
+#include "host/files/files.h"
 
 namespace nforge {
 namespace {

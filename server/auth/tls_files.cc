@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "host/files/files.h"
 #include "server/auth/authenticator.h"
-#include "server/files/files.h"
 
 namespace nforge {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
-#include "core/result.h"
+#include "core/driver/result.h"
 #include "neutron/v1/compile_service.pb.h"
 
 namespace nforge {

@@ -1,8 +1,8 @@
 #include "server/rpc/request_record.h"
 
 #include "absl/strings/str_cat.h"
-#include "server/files/files.h"
-#include "server/pool/quota.h"
+#include "host/files/files.h"
+#include "host/pool/quota.h"
 #include "server/telemetry/log.h"
 
 namespace nforge {

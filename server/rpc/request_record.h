@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/result.h"
+#include "core/driver/result.h"
 #include "server/telemetry/telemetry.h"
 
 namespace nforge {

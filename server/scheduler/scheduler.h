@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "host/engine/task.h"
+#include "host/pool/fair_pool.h"
+#include "host/pool/quota.h"
 #include "neutron/v1/compile_service.pb.h"
-#include "server/engine/task.h"
-#include "server/pool/fair_pool.h"
-#include "server/pool/quota.h"
 
 namespace nforge {
 

@@ -1,6 +1,6 @@
 #include "server/session/known_requests.h"
 
-#include "core/origins.h"
+#include "core/driver/origins.h"
 
 namespace nforge {
 

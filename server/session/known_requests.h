@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "server/cache/memory_cache.h"
-#include "server/engine/engine.h"
+#include "host/cache/memory_cache.h"
+#include "host/engine/engine.h"
 
 namespace nforge {
 

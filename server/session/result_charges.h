@@ -7,8 +7,8 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/result.h"
-#include "server/pool/quota.h"
+#include "core/driver/result.h"
+#include "host/pool/quota.h"
 
 namespace nforge {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "server/engine/engine.h"
+#include "host/engine/engine.h"
 #include "server/scheduler/scheduler.h"
 #include "server/session/known_requests.h"
 #include "server/session/result_charges.h"

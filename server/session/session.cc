@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "core/import/limits.h"
-#include "core/import/parse_cost.h"
-#include "core/origins.h"
+#include "core/driver/origins.h"
+#include "core/frontend/proto/parse_cost.h"
+#include "core/graph/limits.h"
 
 namespace nforge {
 namespace {

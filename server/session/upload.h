@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "core/base/sha256.h"
 #include "core/base/shared_bytes.h"
+#include "host/observer/observer.h"
 #include "neutron/v1/compile_service.pb.h"
-#include "server/observer/observer.h"
 
 namespace nforge {
 

@@ -12,7 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
-#include "server/net/address.h"
+#include "host/net/address.h"
 
 namespace nforge {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "server/observer/observer.h"
+#include "host/observer/observer.h"
 
 namespace nforge {
 

@@ -12,7 +12,7 @@
 #include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "server/files/files.h"
+#include "host/files/files.h"
 
 // next_layer() is the only way to name the host in the handshake.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/observer/observer.h"
+#include "host/observer/observer.h"
 #include "server/valkey/settings.h"
 
 namespace nforge {

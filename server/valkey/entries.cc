@@ -6,7 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
-#include "server/files/files.h"
+#include "host/files/files.h"
 
 namespace nforge {
 namespace {

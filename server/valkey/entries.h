@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/cache/shared_tier.h"
+#include "host/cache/shared_tier.h"
 #include "server/valkey/connection_pool.h"
 
 namespace nforge {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "server/files/files.h"
+#include "host/files/files.h"
 
 namespace nforge {
 namespace {

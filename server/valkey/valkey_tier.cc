@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "server/pool/ticker.h"
+#include "host/pool/ticker.h"
 #include "server/valkey/entries.h"
 #include "server/valkey/leases.h"
 

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "server/cache/shared_tier.h"
-#include "server/observer/observer.h"
+#include "host/cache/shared_tier.h"
+#include "host/observer/observer.h"
 #include "server/valkey/settings.h"
 
 namespace nforge {

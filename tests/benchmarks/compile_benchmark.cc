@@ -8,11 +8,11 @@
 #include <cstdio>
 
 #include "core/base/sha256.h"
-#include "core/compiler.h"
-#include "core/import/graph_file.h"
-#include "core/import/limits.h"
-#include "core/origins.h"
-#include "server/files/files.h"
+#include "core/driver/compiler.h"
+#include "core/driver/origins.h"
+#include "core/frontend/proto/graph_file.h"
+#include "core/graph/limits.h"
+#include "host/files/files.h"
 
 namespace nforge {
 namespace {

@@ -15,9 +15,9 @@
 #include <thread>
 
 #include "client/library/outgoing_model.h"
-#include "core/import/limits.h"
+#include "core/graph/limits.h"
+#include "host/files/files.h"
 #include "neutron/v1/compile_service.grpc.pb.h"
-#include "server/files/files.h"
 
 namespace nforge {
 namespace {

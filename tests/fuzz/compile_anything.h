@@ -5,10 +5,10 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "core/cache_key.h"
-#include "core/compiler.h"
-#include "core/import/parse_cost.h"
-#include "core/origins.h"
+#include "core/driver/cache_key.h"
+#include "core/driver/compiler.h"
+#include "core/driver/origins.h"
+#include "core/frontend/proto/parse_cost.h"
 
 namespace nforge {
 

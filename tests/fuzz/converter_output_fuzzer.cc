@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
+#include "core/driver/options.h"
 #include "core/inspect/inspect.h"
-#include "core/options.h"
 #include "tests/fuzz/compile_anything.h"
 
 namespace nforge {

@@ -1,0 +1,35 @@
+#ifndef NFORGE_CORE_BACKEND_EXECUTORCH_PTE_FIRMWARE_H_
+#define NFORGE_CORE_BACKEND_EXECUTORCH_PTE_FIRMWARE_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace nforge::pte {
+
+// The files with which a firmware is built around a .pte.
+
+// Defines the macro `name` as the attribute that puts an array where the board's NPU can read it.
+std::string DefinePlacement(std::string_view name);
+
+// "{0x01,0x02,...}", in lines.
+std::string CInitializer(std::string_view bytes);
+
+struct HeaderFacts {
+  int64_t planned_bytes = 0;
+  int64_t temporary_bytes = 0;
+  // The NPU reads the payloads where they are.
+  bool must_be_in_sram = false;
+};
+
+// C source that defines `model_pte`, an aligned array with the file's bytes, and the buffers'
+// sizes.
+std::string WriteCHeader(std::string_view pte, const HeaderFacts& facts);
+
+// A script for `cmake -C`, with which ExecuTorch's build has these kernels and room to register
+// them.
+std::string WriteCMakeSettings(const std::vector<std::string>& kernels);
+
+}  // namespace nforge::pte
+
+#endif  // NFORGE_CORE_BACKEND_EXECUTORCH_PTE_FIRMWARE_H_

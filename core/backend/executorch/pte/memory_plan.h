@@ -1,0 +1,26 @@
+#ifndef NFORGE_CORE_BACKEND_EXECUTORCH_PTE_MEMORY_PLAN_H_
+#define NFORGE_CORE_BACKEND_EXECUTORCH_PTE_MEMORY_PLAN_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "core/backend/executorch/pte/program.h"
+
+namespace nforge::pte {
+
+// A block of memory that is needed from one step to another, both included.
+struct Block {
+  int first = 0;
+  int last = 0;
+  int64_t bytes = 0;
+};
+
+// Offsets at which no two blocks that are needed at once overlap.
+std::vector<int64_t> PlaceBlocks(const std::vector<Block>& blocks);
+
+// Sets the offset of every planned storage, and the program's planned bytes.
+void PlanMemory(Program& program);
+
+}  // namespace nforge::pte
+
+#endif  // NFORGE_CORE_BACKEND_EXECUTORCH_PTE_MEMORY_PLAN_H_

@@ -1,0 +1,30 @@
+#ifndef NFORGE_CORE_DRIVER_CACHE_KEY_H_
+#define NFORGE_CORE_DRIVER_CACHE_KEY_H_
+
+#include <string>
+#include <vector>
+
+#include "core/frontend/model.h"
+#include "neutron/v1/report.pb.h"
+
+namespace nforge {
+
+// All that a result depends on, for normalized options and the converter that will run, if any. It
+// does not depend on how the graph was encoded, on its name, or on its origins, and it needs none
+// of the model's blobs.
+neutron::v1::CacheKey ComputeCacheKey(const Model& model,
+                                      const neutron::v1::CompileOptions& options,
+                                      const neutron::v1::ConverterInfo* converter);
+
+// The quoted names of the nodes that make two keys differ, position by position.
+struct GraphDifference {
+  std::vector<std::string> nodes;
+  // Those that differ in their data only.
+  std::vector<std::string> constants;
+};
+
+GraphDifference CompareGraphs(const neutron::v1::Graph& a, const neutron::v1::Graph& b);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_DRIVER_CACHE_KEY_H_

@@ -1,0 +1,72 @@
+#include "core/driver/compiler.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/backend/neutron/converter_versions.h"
+#include "core/base/status_macros.h"
+#include "core/driver/compilations.h"
+#include "core/driver/options.h"
+#include "core/driver/version.h"
+#include "core/report/describe.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+constexpr uint32_t kReportFormatVersion = 1;
+
+std::string_view Contents(const v1::Report& report) {
+  if (report.has_microcode())
+    return "Microcode from NXP's converter, for a driver of the same version.";
+  if (report.partitions().empty()) return "Nothing for the NPU.";
+  return "LiteRT models and no microcode. A board can run them only after NXP's converter.";
+}
+
+}  // namespace
+
+std::unique_ptr<Compilation> Compilation::Create(Model model, v1::CompileOptions options,
+                                                 v1::ConverterInfo converter) {
+  const auto create = model.graph ? GraphCompilation : LiteRtCompilation;
+  return create(std::move(model), std::move(options), std::move(converter));
+}
+
+absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> conversions,
+                                                       const Checkpoint& checkpoint) {
+  for (const Conversion& conversion : conversions) {
+    if (!conversion.other_version.empty()) other_version_ = conversion.other_version;
+  }
+  NFORGE_ASSIGN_OR_RETURN(Step step, Continue(std::move(conversions), checkpoint));
+  if (auto* result = std::get_if<CompileResult>(&step)) {
+    v1::Report& report = result->report;
+    report.set_format_version(kReportFormatVersion);
+    report.set_target(options_.target());
+    report.set_compiler_version(FullVersion());
+    report.set_contents(Contents(report));
+    if (options_.converter().profiling() && ReleaseOf(converter_.version()) < std::array{3, 2, 1}) {
+      AddWarning(report, "profiling_sdk",
+                 absl::StrCat("The converter is ", converter_.version(),
+                              ". ExecuTorch 1.6's runtime links with profiling only against SDK "
+                              "3.2.1 or later. Use that, or ExecuTorch 1.4."));
+    }
+    if (!other_version_.empty()) {
+      AddWarning(report, "converter_version",
+                 absl::StrCat("The converter calls itself ", converter_.version(),
+                              ", but marks its output ", other_version_,
+                              ". Check which of the two the board's driver has."));
+    }
+  }
+  return step;
+}
+
+absl::StatusOr<CompileResult> Compile(Model model, const v1::CompileOptions& options) {
+  NFORGE_ASSIGN_OR_RETURN(v1::CompileOptions normalized, NormalizeOptions(options, !model.graph));
+  const auto compilation = Compilation::Create(std::move(model), std::move(normalized), {});
+  NFORGE_ASSIGN_OR_RETURN(Compilation::Step step, compilation->Advance({}, [](std::string_view) {
+    return absl::OkStatus();
+  }));
+  return std::get<CompileResult>(std::move(step));
+}
+
+}  // namespace nforge

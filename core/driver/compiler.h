@@ -1,0 +1,64 @@
+#ifndef NFORGE_CORE_DRIVER_COMPILER_H_
+#define NFORGE_CORE_DRIVER_COMPILER_H_
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/backend/neutron/conversion.h"
+#include "core/driver/result.h"
+#include "core/frontend/model.h"
+#include "neutron/v1/options.pb.h"
+
+namespace nforge {
+
+// Called with a stage's name as it starts, and again within a long one. An error ends the compile.
+using Checkpoint = std::function<absl::Status(std::string_view stage)>;
+
+// The compiler at work on one model. NXP's converter takes minutes and a process, so this neither
+// runs it nor waits for it: it returns the models that it needs converted, and goes on when it is
+// given the outcomes.
+//
+// INVALID_ARGUMENT is a bad model, FAILED_PRECONDITION a missed budget or a program that cannot be
+// written, ABORTED a failure of the converter, and INTERNAL a bug that a verifier caught.
+class Compilation {
+ public:
+  using ModelsToConvert = std::vector<SharedBytes>;
+  using Step = std::variant<ModelsToConvert, CompileResult>;
+
+  // `options` are normalized. `converter` has no version if no converter runs.
+  static std::unique_ptr<Compilation> Create(Model model, neutron::v1::CompileOptions options,
+                                             neutron::v1::ConverterInfo converter);
+
+  virtual ~Compilation() = default;
+
+  // Takes one verified conversion for each model of the last step. A result depends on nothing but
+  // what ComputeCacheKey covers, so its report has no origins; AttachOrigins adds them.
+  absl::StatusOr<Step> Advance(std::vector<Conversion> conversions, const Checkpoint& checkpoint);
+
+ protected:
+  Compilation(Model model, neutron::v1::CompileOptions options,
+              neutron::v1::ConverterInfo converter)
+      : model_(std::move(model)), options_(std::move(options)), converter_(std::move(converter)) {}
+
+  // Leaves the report's heading to Advance.
+  virtual absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
+                                        const Checkpoint& checkpoint) = 0;
+
+  const Model model_;
+  const neutron::v1::CompileOptions options_;
+  const neutron::v1::ConverterInfo converter_;
+
+ private:
+  std::string other_version_;
+};
+
+// A whole compile without a converter.
+absl::StatusOr<CompileResult> Compile(Model model, const neutron::v1::CompileOptions& options);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_DRIVER_COMPILER_H_

@@ -1,0 +1,180 @@
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/backend/neutron/converter_versions.h"
+#include "core/backend/neutron/payload.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/driver/compilations.h"
+#include "core/driver/emit_program.h"
+#include "core/driver/recovery.h"
+#include "core/report/budgets.h"
+#include "core/report/describe.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+// Each round moves operators to the CPU, and converts the partitions that this gives.
+constexpr int kMaxRounds = 8;
+
+absl::StatusOr<SharedBytes> MakePayload(std::string_view model, const Conversion& conversion,
+                                        v1::Partition& partition) {
+  NFORGE_ASSIGN_OR_RETURN(const litert::ModelView original, litert::ReadModel(model));
+  NFORGE_ASSIGN_OR_RETURN(const litert::ModelView converted,
+                          litert::ReadModel(conversion.model.view()));
+  NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs, ReadNeutronGraphs(converted));
+  NFORGE_ASSIGN_OR_RETURN(PortMap ports, MatchPorts(original, converted, graphs.at(0)));
+  for (PortMap::Port& port : ports.inputs)
+    port.channels_last = partition.inputs(port.position).channels_last();
+  for (PortMap::Port& port : ports.outputs)
+    port.channels_last = partition.outputs(port.position).channels_last();
+  SharedBytes payload(WritePayload(ports, graphs[0]));
+  NFORGE_RETURN_IF_ERROR(ReadPayload(payload.view()).status());
+  *partition.mutable_microcode() = graphs[0].figures;
+  return payload;
+}
+
+// Only the SDK knows the files' format.
+std::string MergeCommand(const v1::Report& report) {
+  std::string command =
+      "python -m eiq_neutron_sdk.neutron_library_utils.merge_kernel_selection_code -input-files";
+  for (const v1::Partition& partition : report.partitions())
+    absl::StrAppend(&command, " ", partition.kernel_selection());
+  return command + " -output-file kernel_selection.c";
+}
+
+class CompilationOfGraph final : public Compilation {
+ public:
+  CompilationOfGraph(Model model, v1::CompileOptions options, v1::ConverterInfo converter)
+      : Compilation(std::move(model), std::move(options), std::move(converter)) {}
+
+ private:
+  absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
+                                const Checkpoint& checkpoint) override {
+    if (!graph_) {
+      NFORGE_RETURN_IF_ERROR(checkpoint("import"));
+      NFORGE_ASSIGN_OR_RETURN(VerifiedGraph graph, LoadGraph(model_, rewritten_));
+      graph_ = std::make_unique<VerifiedGraph>(std::move(graph));
+    }
+    ledger_.Record(std::move(conversions));
+    while (true) {
+      if (!plan_) {
+        if (recovery_) NFORGE_RETURN_IF_ERROR(recovery_->Search(checkpoint));
+        if (!ledger_.wanted().empty()) return ledger_.wanted();
+        NFORGE_RETURN_IF_ERROR(Replan(checkpoint));
+      }
+      if (converter_.version().empty()) return Finish({}, checkpoint);
+      std::vector<const Conversion*> outcomes;
+      for (const Artifact& model : plan_->result.artifacts)
+        outcomes.push_back(ledger_.Find(model.data));
+      if (!ledger_.wanted().empty()) return ledger_.wanted();
+      NFORGE_ASSIGN_OR_RETURN(const bool any_failed, SuspectFailures(outcomes));
+      if (!any_failed) return Finish(outcomes, checkpoint);
+      plan_.reset();
+    }
+  }
+
+  absl::Status Replan(const Checkpoint& checkpoint) {
+    const std::span<const Violation> barred =
+        recovery_ ? recovery_->blamed() : std::span<const Violation>();
+    NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(*graph_, options_, barred, checkpoint));
+    plan_ = std::make_unique<Plan>(std::move(plan));
+    if (recovery_ && plan_->partitioning.partitions.empty())
+      return absl::AbortedError(absl::StrCat("no part of the model converts: ", first_failure_));
+    // The other budgets wait for the converter's own figures.
+    v1::CompileOptions early;
+    early.set_require_full_delegation(options_.require_full_delegation());
+    return converter_.version().empty() ? absl::OkStatus()
+                                        : CheckBudgets(plan_->result.report, early, &*model_.graph);
+  }
+
+  absl::StatusOr<bool> SuspectFailures(std::span<const Conversion* const> outcomes) {
+    bool any = false;
+    for (int index = 0; index < std::ssize(outcomes); ++index) {
+      if (outcomes[index]->outcome == Conversion::kConverted) continue;
+      const std::string failure = Explain(*outcomes[index]);
+      if (options_.converter().no_recovery())
+        return absl::AbortedError(
+            absl::StrCat("partition ", index, " does not convert: ", failure));
+      if (rounds_ == kMaxRounds) {
+        return absl::AbortedError(absl::StrCat("operators were moved to the CPU ", kMaxRounds,
+                                               " times, and still ", failure));
+      }
+      if (!recovery_) {
+        recovery_ = std::make_unique<Recovery>(*graph_, options_, ledger_);
+        first_failure_ = failure;
+      }
+      recovery_->Suspect(*plan_, index, *outcomes[index]);
+      any = true;
+    }
+    ++rounds_;
+    return any;
+  }
+
+  absl::Status WarnOfOldFlow(int index, CompileResult& result) const {
+    NFORGE_ASSIGN_OR_RETURN(const litert::ModelView model,
+                            litert::ReadModel(result.artifacts[index].data.view()));
+    for (const int layer : MiscompiledByOldFlow(model)) {
+      AddWarning(result.report, "old_flow", OldFlowWarning(converter_.version(), /*can_keep=*/true),
+                 result.report.partitions(index).layers(layer).node());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Step> Finish(std::span<const Conversion* const> conversions,
+                              const Checkpoint& checkpoint) {
+    NFORGE_RETURN_IF_ERROR(checkpoint("program"));
+    CompileResult& result = plan_->result;
+    v1::Report& report = result.report;
+    report.set_target(options_.target());
+    for (int index = 0; index < std::ssize(conversions); ++index) {
+      v1::Partition& partition = *report.mutable_partitions(index);
+      const absl::StatusOr<SharedBytes> payload =
+          MakePayload(result.artifacts[index].data.view(), *conversions[index], partition);
+      if (!payload.ok()) return absl::InternalError(payload.status().message());
+      if (RunsOldFlow(converter_)) NFORGE_RETURN_IF_ERROR(WarnOfOldFlow(index, result));
+      const std::string stem = absl::StrCat("partition_", index);
+      partition.set_payload(stem + ".payload");
+      partition.set_payload_bytes(payload->size());
+      result.artifacts.push_back({partition.payload(), *payload});
+      AddConverterFiles(*conversions[index], options_.converter(), stem, partition, result);
+      report.set_has_microcode(true);
+      report.set_converter_version(converter_.version());
+    }
+    if (recovery_) {
+      result.repeatable = false;
+      AddWarning(report, "converter_recovery",
+                 absl::StrCat(Counted(recovery_->blamed().size(), "operator"),
+                              " had to move to the CPU, because ", first_failure_, "."),
+                 (*graph_)[recovery_->blamed().front().node].name);
+    }
+    if (options_.converter().kernel_selection() && conversions.size() > 1)
+      report.set_merge_kernel_selection(MergeCommand(report));
+    NFORGE_RETURN_IF_ERROR(
+        EmitProgram(*model_.graph, *graph_, plan_->partitioning, plan_->cpu, options_, result));
+    return std::move(result);
+  }
+
+  v1::Graph rewritten_;
+  std::unique_ptr<VerifiedGraph> graph_;
+  ConversionLedger ledger_;
+  // Null while the nodes to blame are being sought.
+  std::unique_ptr<Plan> plan_;
+  // Null until a conversion fails.
+  std::unique_ptr<Recovery> recovery_;
+  std::string first_failure_;
+  int rounds_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Compilation> GraphCompilation(Model model, v1::CompileOptions options,
+                                              v1::ConverterInfo converter) {
+  return std::make_unique<CompilationOfGraph>(std::move(model), std::move(options),
+                                              std::move(converter));
+}
+
+}  // namespace nforge

@@ -1,0 +1,35 @@
+#include "core/frontend/foreign_files.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace nforge {
+
+absl::Status RefuseForeignFile(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  const auto has = [bytes](size_t offset, std::string_view magic) {
+    return bytes.size() >= offset && bytes.substr(offset).starts_with(magic);
+  };
+  const auto not_an_export = [](std::string_view what) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("this is ", what,
+                     ", not an exported program. Quantize the PyTorch model, and save it with "
+                     "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"));
+  };
+  if (has(0, "version https://git-lfs")) {
+    return absl::InvalidArgumentError(
+        "this is a Git LFS pointer, not the file itself. Fetch the file with 'git lfs pull'");
+  }
+  if (has(0, "\x1F\x8B"))
+    return absl::InvalidArgumentError("the file is compressed with gzip. Unpack it first");
+  if (has(0, "\x80\x02") || has(0, "\x80\x03") || has(0, "\x80\x04") || has(0, "\x80\x05")) {
+    if (!has(8, "{\"")) return not_an_export("a pickle, such as an old checkpoint of torch.save");
+  }
+  // A graph's first field is never a number, and an ONNX model's is its small IR version.
+  if (bytes.size() > 2 && bytes[0] == '\x08' && bytes[1] > 0 && bytes[1] < 32)
+    return not_an_export("an ONNX model");
+  if (has(4, "ET12eh00")) return not_an_export("an ExecuTorch program that is already compiled");
+  if (has(4, "\0\0\0\0{\""sv)) return not_an_export("a safetensors file, which has weights only");
+  return absl::OkStatus();
+}
+
+}  // namespace nforge

@@ -1,0 +1,97 @@
+#include "core/frontend/model.h"
+
+#include "absl/strings/str_cat.h"
+#include "core/base/sha256.h"
+#include "core/base/shape.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/frontend/foreign_files.h"
+#include "core/frontend/proto/graph_file.h"
+#include "core/frontend/torch/read_pt2.h"
+#include "core/graph/limits.h"
+
+namespace nforge {
+namespace {
+
+// A kind of file that is translated into a graph.
+struct Format {
+  bool (*recognizes)(std::string_view file);
+  absl::Status (*translate)(std::string_view file, neutron::v1::Graph& graph);
+  uint64_t (*parse_cost)(std::string_view file);
+  uint64_t max_bytes;
+};
+
+absl::Status ReadMessageOrRefuse(std::string_view file, neutron::v1::Graph& graph) {
+  absl::Status status = ReadGraphMessage(file, graph);
+  // A foreign file may well parse, as a message with unknown fields only.
+  if (!status.ok() || graph.outputs().empty()) NFORGE_RETURN_IF_ERROR(RefuseForeignFile(file));
+  return status;
+}
+
+constexpr Format kFormats[] = {
+    // An archive has a limit of its own on what it unpacks to.
+    {pt2::IsZip, pt2::ReadPt2, [](std::string_view) { return uint64_t{0}; }, kMaxArchiveBytes},
+    // It has no signature, so it comes last.
+    {[](std::string_view) { return true; }, ReadMessageOrRefuse, ParseCostOfGraphMessage,
+     kMaxGraphFileBytes},
+};
+
+const Format& FormatOf(std::string_view file) {
+  return *std::ranges::find_if(kFormats,
+                               [file](const Format& format) { return format.recognizes(file); });
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes) {
+  if (bytes.empty()) return absl::InvalidArgumentError("the graph file is empty");
+  const Format& format = FormatOf(bytes);
+  if (bytes.size() > format.max_bytes) {
+    return absl::ResourceExhaustedError(absl::StrCat("the graph file is over the limit of ",
+                                                     CeilDiv(format.max_bytes, 1 << 30), " GiB"));
+  }
+  google::protobuf::ArenaOptions options;
+  options.start_block_size = size_t{16} << 10;
+  options.max_block_size = size_t{1} << 20;
+  auto arena = std::make_shared<google::protobuf::Arena>(options);
+  auto* graph = google::protobuf::Arena::Create<neutron::v1::Graph>(arena.get());
+  NFORGE_RETURN_IF_ERROR(format.translate(bytes, *graph));
+  return std::shared_ptr<neutron::v1::Graph>(std::move(arena), graph);
+}
+
+uint64_t ParseCostOfModel(std::string_view file) {
+  return IsLiteRt(file) ? 0 : FormatOf(file).parse_cost(file);
+}
+
+absl::StatusOr<Model> ReadModel(const SharedBytes& file) {
+  if (IsLiteRt(file.view())) return Model{.litert = file};
+  NFORGE_ASSIGN_OR_RETURN(auto graph, ParseGraphFile(file.view()));
+  return Model{.graph = std::move(graph)};
+}
+
+absl::StatusOr<uint64_t> CheckGraphSize(const neutron::v1::Graph& graph) {
+  if (graph.nodes_size() > kMaxNodes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the graph has ", graph.nodes_size(), " nodes; the limit is ", kMaxNodes));
+  }
+  uint64_t total = 0;
+  for (const neutron::v1::Node& node : graph.nodes()) {
+    const neutron::v1::Constant& constant = node.constant();
+    if (constant.has_blob() &&
+        (constant.blob().sha256().size() != kSha256Bytes || !constant.data().empty())) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("node ", Quoted(node.name()),
+                       ": a blob must have a digest of 32 bytes, and no data beside it"));
+    }
+    const uint64_t size = constant.has_blob() ? constant.blob().size() : constant.data().size();
+    if (size > kMaxWeightBytes - total) {
+      return absl::InvalidArgumentError(absl::StrCat("node ", Quoted(node.name()),
+                                                     ": the constants are over the limit of ",
+                                                     FormatBytes(kMaxWeightBytes)));
+    }
+    total += size;
+  }
+  return total;
+}
+
+}  // namespace nforge

@@ -1,0 +1,40 @@
+#ifndef NFORGE_CORE_FRONTEND_MODEL_H_
+#define NFORGE_CORE_FRONTEND_MODEL_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/base/shared_bytes.h"
+#include "core/graph/blobs.h"
+#include "neutron/v1/graph.pb.h"
+
+namespace nforge {
+
+// What is compiled: a graph with the blobs that its constants name, or else a .tflite file.
+struct Model {
+  std::shared_ptr<const neutron::v1::Graph> graph;
+  Blobs blobs;
+  SharedBytes litert;
+};
+
+inline bool IsLiteRt(std::string_view file) {
+  return file.size() >= 8 && file.substr(4, 4) == "TFL3";
+}
+
+// Tells the forms apart by content.
+absl::StatusOr<Model> ReadModel(const SharedBytes& file);
+
+// Translates a file of any format but .tflite.
+absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes);
+
+// About how much memory ReadModel will take beyond the file's own. Finding out takes none.
+uint64_t ParseCostOfModel(std::string_view file);
+
+// The limits that can be checked before a graph's blobs are fetched. Returns the constants' bytes.
+absl::StatusOr<uint64_t> CheckGraphSize(const neutron::v1::Graph& graph);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_FRONTEND_MODEL_H_

@@ -1,0 +1,75 @@
+#include "core/frontend/proto/graph_file.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/text.h"
+#include "core/frontend/proto/parse_cost.h"
+#include "core/graph/limits.h"
+#include "google/protobuf/arena.h"
+#include "google/protobuf/io/tokenizer.h"
+#include "google/protobuf/json/json.h"
+#include "google/protobuf/text_format.h"
+
+namespace nforge {
+namespace {
+
+namespace protobuf = google::protobuf;
+
+class FirstError : public protobuf::io::ErrorCollector {
+ public:
+  void RecordError(int line, int column, std::string_view message) override {
+    if (text.empty())
+      text = absl::StrCat("line ", line + 1, ", column ", column + 1, ": ", message);
+  }
+  std::string text;
+};
+
+// A binary graph has a control character among its first tags.
+bool LooksLikeText(std::string_view bytes) {
+  return std::ranges::none_of(bytes.substr(0, size_t{2} * kMaxNameBytes), [](char c) {
+    return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c) && c != '\x1A';
+  });
+}
+
+absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
+  if (absl::StripLeadingAsciiWhitespace(text).starts_with('{')) {
+    absl::Status status = protobuf::json::JsonStringToMessage(text, &graph);
+    if (status.ok()) return status;
+    return absl::InvalidArgumentError(
+        absl::StrCat("not a neutron.v1.Graph in JSON form: ", Printable(status.message(), 400)));
+  }
+  FirstError error;
+  protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  parser.SetRecursionLimit(100);
+  if (parser.ParseFromString(text, &graph)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("not a neutron.v1.Graph in text form: ", Printable(error.text, 400)));
+}
+
+bool IsTextForm(std::string_view bytes) { return IsUtf16(bytes) || LooksLikeText(bytes); }
+
+}  // namespace
+
+uint64_t ParseCostOfGraphMessage(std::string_view bytes) {
+  return IsTextForm(bytes) ? ParseCostOfText(bytes)
+                           : ParseCost(bytes, *neutron::v1::Graph::descriptor());
+}
+
+absl::Status ReadGraphMessage(std::string_view bytes, neutron::v1::Graph& graph) {
+  if (IsTextForm(bytes)) return ParseText(DecodeText(bytes), graph);
+  if (graph.ParseFromString(bytes)) return absl::OkStatus();
+  if (graph.nodes_size() < 2) {
+    return absl::InvalidArgumentError(
+        "not a neutron.v1.Graph or a .pt2 archive, or a truncated one");
+  }
+  // The last node is the one that the parser stopped in.
+  return absl::InvalidArgumentError(
+      absl::StrCat("the graph is truncated or damaged after node ",
+                   Quoted(graph.nodes(graph.nodes_size() - 2).name())));
+}
+
+}  // namespace nforge

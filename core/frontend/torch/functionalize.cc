@@ -1,0 +1,224 @@
+#include "core/frontend/torch/functionalize.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/frontend/torch/aliases.h"
+#include "core/graph/aten_names.h"
+#include "core/graph/limits.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+bool Mutates(const Graph& graph, const Aliases& aliases, NodeId id) {
+  return aliases.parent[id] != kNoNode && IsAtenInPlace(graph[id].op);
+}
+
+// The place of a view along one axis of its base.
+struct Part {
+  int axis = 0;
+  int64_t start = 0;
+  bool drops_axis = false;
+};
+
+// For a narrow, and for one result of a split, chunk or unbind.
+std::optional<Part> PartOf(const Graph& graph, NodeId view, NodeId base) {
+  const Node& node = graph[view];
+  const Node& call = node.op == "getitem" ? graph[graph.operands[view][0]] : node;
+  const std::string_view op = AtenName(call.op);
+  const Shape& whole = graph[base].type().shape;
+  if (whole.empty()) return std::nullopt;
+  Part part = {AxisArgument(call, "dim", Rank(whole)), IntArgument(node, "index"), op == "unbind"};
+  if (part.drops_axis) return part;
+  const auto keeps_rank = [&](const TensorType& type) { return Rank(type.shape) == Rank(whole); };
+  if (!keeps_rank(node.type()) || !std::ranges::all_of(call.results, keeps_rank))
+    return std::nullopt;
+  if (op == "narrow") {
+    const int64_t length = whole[part.axis];
+    const int64_t start = std::clamp(IntArgument(call, "start"), -length, length);
+    return Part{part.axis, start < 0 ? start + length : start};
+  }
+  if (&call == &node) return std::nullopt;
+  const size_t earlier = std::min<size_t>(std::exchange(part.start, 0), call.results.size());
+  for (const TensorType& result : call.results.first(earlier))
+    part.start += result.shape[part.axis];
+  return part;
+}
+
+class Functionalizer {
+ public:
+  Functionalizer(const v1::Graph& message, const Graph& graph)
+      : message_(message),
+        graph_(graph),
+        aliases_(graph),
+        current_(graph.size()),
+        seen_(graph.size()),
+        writes_(graph.size()) {}
+
+  absl::StatusOr<v1::Graph> Run() && {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      v1::Node node = message_.nodes(id);
+      Rename(id, node, [this](NodeId operand) { return Fresh(operand); });
+      current_[id] = node.name();
+      *result_.add_nodes() = std::move(node);
+      if (Mutates(graph_, aliases_, id)) NFORGE_RETURN_IF_ERROR(WriteBack(id));
+      seen_[id] = writes_[aliases_.root[id]];
+      if (result_.nodes_size() > kMaxNodes)
+        return absl::InvalidArgumentError("the graph has too many writes through views");
+    }
+    for (const NodeId id : graph_.outputs) result_.add_outputs(Fresh(id));
+    for (const auto& [state, value] : graph_.state_updates) AddUpdate(state, Fresh(value));
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].kind != Node::kCall && writes_[id] > 0 && !graph_[id].is_updated)
+        AddUpdate(id, current_[id]);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  template <typename NameOf>
+  void Rename(NodeId id, v1::Node& node, NameOf name_of) {
+    if (!node.has_call()) return;
+    auto operand = graph_.operands[id].begin();
+    const auto visit = [&](const auto& self, v1::Value& value) -> void {
+      if (value.has_node()) value.set_node(name_of(*operand++));
+      for (int i = 0; i < value.list().items_size(); ++i)
+        self(self, *value.mutable_list()->mutable_items(i));
+    };
+    for (v1::Argument& argument : *node.mutable_call()->mutable_arguments())
+      visit(visit, *argument.mutable_value());
+  }
+
+  // The name of a node's value now. A view from before the last write is taken again.
+  const std::string& Fresh(NodeId id) {
+    const int writes = writes_[aliases_.root[id]];
+    std::vector<NodeId> stale;
+    for (NodeId view = id; seen_[view] != writes; view = aliases_.parent[view])
+      stale.push_back(view);
+    for (auto view = stale.rbegin(); view != stale.rend(); ++view) {
+      seen_[*view] = writes;
+      if (Mutates(graph_, aliases_, *view)) {
+        current_[*view] = current_[aliases_.parent[*view]];
+        continue;
+      }
+      v1::Node& again = AddVersionOf(*view);
+      *again.mutable_call() = message_.nodes(*view).call();
+      Rename(*view, again, [this](NodeId operand) { return current_[operand]; });
+      current_[*view] = again.name();
+    }
+    return current_[id];
+  }
+
+  // Carries the result of an in-place call up through the views to the memory's owner.
+  absl::Status WriteBack(NodeId call) {
+    const int writes = ++writes_[aliases_.root[call]];
+    for (NodeId view = call; aliases_.parent[view] != kNoNode;) {
+      const NodeId base = graph_[view].op == "getitem" ? aliases_.parent[aliases_.parent[view]]
+                                                       : aliases_.parent[view];
+      NFORGE_ASSIGN_OR_RETURN(current_[base], Scatter(view, base));
+      seen_[base] = writes;
+      view = base;
+    }
+    return absl::OkStatus();
+  }
+
+  // The base's new value, given the view's.
+  absl::StatusOr<std::string> Scatter(NodeId view, NodeId base) {
+    const std::string_view op = AtenName(graph_[view].op);
+    const Shape& shape = graph_[base].type().shape;
+    const bool whole = NumElements(graph_[view].type().shape) == NumElements(shape);
+    const bool keeps_order = whole && !ReordersAxes(graph_[view].op) && op != "unfold";
+    if (keeps_order && graph_[view].type().shape == shape) return current_[view];
+    v1::Node& node = AddVersionOf(base);
+    v1::Call& call = *node.mutable_call();
+    const auto add = [&call](std::string_view name) -> v1::Value& {
+      call.add_arguments()->set_name(name);
+      return *call.mutable_arguments()->rbegin()->mutable_value();
+    };
+    const Permutation order = AxisOrderOf(graph_[view]);
+    if (keeps_order) {
+      call.set_op("aten.reshape.default");
+      add("self").set_node(current_[view]);
+      v1::ValueList& sizes = *add("shape").mutable_list();
+      for (const int64_t size : shape) sizes.add_items()->set_integer(size);
+    } else if (op == "slice" || op == "select") {
+      call = message_.nodes(view).call();
+      Rename(view, node, [this](NodeId operand) { return current_[operand]; });
+      call.set_op(absl::StrCat("aten.", op, "_scatter.default"));
+      add("src").set_node(current_[view]);
+    } else if (!order.empty()) {
+      call.set_op("aten.permute.default");
+      add("self").set_node(current_[view]);
+      v1::ValueList& axes = *add("dims").mutable_list();
+      for (const int64_t axis : Inverse(order)) axes.add_items()->set_integer(axis);
+    } else if (const std::optional<Part> part = PartOf(graph_, view, base)) {
+      call.set_op(part->drops_axis ? "aten.select_scatter.default" : "aten.slice_scatter.default");
+      add("self").set_node(current_[base]);
+      add("src").set_node(current_[view]);
+      add("dim").set_integer(part->axis);
+      add(part->drops_axis ? "index" : "start").set_integer(part->start);
+      if (!part->drops_axis)
+        add("end").set_integer(part->start + graph_[view].type().shape[part->axis]);
+    } else {
+      return absl::InvalidArgumentError(
+          absl::StrCat("node ", Quoted(graph_[view].name),
+                       ": the model writes through a view made by ", Printable(graph_[view].op),
+                       ", which this compiler cannot follow. Save program.run_decompositions({}) "
+                       "instead, which has no in-place operators"));
+    }
+    return node.name();
+  }
+
+  v1::Node& AddVersionOf(NodeId id) {
+    v1::Node& node = *result_.add_nodes();
+    node.set_name(absl::StrCat(graph_[id].name, "@", result_.nodes_size()));
+    *node.mutable_results() = message_.nodes(id).results();
+    return node;
+  }
+
+  void AddUpdate(NodeId state, const std::string& value) {
+    v1::StateUpdate& update = *result_.add_state_updates();
+    update.set_state(graph_[state].name);
+    update.set_value(value);
+  }
+
+  const v1::Graph& message_;
+  const Graph& graph_;
+  const Aliases aliases_;
+  v1::Graph result_;
+  // For each node, the name that has its value after `seen_` writes to its memory.
+  std::vector<std::string> current_;
+  std::vector<int> seen_;
+  // For each owner of memory, the writes so far.
+  std::vector<int> writes_;
+};
+
+}  // namespace
+
+bool HasVisibleMutation(const Graph& graph) {
+  if (std::ranges::none_of(graph.nodes, IsAtenInPlace, &Node::op)) return false;
+  const Aliases aliases(graph);
+  std::vector<NodeId> last_write(graph.size(), kNoNode);
+  const auto is_stale = [&](NodeId id) { return id < last_write[aliases.root[id]]; };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (std::ranges::any_of(graph.operands[id], is_stale)) return true;
+    if (!Mutates(graph, aliases, id)) continue;
+    if (graph[aliases.root[id]].kind != Node::kCall) return true;
+    last_write[aliases.root[id]] = id;
+  }
+  return std::ranges::any_of(graph.outputs, is_stale) ||
+         std::ranges::any_of(graph.state_updates, is_stale, &StateUpdate::value);
+}
+
+absl::StatusOr<v1::Graph> Functionalize(const v1::Graph& message, const Graph& graph) {
+  return Functionalizer(message, graph).Run();
+}
+
+}  // namespace nforge

@@ -1,0 +1,21 @@
+#ifndef NFORGE_CORE_FRONTEND_TORCH_READ_PT2_H_
+#define NFORGE_CORE_FRONTEND_TORCH_READ_PT2_H_
+
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "neutron/v1/graph.pb.h"
+
+namespace nforge::pt2 {
+
+inline bool IsZip(std::string_view bytes) {
+  return bytes.starts_with("PK\x03\x04") || bytes.starts_with("PK\x05\x06");
+}
+
+// Reads an archive of torch.export.save into an ATen graph. Weights that the graph does not use are
+// not touched, and neither are the pickled sample inputs.
+absl::Status ReadPt2(std::string_view bytes, neutron::v1::Graph& graph);
+
+}  // namespace nforge::pt2
+
+#endif  // NFORGE_CORE_FRONTEND_TORCH_READ_PT2_H_

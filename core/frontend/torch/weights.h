@@ -1,0 +1,57 @@
+#ifndef NFORGE_CORE_FRONTEND_TORCH_WEIGHTS_H_
+#define NFORGE_CORE_FRONTEND_TORCH_WEIGHTS_H_
+
+#include <deque>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/frontend/torch/json.h"
+#include "core/frontend/torch/values.h"
+#include "core/frontend/torch/zip_archive.h"
+#include "neutron/v1/graph.pb.h"
+
+namespace nforge::pt2 {
+
+// The tensors of an archive, by the names that the model has for them. Only those that are asked
+// for are read.
+class Weights {
+ public:
+  explicit Weights(ZipArchive& archive) : archive_(archive) {}
+
+  // Adds the tensors that an index lists. Their files are beside it.
+  absl::Status AddIndex(const std::string& path);
+
+  // Makes `node` that constant.
+  absl::Status Load(std::string_view name, neutron::v1::Node& node);
+
+  // Sets `overlaps` on the loaded constants that have an element in common. Their nodes must not
+  // have moved.
+  void MarkOverlaps();
+
+ private:
+  struct Entry {
+    std::string folder;
+    Json json;
+    const JsonDocument* index;
+  };
+
+  struct Loaded {
+    TensorMeta meta;
+    neutron::v1::Node* node;
+  };
+
+  ZipArchive& archive_;
+  // By file.
+  std::map<std::string, std::vector<Loaded>> loaded_;
+  std::deque<JsonDocument> indices_;
+  absl::flat_hash_map<std::string_view, Entry> entries_;
+  // Files of which a tensor was only a view, since others are likely to be too.
+  absl::flat_hash_map<std::string, std::string> storages_;
+};
+
+}  // namespace nforge::pt2
+
+#endif  // NFORGE_CORE_FRONTEND_TORCH_WEIGHTS_H_

@@ -1,0 +1,42 @@
+#ifndef NFORGE_CORE_FRONTEND_TORCH_ZIP_ARCHIVE_H_
+#define NFORGE_CORE_FRONTEND_TORCH_ZIP_ARCHIVE_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+struct zip;
+
+namespace nforge::pt2 {
+
+// A zip file in memory. Entries are touched only when they are read, and are checked then.
+class ZipArchive {
+ public:
+  // `bytes` must outlive the archive.
+  static absl::StatusOr<ZipArchive> Open(std::string_view bytes);
+
+  // Names, with forward slashes, and their indices.
+  const std::map<std::string, uint64_t, std::less<>>& entries() const { return entries_; }
+
+  // The string has room for `spare` more bytes.
+  absl::StatusOr<std::string> Read(std::string_view name, size_t spare = 0);
+
+  // Counts bytes that are made from the archive against a limit, which grows with the archive's own
+  // size. Read does so itself.
+  absl::Status Spend(uint64_t bytes, std::string_view what);
+
+ private:
+  ZipArchive() = default;
+
+  std::shared_ptr<zip> zip_;
+  std::map<std::string, uint64_t, std::less<>> entries_;
+  uint64_t allowance_ = 0;
+};
+
+}  // namespace nforge::pt2
+
+#endif  // NFORGE_CORE_FRONTEND_TORCH_ZIP_ARCHIVE_H_

@@ -1,0 +1,21 @@
+#ifndef NFORGE_CORE_GRAPH_LIMITS_H_
+#define NFORGE_CORE_GRAPH_LIMITS_H_
+
+#include <cstdint>
+
+namespace nforge {
+
+// What a graph may contain. docs/api.md lists the same figures.
+inline constexpr int64_t kMaxGraphFileBytes = (int64_t{1} << 31) - 1;  // Protocol Buffers' own.
+inline constexpr int64_t kMaxArchiveBytes = int64_t{32} << 30;         // Most of it is never read.
+inline constexpr int64_t kMaxWeightBytes = int64_t{1} << 31;
+inline constexpr int kMaxNodes = 4'000'000;
+inline constexpr int kMaxNameBytes = 4096;
+inline constexpr int kMaxArguments = 64;
+inline constexpr int kMaxListDepth = 8;
+inline constexpr int kMaxGraphRank = 16;
+inline constexpr int64_t kMaxTensorElements = int64_t{1} << 40;
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_GRAPH_LIMITS_H_

@@ -1,0 +1,35 @@
+#ifndef NFORGE_CORE_PASSES_EXPAND_EXPAND_H_
+#define NFORGE_CORE_PASSES_EXPAND_EXPAND_H_
+
+#include "core/ir/program.h"
+#include "core/target/target.h"
+
+namespace nforge {
+
+// These passes replace an operator by forms that the converter and LiteRT are known to get right.
+
+// Spells out a clamp whose bounds have no operator of their own, as MAXIMUM and MINIMUM.
+void ExpandClamps(ir::Program& program);
+
+// The rest run after layouts are applied.
+
+// Replaces kRequantize, and a leaky ReLU that is one, by a depthwise convolution. QUANTIZE is not
+// known to be accepted, and the converter removes additions of 0 and multiplications by 1.
+void ExpandRequantization(ir::Program& model);
+
+// NXP's backend never sends the operators that these two replace, and a wrong conversion would go
+// unnoticed. A fully connected operator with a scale for each channel becomes a 1 x 1 convolution,
+// unless it is too deep for one.
+void ConvolveFullyConnected(ir::Program& model, const Target& target);
+// A depthwise convolution with several outputs for each of several channels gets copies of them.
+void RemoveDepthMultipliers(ir::Program& model);
+
+// LiteRT's memory planner lets reshapes and some arithmetic share buffers along a chain, and counts
+// the readers of its two ends only. So it can overwrite a tensor in the middle that is still
+// needed. An identity slice breaks the chain, and costs nothing on the NPU, since the converter
+// removes it.
+void GuardSharedBuffers(ir::Program& model);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_PASSES_EXPAND_EXPAND_H_

@@ -1,0 +1,18 @@
+#ifndef NFORGE_CORE_PASSES_LAYOUT_APPLY_LAYOUTS_H_
+#define NFORGE_CORE_PASSES_LAYOUT_APPLY_LAYOUTS_H_
+
+#include <vector>
+
+#include "core/ir/program.h"
+
+namespace nforge {
+
+// Rewrites a program in the shapes that the model has: each operator in its frame, constants laid
+// out to match, and a transpose wherever a tensor is read in another layout than it was written
+// in. Filters become constant operands, in LiteRT's order. Every port gets a tensor of its own.
+ir::Program ApplyLayouts(const ir::Program& program, const std::vector<Permutation>& frames,
+                         int max_transpose_rank);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CORE_PASSES_LAYOUT_APPLY_LAYOUTS_H_

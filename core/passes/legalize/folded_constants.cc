@@ -1,0 +1,75 @@
+#include "core/passes/legalize/folded_constants.h"
+
+#include "core/ops/lowering.h"
+
+namespace nforge {
+namespace {
+
+// Folding works on real values, which is right for a float result. An integer result must be the
+// stored values themselves.
+bool Represents(const ir::Constant* constant, const TensorType& type) {
+  return constant != nullptr && (IsFloat(type.type) || (constant->type() == type.type &&
+                                                        constant->quantization() == nullptr));
+}
+
+}  // namespace
+
+FoldedConstants::FoldedConstants(const VerifiedGraph& graph, const Target& target)
+    : first_result_(graph.size(), -1) {
+  // Only partitions use the values, and folding checks limits that only an NPU has.
+  if (!target.has_npu) return;
+  // A small graph can describe huge constants, by expanding for instance. Past these limits, which
+  // grow with the weights that were really sent, they are left to the CPU.
+  int64_t largest = int64_t{1} << 24;
+  for (const Node& node : graph.nodes) largest += std::ssize(node.data);
+  int64_t budget = 16 * largest;
+
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (!node.is_static || node.results.empty()) continue;
+    int64_t elements = 0;
+    bool empty = false;
+    for (const TensorType& result : node.results) {
+      elements += NumElements(result.shape);
+      empty |= NumElements(result.shape) == 0;
+    }
+    if (empty) continue;
+    if (node.kind == Node::kConstant) {
+      first_result_[id] = static_cast<int>(values_.size());
+      values_.push_back(std::make_shared<const ir::Constant>(
+          node.type().type, PadToRank(node.type().shape, 1), SharedBytes::Borrow(node.data)));
+    } else if (graph.op(id) != nullptr && elements <= std::min(largest, budget) &&
+               std::ranges::all_of(graph.operands[id],
+                                   [this](NodeId operand) { return Has(operand); })) {
+      budget -= elements;
+      Fold(graph, target, id);
+    }
+  }
+}
+
+void FoldedConstants::Fold(const VerifiedGraph& graph, const Target& target, NodeId id) {
+  if (graph.Is(id, Role::kGetItem)) {
+    first_result_[id] =
+        first_result_[graph.operands[id][0]] + static_cast<int>(graph.call(id).Int("index"));
+    return;
+  }
+  ir::Program scratch;
+  scratch.tensors.reserve(6);
+  ir::Builder builder(scratch);
+  std::vector<Violation> violations;
+  const auto tensor_of = [&](NodeId operand) { return scratch.AddConstant(Get(operand)); };
+  const Lowering::Context context = {target, RewriteLevel::kAll, builder, violations, tensor_of};
+  Lowering call(graph.call(id), context);
+  graph.op(id)->lower(call);
+  if (call.failed()) return;
+  for (size_t i = 0; i < call.results().size(); ++i) {
+    if (call.results()[i] < 0 ||
+        !Represents(scratch.constant(call.results()[i]), graph[id].results[i]))
+      return;
+  }
+  first_result_[id] = static_cast<int>(values_.size());
+  for (const ir::TensorId result : call.results())
+    values_.push_back(scratch.tensors[result].constant);
+}
+
+}  // namespace nforge

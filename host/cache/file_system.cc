@@ -1,0 +1,83 @@
+#include "host/cache/file_system.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+
+#include "absl/cleanup/cleanup.h"
+#include "host/files/files.h"
+
+namespace nforge {
+namespace {
+
+constexpr int64_t kSecond = 1'000'000'000;
+
+}  // namespace
+
+FileSystem& FileSystem::Real() {
+  static auto* const real = new FileSystem;
+  return *real;
+}
+
+int64_t FileSystem::Now() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+absl::StatusOr<SharedBytes> FileSystem::Read(const Path& path) {
+  return ReadFile(path, std::numeric_limits<int64_t>::max());
+}
+
+absl::Status FileSystem::CreateFolders(const Path& path) { return nforge::CreateFolders(path); }
+
+absl::Status FileSystem::WriteNew(const Path& path, std::span<const std::string_view> parts) {
+  return WriteNewFile(path, parts);
+}
+
+absl::Status FileSystem::Rename(const Path& from, const Path& to) {
+  return rename(from.c_str(), to.c_str()) == 0 ? absl::OkStatus() : FileError("write", to);
+}
+
+bool FileSystem::Remove(const Path& path) { return unlink(path.c_str()) == 0; }
+
+void FileSystem::MarkUsed(const Path& path) {
+  // The kernel's own stamps advance only every few milliseconds, but need no ownership of the file.
+  const int64_t now = Now();
+  const timespec times[] = {{0, UTIME_OMIT}, {now / kSecond, now % kSecond}};
+  if (utimensat(AT_FDCWD, path.c_str(), times, 0) != 0 && errno == EPERM)
+    utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+}
+
+void FileSystem::List(const Path& folder, const std::function<bool(File)>& visit) {
+  using Iterator = std::filesystem::directory_iterator;
+  std::error_code outer, inner;
+  for (Iterator shard(folder, outer); !outer && shard != Iterator(); shard.increment(outer)) {
+    for (Iterator file(shard->path(), inner); !inner && file != Iterator(); file.increment(inner)) {
+      struct stat facts = {};
+      if (lstat(file->path().c_str(), &facts) != 0 || !S_ISREG(facts.st_mode)) continue;
+      if (!visit({file->path(), facts.st_size,
+                  facts.st_mtim.tv_sec * kSecond + facts.st_mtim.tv_nsec}))
+        return;
+    }
+  }
+}
+
+absl::StatusOr<int64_t> FileSystem::AddToCounter(const Path& path, int64_t amount) {
+  const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) return FileError("write", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  flock(file, LOCK_EX);
+  int64_t value = 0;
+  if (pread(file, &value, sizeof value, 0) != sizeof value) value = 0;
+  // A damaged number must not overflow.
+  value = std::max<int64_t>(std::clamp<int64_t>(value, 0, int64_t{1} << 60) + amount, 0);
+  if (amount != 0 && pwrite(file, &value, sizeof value, 0) != sizeof value)
+    return FileError("write", path);
+  return value;
+}
+
+}  // namespace nforge

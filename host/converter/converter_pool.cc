@@ -1,0 +1,225 @@
+#include "host/converter/converter_pool.h"
+
+#include <atomic>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/base/sha256.h"
+#include "core/base/status_macros.h"
+#include "host/converter/installations.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+// It leaves out our own build, so an upgrade keeps conversions. The number stands for the way in
+// which the converter is called and for the record's parts, and changes with either.
+std::string NameOf(const ConverterPool::Order& order, std::string_view model) {
+  const v1::ConverterInfo& info = order.converter->info;
+  return absl::StrCat("1 ", HexSha256(model), " ", info.version(), " ", info.route(), " ",
+                      order.settings.target, order.settings.partition ? " partition " : " model ",
+                      absl::StrJoin(order.settings.features, ","));
+}
+
+Record ToRecord(const Conversion& conversion) {
+  return {conversion.model, conversion.log, conversion.kernel_selection,
+          SharedBytes(conversion.other_version)};
+}
+
+std::optional<Conversion> Lookup(Cache& cache, const ConverterPool::Order& order,
+                                 std::string_view name) {
+  if (order.job.cache() != v1::CACHE_POLICY_UNSPECIFIED) return std::nullopt;
+  const std::optional<Record> record = cache.Get({"conversion", order.tenant, name});
+  if (!record || record->size() != 4) return std::nullopt;
+  const Record& parts = *record;
+  return Conversion{.model = parts[0],
+                    .log = parts[1],
+                    .kernel_selection = parts[2],
+                    .other_version = std::string(parts[3].view())};
+}
+
+std::string KeyOf(const ConverterPool::Order& order, std::string_view name) {
+  return CacheName{"conversion", order.tenant, name}.Key();
+}
+
+std::string FlightKey(const ConverterPool::Order& order, std::string_view name) {
+  return absl::StrCat(KeyOf(order, name), order.job.cache());
+}
+
+}  // namespace
+
+class ConverterPool::Run {
+ public:
+  explicit Run(SharedBytes model) : model_(std::move(model)) {}
+
+  const SharedBytes& model() const { return model_; }
+  const absl::StatusOr<Conversion>& result() const { return result_; }
+
+  void Finish(absl::StatusOr<Conversion> result) {
+    std::unique_lock lock(mutex_);
+    result_ = std::move(result);
+    finished_ = true;
+    const std::vector<std::function<void()>> listeners = std::move(listeners_);
+    lock.unlock();
+    for (const auto& listener : listeners) listener();
+  }
+
+  void WhenDone(std::function<void()> listener) {
+    std::unique_lock lock(mutex_);
+    if (!finished_) return listeners_.push_back(std::move(listener));
+    lock.unlock();
+    listener();
+  }
+
+ private:
+  const SharedBytes model_;
+  std::mutex mutex_;
+  bool finished_ = false;
+  absl::StatusOr<Conversion> result_;
+  std::vector<std::function<void()>> listeners_;
+};
+
+void ConverterPool::Batch::WhenDone(std::function<void()> done) const {
+  // Copied, since `done` may end this batch.
+  const std::vector<std::shared_ptr<Run>> runs = runs_;
+  const auto count_down = [left = std::make_shared<std::atomic<size_t>>(runs.size()),
+                           done = std::move(done)] {
+    if (--*left == 0) done();
+  };
+  for (const std::shared_ptr<Run>& run : runs) run->WhenDone(count_down);
+}
+
+absl::StatusOr<std::vector<Conversion>> ConverterPool::Batch::Results() const {
+  std::vector<Conversion> results;
+  for (const std::shared_ptr<Run>& run : runs_) {
+    NFORGE_ASSIGN_OR_RETURN(results.emplace_back(), run->result());
+  }
+  return results;
+}
+
+ConverterPool::ConverterPool(int threads, const ProcessLimits& limits, Cache& cache,
+                             Observer& observer)
+    : limits_(limits), cache_(cache), observer_(observer), pool_("converter", threads, observer) {
+  if (cache.shared() != nullptr)
+    lease_checks_.emplace(std::chrono::milliseconds(100), [this] { CheckLeases(); });
+}
+
+ConverterPool::Batch ConverterPool::Convert(const Order& order,
+                                            std::span<const SharedBytes> models) {
+  Batch batch;
+  for (const SharedBytes& model : models) batch.runs_.push_back(Start(order, model));
+  return batch;
+}
+
+std::shared_ptr<ConverterPool::Run> ConverterPool::Start(const Order& order,
+                                                         const SharedBytes& model) {
+  const std::string name = NameOf(order, model.view()), key = FlightKey(order, name);
+  auto run = std::make_shared<Run>(model);
+  {
+    const std::lock_guard lock(mutex_);
+    std::weak_ptr<Run>& slot = runs_[key];
+    if (std::shared_ptr<Run> running = slot.lock()) {
+      observer_.OnMerge("conversion");
+      return running;
+    }
+    slot = run;
+  }
+  // Only now, since a run that was finishing has stored its result before it left the table.
+  if (std::optional<Conversion> cached = Lookup(cache_, order, name)) {
+    Conclude({order, name, run}, *std::move(cached));
+  } else {
+    Post({order, name, run});
+  }
+  return run;
+}
+
+void ConverterPool::Post(Ticket ticket) {
+  const std::string tenant = ticket.order.tenant;
+  const int priority = ticket.order.job.priority();
+  pool_.Post(tenant, priority, [this, ticket = std::move(ticket)] { Execute(ticket); });
+}
+
+void ConverterPool::Execute(const Ticket& ticket) {
+  const auto& [order, name, run] = ticket;
+  SharedBytes model;
+  if (const std::shared_ptr<Run> wanted = run.lock()) model = wanted->model();
+  if (model.size() == 0) return Conclude(ticket, absl::CancelledError());
+
+  // It is taken only now that a thread is free, so the work goes to whichever replica has one.
+  std::optional<Lease> lease;
+  if (cache_.shared() != nullptr && order.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
+    lease = cache_.shared()->TryLease(KeyOf(order, name));
+    if (!lease) {
+      const std::lock_guard lock(mutex_);
+      return leased_elsewhere_.push_back(ticket);
+    }
+    if (std::optional<Conversion> cached = Lookup(cache_, order, name))
+      return Conclude(ticket, *std::move(cached));
+  }
+  absl::StatusOr<Conversion> result = RunConverter(ticket, model);
+  if (!result.ok()) {
+    // A missing program or a full disk is the converter's failure, and no fault of the request.
+    result = absl::AbortedError(result.status().message());
+  } else if (result->outcome == Conversion::kConverted &&
+             order.job.cache() != v1::CACHE_POLICY_SKIP) {
+    cache_.Put({"conversion", order.tenant, name}, ToRecord(*result));
+  }
+  Conclude(ticket, std::move(result));
+}
+
+absl::StatusOr<Conversion> ConverterPool::RunConverter(const Ticket& ticket,
+                                                       const SharedBytes& model) {
+  const Converter& converter = *ticket.order.converter;
+  const Clock::time_point start = Clock::now();
+  absl::StatusOr<Conversion> result;
+  try {
+    result = converter.Convert(model.view(), ticket.order.settings, limits_,
+                               [&ticket] { return !ticket.run.expired(); });
+    if (result.ok() && !result->other_version.empty()) {
+      if (absl::Status same = CheckUnchanged(converter, limits_); !same.ok())
+        result = std::move(same);
+    }
+  } catch (const std::exception& error) {
+    result = absl::InternalError(error.what());
+  }
+  const std::string_view without_result =
+      absl::IsCancelled(result.status()) ? "cancelled" : "error";
+  observer_.OnConverterRun(result.ok() ? Name(result->outcome) : without_result,
+                           Seconds(Clock::now() - start));
+  return result;
+}
+
+void ConverterPool::Conclude(const Ticket& ticket, absl::StatusOr<Conversion> result) {
+  const std::shared_ptr<Run> wanted = ticket.run.lock();
+  {
+    const std::lock_guard lock(mutex_);
+    // If this run was given up, another may have taken its place.
+    const auto slot = runs_.find(FlightKey(ticket.order, ticket.name));
+    if (slot != runs_.end() && (wanted || slot->second.expired())) runs_.erase(slot);
+  }
+  if (wanted) wanted->Finish(std::move(result));
+}
+
+void ConverterPool::CheckLeases() {
+  std::vector<Ticket> tickets;
+  {
+    const std::lock_guard lock(mutex_);
+    tickets.swap(leased_elsewhere_);
+  }
+  for (Ticket& ticket : tickets) {
+    if (ticket.run.expired()) {
+      Conclude(ticket, absl::CancelledError());
+    } else if (cache_.shared()->IsLeased(KeyOf(ticket.order, ticket.name))) {
+      const std::lock_guard lock(mutex_);
+      leased_elsewhere_.push_back(std::move(ticket));
+    } else if (std::optional<Conversion> cached = Lookup(cache_, ticket.order, ticket.name)) {
+      Conclude(ticket, *std::move(cached));
+    } else {
+      Post(std::move(ticket));
+    }
+  }
+}
+
+}  // namespace nforge

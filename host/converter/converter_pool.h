@@ -1,0 +1,82 @@
+#ifndef NFORGE_HOST_CONVERTER_CONVERTER_POOL_H_
+#define NFORGE_HOST_CONVERTER_CONVERTER_POOL_H_
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "host/cache/cache.h"
+#include "host/converter/converter.h"
+#include "host/pool/fair_pool.h"
+#include "host/pool/ticker.h"
+#include "neutron/v1/compile_service.pb.h"
+
+namespace nforge {
+
+// Runs conversions on threads of their own, behind the cache. Only a verified success is cached,
+// and a model that is already being converted is not converted again, here or on another replica.
+class ConverterPool {
+  class Run;
+
+ public:
+  struct Order {
+    const Converter* converter = nullptr;
+    ConverterSettings settings;
+    std::string tenant;
+    neutron::v1::JobOptions job;
+  };
+
+  // Conversions under way. A run is killed when the last batch that has it is gone.
+  class Batch {
+   public:
+    // Calls it once, on any thread, and perhaps before returning.
+    void WhenDone(std::function<void()> done) const;
+    // Only when done.
+    absl::StatusOr<std::vector<Conversion>> Results() const;
+
+   private:
+    friend class ConverterPool;
+    std::vector<std::shared_ptr<Run>> runs_;
+  };
+
+  ConverterPool(int threads, const ProcessLimits& limits, Cache& cache, Observer& observer);
+
+  Batch Convert(const Order& order, std::span<const SharedBytes> models);
+
+  FairPool::Load load() const { return pool_.load(); }
+
+ private:
+  struct Ticket {
+    Order order;
+    // In the cache.
+    std::string name;
+    std::weak_ptr<Run> run;
+  };
+
+  std::shared_ptr<Run> Start(const Order& order, const SharedBytes& model);
+  void Post(Ticket ticket);
+  void Execute(const Ticket& ticket);
+  absl::StatusOr<Conversion> RunConverter(const Ticket& ticket, const SharedBytes& model);
+  void Conclude(const Ticket& ticket, absl::StatusOr<Conversion> result);
+  void CheckLeases();
+
+  const ProcessLimits limits_;
+  Cache& cache_;
+  Observer& observer_;
+  std::mutex mutex_;
+  absl::flat_hash_map<std::string, std::weak_ptr<Run>> runs_;
+  // Those that another replica is converting. They hold no thread.
+  std::vector<Ticket> leased_elsewhere_;
+  // Last, since their threads use the rest.
+  FairPool pool_;
+  std::optional<Ticker> lease_checks_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_HOST_CONVERTER_CONVERTER_POOL_H_

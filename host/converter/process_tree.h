@@ -1,0 +1,57 @@
+#ifndef NFORGE_HOST_CONVERTER_PROCESS_TREE_H_
+#define NFORGE_HOST_CONVERTER_PROCESS_TREE_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace nforge {
+
+// A child process in a session of its own, with all that it starts. The destructor kills them all.
+class ProcessTree {
+ public:
+  struct Launch {
+    // The first is the program's path. No shell is involved.
+    std::vector<std::string> arguments;
+    // Its working directory, HOME and TMPDIR. It inherits no other variable.
+    std::filesystem::path folder;
+    // For standard output and error.
+    int log_file = -1;
+    uint64_t max_file_bytes = 0;
+    uint64_t max_data_bytes = 0;
+  };
+
+  ProcessTree() = default;
+  ProcessTree(const ProcessTree&) = delete;
+  ProcessTree& operator=(const ProcessTree&) = delete;
+  ~ProcessTree() { Kill(); }
+
+  // The child dies with the calling thread.
+  absl::Status Start(const Launch& launch);
+
+  bool LeaderHasEnded() const;
+  // Resident and swapped.
+  uint64_t MemoryBytes() const;
+  // Returns the leader's status, as waitpid gives it.
+  int Kill();
+
+ private:
+  std::vector<pid_t> Members() const;
+
+  pid_t leader_ = 0;
+  // A process that leaves the session still has this in its environment.
+  std::string mark_;
+};
+
+// Makes this process the parent of whatever its children leave behind, so that Kill can wait for
+// those too, and none lingers as a zombie where there is no init to collect it.
+void AdoptOrphans();
+
+}  // namespace nforge
+
+#endif  // NFORGE_HOST_CONVERTER_PROCESS_TREE_H_

@@ -1,0 +1,207 @@
+#include "host/engine/engine.h"
+
+#include <utility>
+
+#include "core/base/status_macros.h"
+#include "core/driver/cache_key.h"
+#include "core/driver/compiler.h"
+#include "core/driver/options.h"
+#include "core/driver/version.h"
+#include "core/graph/limits.h"
+#include "core/target/target.h"
+#include "host/converter/installations.h"
+
+namespace nforge {
+namespace {
+
+namespace v1 = neutron::v1;
+
+constexpr uint32_t kMaxLingerSeconds = 600;
+
+// The serialized Report, then each artifact's name and data.
+Record ToRecord(const CompileResult& result) {
+  Record record = {SharedBytes(result.report.SerializeAsString())};
+  for (const Artifact& artifact : result.artifacts)
+    record.insert(record.end(), {SharedBytes(artifact.name), artifact.data});
+  return record;
+}
+
+std::optional<CompileResult> FromRecord(const std::optional<Record>& record) {
+  CompileResult result;
+  if (!record || record->size() % 2 == 0 || !result.report.ParseFromString(record->front().view()))
+    return std::nullopt;
+  for (size_t i = 1; i < record->size(); i += 2)
+    result.artifacts.push_back({std::string((*record)[i].view()), (*record)[i + 1]});
+  return result;
+}
+
+// Tells the observer how long each stage took.
+class StageTimer {
+ public:
+  explicit StageTimer(Observer& observer) : observer_(observer) {}
+  ~StageTimer() { Enter(""); }
+
+  void Enter(std::string_view stage) {
+    if (stage == stage_) return;
+    const Clock::time_point now = Clock::now();
+    if (!stage_.empty()) observer_.OnStage(stage_, Seconds(now - since_));
+    stage_ = stage;
+    since_ = now;
+  }
+
+ private:
+  Observer& observer_;
+  std::string_view stage_;
+  Clock::time_point since_;
+};
+
+}  // namespace
+
+class Engine::CompileTask final : public Task {
+ public:
+  CompileTask(const Engine& engine, Request request)
+      : engine_(engine), request_(std::move(request)) {}
+
+  absl::StatusOr<std::optional<CompileResult>> Run(
+      const std::function<absl::Status()>& check) override {
+    const Converter* converter = request_.converter;
+    if (!compilation_) {
+      if (request_.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
+        if (auto cached = engine_.Lookup(request_.tenant, request_.key.digest())) return cached;
+      }
+      compilation_ =
+          Compilation::Create(std::move(request_.model), request_.options,
+                              converter != nullptr ? converter->info : v1::ConverterInfo());
+    }
+    const bool is_graph = !request_.key.weights().empty();
+    StageTimer timer(engine_.observer_);
+    NFORGE_ASSIGN_OR_RETURN(std::vector<Conversion> conversions,
+                            std::exchange(batch_, {}).Results());
+    NFORGE_ASSIGN_OR_RETURN(
+        Compilation::Step step,
+        compilation_->Advance(std::move(conversions), [&](std::string_view stage) {
+          timer.Enter(stage);
+          return check();
+        }));
+    timer.Enter("cache");
+    if (auto* result = std::get_if<CompileResult>(&step)) return Store(std::move(*result));
+    ConverterSettings settings = {request_.options.target(),
+                                  WantedFeatures(request_.options.converter()), is_graph};
+    // As a setting it is in the conversion's key, so the old flow's conversions are not found.
+    if (converter->Has("new_flow")) settings.features.emplace_back("new_flow");
+    batch_ = engine_.pool_->Convert({converter, settings, request_.tenant, request_.job},
+                                    std::get<Compilation::ModelsToConvert>(step));
+    return std::nullopt;
+  }
+
+  void WhenReady(std::function<void()> ready) override { batch_.WhenDone(std::move(ready)); }
+
+ private:
+  CompileResult Store(CompileResult result) {
+    compilation_.reset();
+    engine_.observer_.OnCompilation();
+    *result.report.mutable_cache_key() = request_.key;
+    if (request_.job.cache() == v1::CACHE_POLICY_SKIP || !result.repeatable) return result;
+    // The cache's own parts keep the entry from being evicted while it is sent.
+    const Record stored =
+        engine_.cache_->Put({"result", request_.tenant, request_.key.digest()}, ToRecord(result));
+    for (size_t i = 0; i < result.artifacts.size(); ++i)
+      result.artifacts[i].data = stored[2 * i + 2];
+    return result;
+  }
+
+  const Engine& engine_;
+  Request request_;
+  std::unique_ptr<Compilation> compilation_;
+  ConverterPool::Batch batch_;
+};
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& settings,
+                                                       Observer& observer) {
+  std::unique_ptr<Engine> engine(new Engine(observer));
+  NFORGE_ASSIGN_OR_RETURN(engine->cache_, Cache::Open(settings.cache, observer));
+  NFORGE_ASSIGN_OR_RETURN(engine->converters_,
+                          ProbeConverters(settings.converters, settings.converter_limits));
+  if (!engine->converters_.empty())
+    engine->pool_ = std::make_unique<ConverterPool>(
+        settings.converter_jobs, settings.converter_limits, *engine->cache_, observer);
+  return engine;
+}
+
+absl::StatusOr<Request> Engine::Check(std::string tenant, Model model,
+                                      const v1::CompileOptions& options,
+                                      const v1::JobOptions& job) const {
+  if (!job.unknown_fields().empty() || !v1::CachePolicy_IsValid(job.cache()))
+    return absl::InvalidArgumentError(
+        "the request has a job option that this version does not know");
+  if (job.priority() < -kMaxPriority || job.priority() > kMaxPriority ||
+      job.linger_seconds() > kMaxLingerSeconds)
+    return absl::InvalidArgumentError(
+        "the priority must be from -100 to 100, and linger_seconds at most 600");
+  Request request = {.tenant = std::move(tenant), .model = std::move(model), .job = job};
+  if (request.model.graph) NFORGE_RETURN_IF_ERROR(CheckGraphSize(*request.model.graph).status());
+  NFORGE_ASSIGN_OR_RETURN(request.options, NormalizeOptions(options, !request.model.graph));
+  NFORGE_ASSIGN_OR_RETURN(request.converter, ChooseConverter(converters_, request.options));
+  return request;
+}
+
+absl::StatusOr<Request> Engine::Prepare(std::string tenant, Model model,
+                                        const v1::CompileOptions& options,
+                                        const v1::JobOptions& job) const {
+  NFORGE_ASSIGN_OR_RETURN(Request request,
+                          Check(std::move(tenant), std::move(model), options, job));
+  request.key = ComputeCacheKey(request.model, request.options,
+                                request.converter != nullptr ? &request.converter->info : nullptr);
+  return request;
+}
+
+std::optional<CompileResult> Engine::Lookup(const Request& request) const {
+  if (request.job.cache() != v1::CACHE_POLICY_UNSPECIFIED) return std::nullopt;
+  std::optional<CompileResult> result = Lookup(request.tenant, request.key.digest());
+  if (!result) observer_.OnCacheMiss();
+  return result;
+}
+
+std::optional<CompileResult> Engine::Lookup(std::string_view tenant, std::string_view key,
+                                            Reach reach) const {
+  std::optional<CompileResult> result = FromRecord(cache_->Get({"result", tenant, key}, reach));
+  if (!result) return std::nullopt;
+  result->cache_hit = true;
+  observer_.OnCacheHit();
+  return result;
+}
+
+std::unique_ptr<Task> Engine::Start(Request request) const {
+  return std::make_unique<CompileTask>(*this, std::move(request));
+}
+
+std::optional<SharedBytes> Engine::KeepJobResult(std::string_view tenant, std::string_view id,
+                                                 const CompileResult& result) const {
+  bool kept = false;
+  const Record record = cache_->Put({"job", tenant, id}, ToRecord(result), &kept);
+  return kept ? std::nullopt : std::optional(record.front());
+}
+
+std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,
+                                                   std::string_view id) const {
+  return FromRecord(cache_->Get({"job", tenant, id}));
+}
+
+absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key) const {
+  return cache_->Remove({"result", tenant, key});
+}
+
+v1::GetCapabilitiesResponse Engine::Capabilities() const {
+  v1::GetCapabilitiesResponse capabilities;
+  capabilities.set_version(FullVersion());
+  for (const Target& target : Targets()) capabilities.add_targets(target.name);
+  for (const Converter& converter : converters_) *capabilities.add_converters() = converter.info;
+  v1::Limits& limits = *capabilities.mutable_limits();
+  limits.set_file_bytes(kMaxGraphFileBytes);
+  limits.set_weight_bytes(kMaxWeightBytes);
+  limits.set_nodes(kMaxNodes);
+  limits.set_list_depth(kMaxListDepth);
+  return capabilities;
+}
+
+}  // namespace nforge

@@ -1,0 +1,89 @@
+#ifndef NFORGE_HOST_ENGINE_ENGINE_H_
+#define NFORGE_HOST_ENGINE_ENGINE_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/frontend/model.h"
+#include "host/cache/cache.h"
+#include "host/converter/converter_pool.h"
+#include "host/engine/task.h"
+#include "neutron/v1/compile_service.pb.h"
+
+namespace nforge {
+
+// Whose requests these are where nobody has to say.
+inline constexpr std::string_view kDefaultTenant = "default";
+
+struct EngineSettings {
+  CacheSettings cache;
+  std::vector<std::string> converters;
+  int converter_jobs = 1;
+  ProcessLimits converter_limits;
+};
+
+// A request that has been checked, and has its converter and its key.
+struct Request {
+  std::string tenant;
+  Model model;
+  neutron::v1::CompileOptions options;
+  neutron::v1::JobOptions job;
+  const Converter* converter = nullptr;
+  neutron::v1::CacheKey key;
+};
+
+// The compiler and the converter behind their cache. The daemon and `nforge --local` both run this,
+// so they give the same bytes. Its results have no origins. It is safe to share between threads.
+class Engine {
+ public:
+  // ABORTED for a converter that does not work, and a file's error for the cache.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineSettings& settings,
+                                                        Observer& observer);
+
+  // None of these needs the model's blobs.
+  absl::StatusOr<Request> Prepare(std::string tenant, Model model,
+                                  const neutron::v1::CompileOptions& options,
+                                  const neutron::v1::JobOptions& job) const;
+  // Prepare without the key, which is then the caller's to compute.
+  absl::StatusOr<Request> Check(std::string tenant, Model model,
+                                const neutron::v1::CompileOptions& options,
+                                const neutron::v1::JobOptions& job) const;
+  std::optional<CompileResult> Lookup(const Request& request) const;
+  // For a key that Prepare has given before. It counts no miss.
+  std::optional<CompileResult> Lookup(std::string_view tenant, std::string_view key,
+                                      Reach reach = Reach::kAllTiers) const;
+
+  // The task looks the result up once more, since another may have made it meanwhile.
+  std::unique_ptr<Task> Start(Request request) const;
+
+  // For a job whose result no client has collected. If the cache has no room, the result can be
+  // found while the returned bytes are held.
+  std::optional<SharedBytes> KeepJobResult(std::string_view tenant, std::string_view id,
+                                           const CompileResult& result) const;
+  std::optional<CompileResult> FindJobResult(std::string_view tenant, std::string_view id) const;
+
+  absl::StatusOr<bool> Evict(std::string_view tenant, std::string_view key) const;
+
+  // All that does not depend on a daemon.
+  neutron::v1::GetCapabilitiesResponse Capabilities() const;
+
+  Cache& cache() const { return *cache_; }
+  FairPool::Load converter_load() const { return pool_ ? pool_->load() : FairPool::Load(); }
+
+ private:
+  class CompileTask;
+
+  explicit Engine(Observer& observer) : observer_(observer) {}
+
+  Observer& observer_;
+  std::unique_ptr<Cache> cache_;
+  std::vector<Converter> converters_;
+  // Null without converters.
+  std::unique_ptr<ConverterPool> pool_;
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_HOST_ENGINE_ENGINE_H_

@@ -1,0 +1,131 @@
+#include "host/files/files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "core/base/text.h"
+
+namespace nforge {
+namespace {
+
+bool WriteAll(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::Status FileError(std::string_view action, const std::filesystem::path& path, int error) {
+  return absl::ErrnoToStatus(
+      error, absl::StrCat("cannot ", action, " '", Printable(path.native(), 1000), "'"));
+}
+
+absl::StatusOr<SharedBytes> ReadFile(const std::filesystem::path& path, size_t max_bytes) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return FileError("read", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  struct stat facts = {};
+  if (fstat(file, &facts) != 0) return FileError("read", path);
+
+  // A byte to spare shows the end of a regular file without growing. A pipe's size is not known.
+  size_t size = 0, capacity = 0;
+  std::shared_ptr<char[]> buffer;
+  while (std::max<size_t>(size, facts.st_size) <= max_bytes) {
+    if (size == capacity) {
+      capacity = std::max<size_t>(facts.st_size + 1, 2 * size + 4096);
+      auto larger = std::make_shared_for_overwrite<char[]>(capacity);
+      std::copy_n(buffer.get(), size, larger.get());
+      buffer = std::move(larger);
+    }
+    const ssize_t count = read(file, buffer.get() + size, capacity - size);
+    if (count == 0) return SharedBytes(buffer, {buffer.get(), size});
+    if (count < 0 && errno != EINTR) return FileError("read", path);
+    if (count > 0) size += count;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat(Quoted(path.native()), " is over the limit of ", FormatBytes(max_bytes)));
+}
+
+absl::StatusOr<SharedBytes> MapFile(const std::filesystem::path& path, size_t max_bytes) {
+  std::error_code not_regular;
+  const size_t size = std::filesystem::file_size(path, not_regular);
+  const int file = not_regular || size > max_bytes ? -1 : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return ReadFile(path, max_bytes);
+  void* pages = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  close(file);
+  if (pages == MAP_FAILED) return ReadFile(path, max_bytes);
+  return SharedBytes(std::shared_ptr<void>(pages, [size](void* start) { munmap(start, size); }),
+                     {static_cast<const char*>(pages), size});
+}
+
+std::string RandomName() {
+  thread_local std::random_device random;
+  return absl::StrCat(absl::Hex(random(), absl::kZeroPad8), absl::Hex(random(), absl::kZeroPad8));
+}
+
+absl::Status WriteNewFile(const std::filesystem::path& path,
+                          std::span<const std::string_view> parts) {
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (file < 0) return FileError("write", path);
+  const bool written =
+      std::ranges::all_of(parts, [file](std::string_view part) { return WriteAll(file, part); });
+  const int error = errno;
+  if (close(file) != 0 || !written) return FileError("write", path, written ? errno : error);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PendingFile> PendingFile::Write(std::filesystem::path path, std::string_view bytes) {
+  PendingFile pending;
+  // Not mkstemp, whose files ignore the umask and are private.
+  pending.temporary_ = path.parent_path() / absl::StrCat(".nforge-", RandomName(), ".tmp");
+  pending.path_ = std::move(path);
+  if (const absl::Status status = WriteNewFile(pending.temporary_, std::span(&bytes, 1));
+      !status.ok())
+    return absl::Status(status.code(), absl::StrReplaceAll(status.message(),
+                                                           {{pending.temporary_.filename().native(),
+                                                             pending.path_.filename().native()}}));
+  return pending;
+}
+
+PendingFile::~PendingFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+absl::Status PendingFile::Commit() {
+  if (rename(temporary_.c_str(), path_.c_str()) != 0) return FileError("write", path_);
+  temporary_.clear();
+  return absl::OkStatus();
+}
+
+FileLock::FileLock(const std::filesystem::path& path, bool wait) {
+  file_ = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  // A file system without locks leaves nothing to wait for.
+  held_ = file_ >= 0 && (flock(file_, LOCK_EX | (wait ? 0 : LOCK_NB)) == 0 || errno != EWOULDBLOCK);
+}
+
+FileLock::~FileLock() {
+  if (file_ >= 0) close(file_);
+}
+
+absl::Status CreateFolders(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  return error ? FileError("create the folder", path, error.value()) : absl::OkStatus();
+}
+
+}  // namespace nforge

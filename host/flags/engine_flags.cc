@@ -1,0 +1,66 @@
+#include "host/flags/engine_flags.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/base/text.h"
+
+namespace nforge {
+
+CLI::Validator AsBytes() {
+  const auto convert = [](std::string& text) -> std::string {
+    const size_t end = std::min(text.find_first_not_of("0123456789. "), text.size());
+    std::string unit = "1" + text.substr(end);
+    double number = 0, bytes_per_unit = 0;
+    if (!absl::SimpleAtod(text.substr(0, end), &number) ||
+        !CLI::AsSizeValue(/*kb_is_1000=*/false)(unit).empty() ||
+        !absl::SimpleAtod(unit, &bytes_per_unit) || absl::StrContains(text, ','))
+      return absl::StrCat(Quoted(text), " is not a size such as 4096, 512KiB or 7.5MiB");
+    text = absl::StrFormat("%.0f", std::floor(number * bytes_per_unit));
+    return "";
+  };
+  return {convert, ""};
+}
+
+void AddCacheFlags(CLI::App& app, CacheSettings& settings) {
+  app.add_option("--cache-dir", settings.folder, "Folder for cached results")->type_name("DIR");
+  AddSize(app, "--cache-size", settings.disk_bytes, "Limit of that folder (default: 10GiB)");
+}
+
+void AddConverterFlags(CLI::App& app, EngineSettings& settings) {
+  app.add_option("--converter", settings.converters,
+                 "NXP's converter, or a Python environment with its SDK; repeatable")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  settings.converter_jobs = std::min(UsableCores(), 4);
+  app.add_option("--converter-jobs", settings.converter_jobs,
+                 "Converters that run at once (default: the cores, up to 4)")
+      ->check(CLI::Range(1, 1024).description(""))
+      ->type_name("N");
+  ProcessLimits& limits = settings.converter_limits;
+  app.add_option("--converter-timeout", limits.seconds, "Limit of one run (default: 300)")
+      ->check(CLI::Range(0.01, 1e6).description(""))
+      ->type_name("SECONDS");
+  AddSize(app, "--converter-memory", limits.memory_bytes,
+          "Limit of one run's memory (default: 8GiB)");
+  AddSize(app, "--converter-output", limits.output_bytes,
+          "Limit of one run's files (default: 2GiB)");
+}
+
+int UsableCores() {
+  cpu_set_t allowed;
+  int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  int64_t quota = 0, period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0)
+    cores = std::min(cores, (quota + period - 1) / period);
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+}  // namespace nforge

@@ -1,0 +1,33 @@
+#ifndef NFORGE_HOST_FLAGS_ENGINE_FLAGS_H_
+#define NFORGE_HOST_FLAGS_ENGINE_FLAGS_H_
+
+#include <CLI/CLI.hpp>
+#include <string>
+
+#include "host/engine/engine.h"
+
+namespace nforge {
+
+// Turns a size with a unit, such as 512KiB or 7.5MiB, into bytes.
+CLI::Validator AsBytes();
+
+// A size in bytes, or with a unit.
+template <typename Integer>
+CLI::Option* AddSize(CLI::App& app, const std::string& flag, Integer& bytes,
+                     const std::string& help) {
+  return app.add_option(flag, bytes, help)
+      ->transform(AsBytes())
+      ->check(CLI::Range(int64_t{0}, int64_t{1} << 58).description(""))
+      ->type_name("SIZE");
+}
+
+// The flags that nforged and `nforge --local` share.
+void AddCacheFlags(CLI::App& app, CacheSettings& settings);
+void AddConverterFlags(CLI::App& app, EngineSettings& settings);
+
+// The cores that this process may use, within a container's quota.
+int UsableCores();
+
+}  // namespace nforge
+
+#endif  // NFORGE_HOST_FLAGS_ENGINE_FLAGS_H_

@@ -1,0 +1,57 @@
+#ifndef NFORGE_HOST_OBSERVER_OBSERVER_H_
+#define NFORGE_HOST_OBSERVER_OBSERVER_H_
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace nforge {
+
+using Clock = std::chrono::steady_clock;
+
+inline double Seconds(Clock::duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+inline Clock::duration Duration(double seconds) {
+  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
+// Told of what the server's parts do, from any thread. Each text is one of a few fixed words, so it
+// can be a metric's label.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  // For a request's result.
+  virtual void OnCacheHit() {}
+  virtual void OnCacheMiss() {}
+  // For any kind of entry. `found_in` is "memory", "disk", "shared" or "none".
+  virtual void OnCacheLookup(std::string_view /*kind*/, std::string_view /*found_in*/) {}
+  // DATA_LOSS is a damaged entry. The request goes on without the cache.
+  virtual void OnCacheError(const absl::Status& /*error*/) {}
+  virtual void OnEviction(std::string_view /*tier*/) {}
+
+  virtual void OnSharedCacheState(bool /*is_up*/) {}
+  // `detail` is for the log, and is no fixed word.
+  virtual void OnSharedCacheError(std::string_view /*reason*/, std::string_view /*detail*/) {}
+  virtual void OnSharedCacheRoundTrip(double /*seconds*/) {}
+  // A conversion's lease is "taken", or is another replica's and "awaited".
+  virtual void OnLease(std::string_view /*outcome*/) {}
+
+  virtual void OnStage(std::string_view /*stage*/, double /*seconds*/) {}
+  virtual void OnCompilation() {}
+  virtual void OnConverterRun(std::string_view /*outcome*/, double /*seconds*/) {}
+
+  virtual void OnQueueWait(std::string_view /*pool*/, double /*seconds*/) {}
+  // A "request" or a "conversion" joined an identical one.
+  virtual void OnMerge(std::string_view /*kind*/) {}
+  virtual void OnRefusal(std::string_view /*reason*/) {}
+  virtual void OnUpload(uint64_t /*bytes*/) {}
+};
+
+}  // namespace nforge
+
+#endif  // NFORGE_HOST_OBSERVER_OBSERVER_H_

@@ -1,0 +1,113 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <latch>
+#include <semaphore>
+
+#include "host/pool/fair_pool.h"
+#include "host/pool/quota.h"
+
+namespace nforge {
+namespace {
+
+// The tenants' letters, in the order in which one thread runs what `post` gives it.
+std::string Order(const std::function<void(const std::function<void(char, int, int)>&)>& post) {
+  Observer observer;
+  std::string order;
+  std::latch started(1), posted(1);
+  {
+    FairPool pool("test", 1, observer);
+    pool.Post("gate", 0, [&] {
+      started.count_down();
+      posted.wait();
+    });
+    started.wait();
+    post([&](char name, int priority, int count) {
+      for (int i = 0; i < count; ++i)
+        pool.Post(std::string(1, static_cast<char>(std::tolower(name))), priority,
+                  [&order, name] { order += name; });
+    });
+    posted.count_down();
+  }
+  return order;
+}
+
+TEST(FairPool, OneTaskIsNotStarvedByAThousand) {
+  const std::string order = Order([](const auto& post) {
+    post('a', kMaxPriority, 1000);
+    post('b', -kMaxPriority, 1);
+  });
+  EXPECT_LE(order.find('b'), 1);
+}
+
+TEST(FairPool, TenantsTakeTurns) {
+  EXPECT_EQ(Order([](const auto& post) {
+              post('a', 0, 4);
+              post('b', 0, 2);
+              post('c', 0, 2);
+            }),
+            "abcabcaa");
+}
+
+TEST(FairPool, PriorityOrdersATenantsTasksAndBuysAtMostTwiceTheTurns) {
+  EXPECT_EQ(Order([](const auto& post) {
+              post('a', 0, 2);
+              post('A', 1, 2);
+            }),
+            "AAaa");
+  const std::string order = Order([](const auto& post) {
+    post('a', kMaxPriority, 100);
+    post('b', 0, 100);
+  });
+  EXPECT_EQ(std::ranges::count(order.substr(0, 90), 'a'), 60);
+}
+
+TEST(FairPool, AFreeThreadGoesToWhoeverHasNone) {
+  Observer observer;
+  std::counting_semaphore<> started(0), finish(0);
+  std::latch other_ran(1);
+  FairPool pool("test", 2, observer);
+  for (int i = 0; i < 10; ++i) {
+    pool.Post("a", kMaxPriority, [&] {
+      started.release();
+      finish.acquire();
+    });
+  }
+  started.acquire();
+  started.acquire();
+  pool.Post("b", -kMaxPriority, [&] { other_ran.count_down(); });
+  EXPECT_EQ(pool.load().waiting, 9);
+  finish.release();
+  other_ran.wait();
+  finish.release(9);
+}
+
+TEST(Quota, AFloodLeavesRoomForOthersAndIsBounded) {
+  Observer observer;
+  Quota quota("queue", "jobs", 32, observer);
+  std::vector<Reservation> held;
+  const auto take = [&](const std::string& tenant) {
+    absl::StatusOr<Reservation> reservation = quota.Reserve(tenant, 1);
+    if (reservation.ok()) held.push_back(*reservation);
+    return reservation.status();
+  };
+  while (take("flood").ok()) continue;
+  EXPECT_EQ(quota.used(), 32);
+  EXPECT_TRUE(RetryDelay(take("flood")));
+  EXPECT_TRUE(take("small").ok());
+  for (int i = 0; i < 100; ++i) take(std::to_string(i)).IgnoreError();
+  EXPECT_EQ(quota.used(), 37);
+  held.clear();
+  EXPECT_EQ(quota.used(), 0);
+}
+
+TEST(Quota, WhatCanNeverFitIsNotRetried) {
+  Observer observer;
+  const absl::Status status = Quota("bytes", "bytes", 10, observer).Reserve("a", 11).status();
+  EXPECT_TRUE(absl::IsResourceExhausted(status));
+  EXPECT_FALSE(RetryDelay(status));
+}
+
+}  // namespace
+
+}  // namespace nforge
