@@ -16,7 +16,7 @@
 #include "host/flags/engine_flags.h"
 #include "host/net/address.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 constexpr std::string_view kConfigVersion = "1";
@@ -107,13 +107,13 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
 
   app.option_defaults()->group("Load");
   ServiceSettings& service = config.service;
-  service.workers = UsableCores();
+  service.workers = host::UsableCores();
   add_count("--workers", service.workers, 1024, "Graphs compiled at once");
   add_count("--max-queue", service.max_queue, 1'000'000, "Distinct compiles that run or wait");
   add_count("--max-requests", service.max_requests, 1'000'000,
             "Requests in flight, hits and merged ones included");
-  AddSize(app, "--max-bytes-in-flight", service.max_bytes_in_flight,
-          "Models and results that requests hold (default: 4GiB)");
+  host::AddSize(app, "--max-bytes-in-flight", service.max_bytes_in_flight,
+                "Models and results that requests hold (default: 4GiB)");
   add_count("--max-job-seconds", service.max_job_seconds, 1'000'000,
             "Deadline of a job that has no earlier one");
   add_seconds("--stall-timeout", config.stall_seconds,
@@ -130,14 +130,14 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
 
   app.option_defaults()->group("Cache");
   config.engine.cache.folder = DefaultCacheDir();
-  AddCacheFlags(app, config.engine.cache);
-  AddSize(app, "--memory-cache-size", config.engine.cache.memory_bytes,
-          "Limit of the memory tier (default: 256MiB)");
+  host::AddCacheFlags(app, config.engine.cache);
+  host::AddSize(app, "--memory-cache-size", config.engine.cache.memory_bytes,
+                "Limit of the memory tier (default: 256MiB)");
 
   AddSharedCacheFlags(app, config.shared_cache);
 
   app.option_defaults()->group("Converter");
-  AddConverterFlags(app, config.engine);
+  host::AddConverterFlags(app, config.engine);
 
   app.option_defaults()->group("Security");
   AuthSettings& auth = config.auth;
@@ -195,7 +195,7 @@ void ApplyEnvironment(CLI::App& app) {
 }
 
 void ApplyFile(CLI::App& app, const std::string& path) {
-  const absl::StatusOr<SharedBytes> file = ReadFile(path, size_t{1} << 20);
+  const absl::StatusOr<SharedBytes> file = host::ReadFile(path, size_t{1} << 20);
   if (!file.ok()) throw CLI::ValidationError(std::string(file.status().message()));
   std::istringstream text(DecodeText(file->view()));
   const std::string source = Quoted(path);
@@ -240,7 +240,8 @@ std::string_view Check(const DaemonConfig& config, const Consent& consent) {
     return "--shared-cache-ca needs a --shared-cache that starts with valkeys://";
   if (!shared.password_file.empty() && (shared.url.host.empty() || !shared.url.password.empty()))
     return "--shared-cache-password-file needs a --shared-cache without a password";
-  if (!IsLoopback(config.listen) || (!config.status.empty() && !IsLoopback(config.status))) {
+  if (!host::IsLoopback(config.listen) ||
+      (!config.status.empty() && !host::IsLoopback(config.status))) {
     if (!auth.authenticates() && !consent.unauthenticated)
       return "--listen or --status is beyond loopback, where strangers could use the daemon. Add "
              "--token-file or --tls-client-ca, or else --allow-unauthenticated";
@@ -248,7 +249,7 @@ std::string_view Check(const DaemonConfig& config, const Consent& consent) {
       return "tokens would cross the network unencrypted. Add --tls-cert and --tls-key, or else "
              "--allow-plaintext";
   }
-  if (!config.metrics.empty() && !IsLoopback(config.metrics) && !consent.public_metrics &&
+  if (!config.metrics.empty() && !host::IsLoopback(config.metrics) && !consent.public_metrics &&
       !consent.unauthenticated)
     return "--metrics is beyond loopback, and needs no credentials. Add --public-metrics";
   return "";
@@ -273,10 +274,10 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
     app.parse(argc, argv);
     ApplyEnvironment(app);
     if (!file.empty()) ApplyFile(app, file);
-    config.listen = WithHost(config.listen);
-    config.metrics = WithHost(config.metrics);
-    config.status = WithHost(config.status);
-    config.health = WithHost(config.health);
+    config.listen = host::WithHost(config.listen);
+    config.metrics = host::WithHost(config.metrics);
+    config.status = host::WithHost(config.status);
+    config.health = host::WithHost(config.health);
     if (const std::string_view fault = Check(config, consent); !fault.empty())
       throw CLI::ValidationError(std::string(fault));
   } catch (const CLI::ParseError& error) {
@@ -285,4 +286,4 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
   return config;
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -9,7 +9,7 @@
 #include "server/telemetry/log.h"
 #include "server/valkey/settings.h"
 
-namespace nforge {
+namespace nforge::server {
 
 struct DaemonConfig {
   std::string listen = "127.0.0.1:7411";
@@ -21,7 +21,7 @@ struct DaemonConfig {
   // Without a host there is none.
   ValkeySettings shared_cache;
   double max_connection_seconds = 300;
-  EngineSettings engine;
+  host::EngineSettings engine;
   ServiceSettings service;
   AuthSettings auth;
   double stall_seconds = 60;
@@ -35,6 +35,6 @@ struct DaemonConfig {
 // instead if it has printed help or an error.
 std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv);
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_CONFIG_H_

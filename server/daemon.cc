@@ -22,7 +22,7 @@
 #include "server/status/status_page.h"
 #include "server/valkey/valkey_tier.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 // Deadlines are this exact.
@@ -59,7 +59,7 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const AuthSettings& auth) {
 class Daemon {
  public:
   Daemon(const DaemonConfig& config, const sigset_t& stop_signals, Telemetry& telemetry,
-         Authenticator& authenticator, const Engine& engine)
+         Authenticator& authenticator, const host::Engine& engine)
       : config_(config),
         stop_signals_(stop_signals),
         telemetry_(telemetry),
@@ -103,7 +103,7 @@ class Daemon {
         .Text("cache", config_.engine.cache.folder.native());
     // Requests do not wait for this, however large the cache.
     const std::jthread recount([this](const std::stop_token& token) {
-      if (DiskCache* disk = engine_.cache().disk())
+      if (host::DiskCache* disk = engine_.cache().disk())
         disk->Sweep([&token] { return token.stop_requested(); });
     });
 
@@ -168,7 +168,7 @@ class Daemon {
       services_.results.DropOld();
       // Those that were too young to be judged at the start.
       if (ticks_ == 15 * kTicksPerSecond && !config_.engine.converters.empty())
-        Workspace::RemoveAbandoned();
+        host::Workspace::RemoveAbandoned();
       ReloadTokens();
     }
     return true;
@@ -203,9 +203,9 @@ class Daemon {
   }
 
   DaemonState State() const {
-    const CacheSettings& limits = config_.engine.cache;
+    const host::CacheSettings& limits = config_.engine.cache;
     const int workers = config_.service.workers;
-    Cache& cache = engine_.cache();
+    host::Cache& cache = engine_.cache();
     DaemonState state = {
         .is_stopping = is_stopping_,
         .seconds_up = Seconds(Clock::now() - started_),
@@ -219,9 +219,9 @@ class Daemon {
         .cache_tiers = {{"memory", cache.memory_bytes(), limits.memory_bytes}},
         .hits = telemetry_.hits(),
         .misses = telemetry_.misses()};
-    if (DiskCache* disk = cache.disk())
+    if (host::DiskCache* disk = cache.disk())
       state.cache_tiers.push_back({"disk", disk->bytes(), limits.disk_bytes});
-    if (const SharedTier* shared = cache.shared()) state.is_shared_cache_up = shared->is_up();
+    if (const host::SharedTier* shared = cache.shared()) state.is_shared_cache_up = shared->is_up();
     return state;
   }
 
@@ -237,7 +237,7 @@ class Daemon {
 
   HttpResponse AnswerStatus(const HttpRequest& request) const {
     // Or a site could point its own name here, and have the user's browser read the page.
-    if (!config_.auth.authenticates() && IsPublicName(SplitAddress(request.host).host))
+    if (!config_.auth.authenticates() && host::IsPublicName(host::SplitAddress(request.host).host))
       return {403, "Without credentials, ask for this page by an address or a local name.\n"};
     return AnswerStatusRequest(request, authenticator_, services_, State());
   }
@@ -246,7 +246,7 @@ class Daemon {
   const sigset_t& stop_signals_;
   Telemetry& telemetry_;
   Authenticator& authenticator_;
-  const Engine& engine_;
+  const host::Engine& engine_;
   Services services_;
   CompileService service_;
   std::vector<std::unique_ptr<grpc::Server>> servers_;
@@ -267,21 +267,21 @@ absl::Status RunDaemon(const DaemonConfig& config) {
   std::signal(SIGPIPE, SIG_IGN);
   // A file-size limit then fails the write, as a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
-  AdoptOrphans();
+  host::AdoptOrphans();
 
   NFORGE_RETURN_IF_ERROR(CheckTlsFiles(config.auth));
   Authenticator authenticator(config.auth);
   NFORGE_RETURN_IF_ERROR(authenticator.Reload().status());
   Telemetry telemetry;
-  std::unique_ptr<SharedTier> shared;
+  std::unique_ptr<host::SharedTier> shared;
   if (!config.shared_cache.url.host.empty()) {
     NFORGE_ASSIGN_OR_RETURN(shared, OpenValkeyTier(config.shared_cache, telemetry));
   }
-  EngineSettings settings = config.engine;
+  host::EngineSettings settings = config.engine;
   settings.cache.shared = shared.get();
-  NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine,
-                          Engine::Create(settings, telemetry));
+  NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<host::Engine> engine,
+                          host::Engine::Create(settings, telemetry));
   return Daemon(config, signals, telemetry, authenticator, *engine).Run();
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -4,11 +4,11 @@
 #include "absl/status/status.h"
 #include "server/config.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // Serves until SIGTERM or SIGINT, then finishes the jobs that it has. A second signal ends them.
 absl::Status RunDaemon(const DaemonConfig& config);
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_DAEMON_H_

@@ -2,13 +2,15 @@
 
 #include "server/daemon.h"
 
+namespace server = nforge::server;
+
 int main(int argc, char** argv) try {
-  const std::variant<nforge::DaemonConfig, int> config = nforge::ReadConfig(argc, argv);
+  const std::variant<server::DaemonConfig, int> config = server::ReadConfig(argc, argv);
   if (const int* exit_code = std::get_if<int>(&config)) return *exit_code;
-  nforge::StartLogging(std::get<nforge::DaemonConfig>(config).log_level);
-  const absl::Status status = nforge::RunDaemon(std::get<nforge::DaemonConfig>(config));
+  server::StartLogging(std::get<server::DaemonConfig>(config).log_level);
+  const absl::Status status = server::RunDaemon(std::get<server::DaemonConfig>(config));
   if (status.ok()) return 0;
-  nforge::LogLine(nforge::LogLevel::kError, "cannot_start").Text("error", status.message());
+  server::LogLine(server::LogLevel::kError, "cannot_start").Text("error", status.message());
   return 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "nforged: %s\n", error.what());

@@ -84,8 +84,8 @@ void Backend::AddFlags(CLI::App& command) {
   command.option_defaults()->group("In this process");
   command.add_flag("--local", is_local_, "Use no daemon (the default without one)")
       ->excludes("--server");
-  AddCacheFlags(command, local_settings_.engine.cache);
-  AddConverterFlags(command, local_settings_.engine);
+  host::AddCacheFlags(command, local_settings_.engine.cache);
+  host::AddConverterFlags(command, local_settings_.engine);
 }
 
 void Backend::AddFallbackFlag(CLI::App& command) {
@@ -122,7 +122,7 @@ Failure Backend::OpenLocal(Console& console) {
   if (local_) return {};
   if (!local_settings_.engine.converters.empty()) {
     CatchInterrupts();
-    AdoptOrphans();
+    host::AdoptOrphans();
   }
   local_settings_.on_cache_error = [&console](const absl::Status& error) {
     console.Warn(absl::StrCat("cache: ", error.message()));

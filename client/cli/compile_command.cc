@@ -62,7 +62,7 @@ std::vector<std::string> OutputFolders(const Flags& flags) {
 absl::StatusOr<std::string> ReportPage(const Flags& flags, const SharedBytes& file,
                                        std::string_view name, const CompileResult& result,
                                        std::string_view error = "") {
-  NFORGE_ASSIGN_OR_RETURN(const Model model, ReadModel(file));
+  NFORGE_ASSIGN_OR_RETURN(const core::Model model, core::ReadModel(file));
   return WriteReportPage(
       model, result,
       {name, flags.options.max_sram_bytes(), flags.options.max_flash_bytes(), error,
@@ -87,8 +87,9 @@ void ReportMissedBudget(Flags& flags, const SharedBytes& file, std::string_view 
   const absl::Status written = [&]() -> absl::Status {
     NFORGE_ASSIGN_OR_RETURN(const std::string page,
                             ReportPage(flags, file, name, result, failure.status.message()));
-    NFORGE_RETURN_IF_ERROR(CreateFolders(folder));
-    NFORGE_ASSIGN_OR_RETURN(PendingFile pending, PendingFile::Write(folder / kReportName, page));
+    NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
+    NFORGE_ASSIGN_OR_RETURN(host::PendingFile pending,
+                            host::PendingFile::Write(folder / kReportName, page));
     return pending.Commit();
   }();
   console.Warn(written.ok()
@@ -101,7 +102,8 @@ Outcome CompileFile(Flags& flags, const std::string& path, const std::string& fo
   SharedBytes file;
   if (Failure failure = ReadInput(path, file)) return {failure};
   // A daemon judges the options itself, since it may know more targets.
-  if (const absl::Status valid = NormalizeOptions(flags.options, IsLiteRt(file.view())).status();
+  if (const absl::Status valid =
+          core::NormalizeOptions(flags.options, core::IsLiteRt(file.view())).status();
       !valid.ok() && flags.backend.remote() == nullptr)
     return {{ExitCode::kUsage, valid}};
   if (flags.job.detach()) {
@@ -164,8 +166,9 @@ ExitCode Run(Program& program, Flags& flags) {
     }
   };
   // Most of a remote compile is waiting.
-  const size_t threads =
-      flags.jobs > 0 ? flags.jobs : (flags.backend.remote() != nullptr ? 4 : 1) * UsableCores();
+  const size_t threads = flags.jobs > 0
+                             ? flags.jobs
+                             : (flags.backend.remote() != nullptr ? 4 : 1) * host::UsableCores();
   std::vector<std::jthread> helpers(std::min(threads, count) - 1);
   for (std::jthread& helper : helpers) helper = std::jthread(work);
   work();

@@ -70,9 +70,9 @@ Failure ReadInput(const std::string& path, SharedBytes& bytes) {
   // pipe.
   std::error_code ignored;
   const std::string name = path == "-" ? "/dev/stdin" : path;
-  absl::StatusOr<SharedBytes> file =
-      MapFile(name, std::filesystem::is_regular_file(name, ignored) ? kMaxArchiveBytes
-                                                                    : kMaxGraphFileBytes);
+  absl::StatusOr<SharedBytes> file = host::MapFile(
+      name, std::filesystem::is_regular_file(name, ignored) ? core::kMaxArchiveBytes
+                                                            : core::kMaxGraphFileBytes);
   if (!file.ok())
     return {absl::IsResourceExhausted(file.status()) ? ExitCode::kBadGraph : ExitCode::kFileError,
             file.status()};

@@ -35,13 +35,13 @@ class Doctor {
     v1::CompileOptions options = options_;
     options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
     NFORGE_ASSIGN_OR_RETURN(const CompileResult result,
-                            compiler_.Compile(ProbeGraph(), options, call_));
+                            compiler_.Compile(core::ProbeGraph(), options, call_));
     if (!result.report.warnings().empty())
       return absl::AbortedError(result.report.warnings(0).message());
     const auto pte =
         std::ranges::find(result.artifacts, result.report.program().pte(), &Artifact::name);
     NFORGE_ASSIGN_OR_RETURN(const v1::Inspection inspection,
-                            Inspect(pte != result.artifacts.end() ? pte->data.view() : ""));
+                            core::Inspect(pte != result.artifacts.end() ? pte->data.view() : ""));
     if (inspection.regions_size() != 1 || !inspection.regions(0).has_microcode())
       return absl::AbortedError("the .pte holds no microcode");
     return absl::StrCat("a .pte with a payload of ", inspection.regions(0).bytes(),
@@ -64,7 +64,7 @@ class Doctor {
     v1::CompileOptions plain;
     plain.mutable_converter()->set_skip(true);
     NFORGE_ASSIGN_OR_RETURN(const CompileResult tiny,
-                            compiler_.Compile(ProbeGraph(), plain, call_));
+                            compiler_.Compile(core::ProbeGraph(), plain, call_));
     v1::CompileOptions options = options_;
     options.set_target(target_);
     if (const auto* field = v1::ConverterOptions::descriptor()->FindFieldByName(feature);

@@ -25,12 +25,12 @@ struct Flags {
 struct Side {
   v1::CacheKey key;
   bool is_manifest = false;
-  Model model;
+  core::Model model;
   bool was_recovered = false;
 };
 
 Side SideOf(const ManifestOrModel& read) {
-  if (!read.manifest) return {ComputeCacheKey(read.model, {}, nullptr), false, read.model};
+  if (!read.manifest) return {core::ComputeCacheKey(read.model, {}, nullptr), false, read.model};
   return {.key = read.manifest->cache_key(),
           .is_manifest = true,
           .was_recovered = std::ranges::count(read.manifest->warnings(), "converter_recovery",
@@ -48,10 +48,10 @@ std::string Some(std::span<const std::string> names) {
 using Differences = std::vector<std::pair<std::string_view, std::string>>;
 
 void CompareModels(const Side& a, const Side& b, Differences& differences) {
-  GraphDifference nodes;
+  core::GraphDifference nodes;
   std::string sizes;
   if (a.model.graph && b.model.graph) {
-    nodes = CompareGraphs(*a.model.graph, *b.model.graph);
+    nodes = core::CompareGraphs(*a.model.graph, *b.model.graph);
     if (a.model.graph->nodes_size() != b.model.graph->nodes_size())
       sizes = absl::StrCat(", which have ", a.model.graph->nodes_size(), " and ",
                            b.model.graph->nodes_size(), " nodes");

@@ -45,7 +45,7 @@ class FirmwareTable {
     const auto define = [&](std::string_view part, std::string_view bytes) {
       const std::string name = absl::StrCat("form_", form.name, "_", part);
       absl::StrAppend(&arrays_, "static const uint8_t ", name,
-                      "[] __attribute__((aligned(16))) = ", pte::CInitializer(bytes), ";\n");
+                      "[] __attribute__((aligned(16))) = ", core::pte::CInitializer(bytes), ";\n");
       return absl::StrCat("{", name, ", sizeof ", name, "}");
     };
     const auto program =
@@ -132,7 +132,7 @@ absl::Status WriteForm(const Form& form, CompileResult result,
 }
 
 absl::Status WriteText(const std::filesystem::path& path, std::string_view text) {
-  NFORGE_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Write(path, text));
+  NFORGE_ASSIGN_OR_RETURN(host::PendingFile file, host::PendingFile::Write(path, text));
   return file.Commit();
 }
 

@@ -73,7 +73,7 @@ ExitCode Run(Program& program, Flags& flags) {
   Console& console = program.console;
   SharedBytes file;
   if (const Failure failure = ReadInput(flags.file, file)) return console.Fail(failure);
-  const absl::StatusOr<v1::Inspection> inspection = Inspect(file.view());
+  const absl::StatusOr<v1::Inspection> inspection = core::Inspect(file.view());
   if (!inspection.ok()) return console.Fail({ExitCode::kBadGraph, inspection.status()}, flags.file);
   console.Print(console.json
                     ? ToJson(*inspection)

@@ -34,7 +34,7 @@ Failure ReadManifestOrModel(std::string path, ManifestOrModel& side) {
   if (Failure failure = ReadInput(path, file)) return failure;
   side.manifest = ParseManifest(file.view());
   if (side.manifest) return {};
-  absl::StatusOr<Model> model = ReadModel(file);
+  absl::StatusOr<core::Model> model = core::ReadModel(file);
   if (!model.ok()) return {ExitCode::kBadGraph, model.status()};
   if (model->graph && model->graph->nodes().empty())
     return {ExitCode::kBadGraph,

@@ -13,7 +13,7 @@ namespace nforge {
 // One side of a comparison.
 struct ManifestOrModel {
   std::optional<neutron::v1::Report> manifest;
-  Model model;
+  core::Model model;
 };
 
 // `path` is an output folder, its manifest, what --json printed, or a model.

@@ -105,7 +105,7 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
                             const std::string& help) {
     app.add_option_function<int64_t>(
            flag, [&options, set](int64_t bytes) { (options.*set)(bytes); }, help)
-        ->transform(AsBytes())
+        ->transform(host::AsBytes())
         ->check(CLI::PositiveNumber.description(""))
         ->type_name("SIZE");
   };

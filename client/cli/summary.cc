@@ -239,7 +239,7 @@ class Summary {
     const v1::Program& program = report_.program();
     Line(file(program.pte()), FormatBytes(program.bytes()), ", with ",
          FormatBytes(program.planned_bytes()), " of planned memory",
-         program.backend() == kPreviewBackend ? "; a preview that no board can run" : "");
+         program.backend() == core::kPreviewBackend ? "; a preview that no board can run" : "");
     Line(file(program.kernel_list()), Counted(program.kernels_size(), "kernel"),
          " for the firmware to link");
     if (!program.cmake_settings().empty())

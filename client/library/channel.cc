@@ -33,7 +33,7 @@ constexpr const char* kInTurn =
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
   if (path.empty()) return "";
-  NFORGE_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(path, size_t{16} << 20));
+  NFORGE_ASSIGN_OR_RETURN(const SharedBytes file, host::ReadFile(path, size_t{16} << 20));
   return DecodeText(file.view());
 }
 
@@ -50,7 +50,7 @@ std::optional<Seconds> RequestedDelay(const grpc::ClientContext& context) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(RemoteSettings settings) {
-  settings.address = WithHost(settings.address);
+  settings.address = host::WithHost(settings.address);
   if (!settings.token_file.empty()) {
     NFORGE_ASSIGN_OR_RETURN(settings.token, ReadText(settings.token_file));
   }
@@ -68,7 +68,7 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(RemoteSettings settings) 
   if (settings.tls && settings.tls_name.empty() && settings.address.find(',') != std::string::npos)
     return absl::InvalidArgumentError("TLS with a list of addresses needs --tls-name");
   if (!settings.token.empty() && !settings.tls && !settings.allow_plaintext &&
-      !IsLoopback(settings.address))
+      !host::IsLoopback(settings.address))
     return absl::InvalidArgumentError(
         "the token would cross the network unencrypted. Use --tls or --tls-ca, or else "
         "--allow-plaintext");
@@ -98,7 +98,7 @@ std::shared_ptr<grpc::Channel> Channel::Connect(const char* policy) const {
     // Its certificate is for the name.
     const std::string name(absl::StripPrefix(absl::StripPrefix(settings_.address, "dns:"), "///"));
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
-    arguments.SetSslTargetNameOverride(SplitAddress(name).host);
+    arguments.SetSslTargetNameOverride(host::SplitAddress(name).host);
   }
   // Call does the retrying, and gRPC would keep a copy of the upload for its own.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);

@@ -12,39 +12,40 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-class LocalCompiler final : public Compiler, private Observer {
+class LocalCompiler final : public Compiler, private host::Observer {
  public:
   explicit LocalCompiler(LocalSettings settings) : settings_(std::move(settings)) {}
 
   absl::Status Start() {
-    NFORGE_ASSIGN_OR_RETURN(engine_, Engine::Create(settings_.engine, *this));
+    NFORGE_ASSIGN_OR_RETURN(engine_, host::Engine::Create(settings_.engine, *this));
     return absl::OkStatus();
   }
 
   absl::StatusOr<CompileResult> Compile(std::string_view file, const v1::CompileOptions& options,
                                         const CallOptions& call) override {
     // A .tflite is copied, since a converter's thread may outlast this call.
-    NFORGE_ASSIGN_OR_RETURN(
-        const Model model,
-        ReadModel(IsLiteRt(file) ? SharedBytes(std::string(file)) : SharedBytes::Borrow(file)));
+    NFORGE_ASSIGN_OR_RETURN(const core::Model model,
+                            core::ReadModel(core::IsLiteRt(file) ? SharedBytes(std::string(file))
+                                                                 : SharedBytes::Borrow(file)));
     // Where only the manifest needs the key, the weights are hashed beside the compile.
-    const EngineSettings& engine = settings_.engine;
+    const host::EngineSettings& engine = settings_.engine;
     const bool needs_key =
         !engine.cache.folder.empty() || engine.cache.memory_bytes > 0 || !engine.converters.empty();
-    NFORGE_ASSIGN_OR_RETURN(Request request,
-                            std::invoke(needs_key ? &Engine::Prepare : &Engine::Check, *engine_,
-                                        std::string(kDefaultTenant), model, options, call.job));
+    NFORGE_ASSIGN_OR_RETURN(
+        host::Request request,
+        std::invoke(needs_key ? &host::Engine::Prepare : &host::Engine::Check, *engine_,
+                    std::string(host::kDefaultTenant), model, options, call.job));
     std::future<v1::CacheKey> key;
     if (!needs_key) {
       request.job.set_cache(v1::CACHE_POLICY_SKIP);
-      key = std::async(ComputeCacheKey, model, request.options, nullptr);
+      key = std::async(core::ComputeCacheKey, model, request.options, nullptr);
     }
-    const std::unique_ptr<Task> task = engine_->Start(std::move(request));
+    const std::unique_ptr<host::Task> task = engine_->Start(std::move(request));
     while (true) {
       NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> result, task->Run(settings_.check));
       if (result) {
         if (key.valid()) *result->report.mutable_cache_key() = key.get();
-        if (model.graph) AttachOrigins(*model.graph, result->report);
+        if (model.graph) core::AttachOrigins(*model.graph, result->report);
         return *std::move(result);
       }
       NFORGE_RETURN_IF_ERROR(Await(*task, call));
@@ -56,7 +57,7 @@ class LocalCompiler final : public Compiler, private Observer {
   }
 
  private:
-  absl::Status Await(Task& task, const CallOptions& call) const {
+  absl::Status Await(host::Task& task, const CallOptions& call) const {
     const auto ready = std::make_shared<std::promise<void>>();
     const std::future<void> converted = ready->get_future();
     task.WhenReady([ready] { ready->set_value(); });
@@ -72,7 +73,7 @@ class LocalCompiler final : public Compiler, private Observer {
   }
 
   const LocalSettings settings_;
-  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<host::Engine> engine_;
 };
 
 }  // namespace

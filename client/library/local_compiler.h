@@ -9,6 +9,10 @@
 
 namespace nforge {
 
+using host::CacheSettings;
+using host::EngineSettings;
+using host::ProcessLimits;
+
 struct LocalSettings {
   // A daemon may use the same cache folder.
   EngineSettings engine = {.cache = {.memory_bytes = 0}};

@@ -31,12 +31,12 @@ bool Compress(std::string_view bytes, std::string& out) {
 
 absl::StatusOr<OutgoingModel> OutgoingModel::From(std::string_view file) {
   OutgoingModel model;
-  if (IsLiteRt(file)) {
+  if (core::IsLiteRt(file)) {
     model.file_ = model.Add(SharedBytes::Borrow(file));
     return model;
   }
-  NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph, ParseGraphFile(file));
-  NFORGE_RETURN_IF_ERROR(CheckGraphSize(*graph).status());
+  NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph, core::ParseGraphFile(file));
+  NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*graph).status());
   for (v1::Node& node : *graph->mutable_nodes()) {
     if (node.constant().data().size() < kMinBlobBytes) continue;
     v1::Constant& constant = *node.mutable_constant();

@@ -27,7 +27,7 @@ class OutgoingModel {
   neutron::v1::Blob Add(const SharedBytes& bytes);
 
   neutron::v1::Blob file_;
-  Blobs blobs_;
+  core::Blobs blobs_;
 };
 
 }  // namespace nforge

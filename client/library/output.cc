@@ -31,9 +31,9 @@ bool IsPlainFileName(std::string_view name) {
 
 // Only what the folder's own manifest names is taken for ours.
 std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
-  const absl::StatusOr<SharedBytes> text = ReadFile(folder / kManifestName, size_t{1} << 31);
+  const absl::StatusOr<SharedBytes> text = host::ReadFile(folder / kManifestName, size_t{1} << 31);
   std::vector<std::string> names;
-  if (const absl::StatusOr<SharedBytes> page = MapFile(folder / kReportName, size_t{1} << 31);
+  if (const absl::StatusOr<SharedBytes> page = host::MapFile(folder / kReportName, size_t{1} << 31);
       page.ok() && page->view().starts_with(kReportStart))
     names.emplace_back(kReportName);
   if (!text.ok()) return names;
@@ -67,10 +67,10 @@ std::string ToJson(const google::protobuf::Message& message, bool indented) {
 }
 
 absl::Status WriteOutput(const CompileResult& result, const fs::path& folder) {
-  NFORGE_RETURN_IF_ERROR(CreateFolders(folder));
-  std::vector<PendingFile> files;
+  NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
+  std::vector<host::PendingFile> files;
   const auto stage = [&](std::string_view name, std::string_view bytes) -> absl::Status {
-    NFORGE_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Write(folder / name, bytes));
+    NFORGE_ASSIGN_OR_RETURN(host::PendingFile file, host::PendingFile::Write(folder / name, bytes));
     files.push_back(std::move(file));
     return absl::OkStatus();
   };
@@ -85,13 +85,13 @@ absl::Status WriteOutput(const CompileResult& result, const fs::path& folder) {
   NFORGE_RETURN_IF_ERROR(stage(kManifestName, ToJson(result.report)));
 
   // Two compiles into one folder take turns, where the file system has locks.
-  const FileLock lock(folder, /*wait=*/true);
+  const host::FileLock lock(folder, /*wait=*/true);
   const std::vector<std::string> earlier = EarlierArtifacts(folder);
   unlink((folder / kManifestName).c_str());
   for (const std::string& name : earlier) {
     if (!names.contains(name)) unlink((folder / name).c_str());
   }
-  for (PendingFile& file : files) NFORGE_RETURN_IF_ERROR(file.Commit());
+  for (host::PendingFile& file : files) NFORGE_RETURN_IF_ERROR(file.Commit());
   return absl::OkStatus();
 }
 

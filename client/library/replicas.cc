@@ -18,7 +18,7 @@ std::vector<std::string> AddressesBehind(std::string_view target) {
   if (!absl::ConsumePrefix(&target, "dns:///")) absl::ConsumePrefix(&target, "dns:");
   if (target.starts_with("unix") || target.find('/') != std::string_view::npos) return {};
 
-  const auto [host, port] = SplitAddress(target);
+  const auto [host, port] = host::SplitAddress(target);
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (getaddrinfo(host.c_str(), port.c_str(), &hints, &first) != 0) return {};

@@ -30,7 +30,7 @@ struct Measure {
 
 std::vector<Measure> Measures(const v1::Report& report) {
   const v1::Totals& totals = report.totals();
-  const Needs converted = report.has_microcode() ? NeedsOf(report) : Needs();
+  const core::Needs converted = report.has_microcode() ? core::NeedsOf(report) : core::Needs();
   const uint64_t partitions =
       report.partitions_size() + report.converted_model().neutron_graphs_size();
   return {

@@ -78,7 +78,7 @@ std::vector<OutlineNode> OutlineOfGraph(const v1::Graph& graph, const v1::Report
   return outline;
 }
 
-std::vector<OutlineNode> OutlineOfLiteRt(const litert::ModelView& model) {
+std::vector<OutlineNode> OutlineOfLiteRt(const core::litert::ModelView& model) {
   std::vector<OutlineNode> outline;
   Sources<int> known;
   const auto add = [&](std::string op, int place, const std::vector<int>& results) {
@@ -90,7 +90,7 @@ std::vector<OutlineNode> OutlineOfLiteRt(const litert::ModelView& model) {
   };
   for (const int tensor : model.inputs) add("input", OutlineNode::kInput, {tensor});
   int regions = 0;
-  for (const litert::ModelView::Operator& op : model.operators) {
+  for (const core::litert::ModelView::Operator& op : model.operators) {
     std::vector<int> sources;
     for (const int tensor : op.inputs) known.AddTo(sources, tensor);
     Deduplicate(sources);
@@ -102,12 +102,13 @@ std::vector<OutlineNode> OutlineOfLiteRt(const litert::ModelView& model) {
 
 }  // namespace
 
-std::vector<OutlineNode> Outline(const Model& model, const CompileResult& result) {
+std::vector<OutlineNode> Outline(const core::Model& model, const CompileResult& result) {
   if (model.graph) return OutlineOfGraph(*model.graph, result.report);
   const auto converted = std::ranges::find(
       result.artifacts, result.report.converted_model().tflite(), &Artifact::name);
   if (converted == result.artifacts.end()) return {};
-  const absl::StatusOr<litert::ModelView> view = litert::ReadModel(converted->data.view());
+  const absl::StatusOr<core::litert::ModelView> view =
+      core::litert::ReadModel(converted->data.view());
   return view.ok() ? OutlineOfLiteRt(*view) : std::vector<OutlineNode>();
 }
 

@@ -26,9 +26,9 @@ void AppendNode(std::string* json, const OutlineNode& node) {
 
 }  // namespace
 
-std::string WriteReportPage(const Model& model, const CompileResult& result,
+std::string WriteReportPage(const core::Model& model, const CompileResult& result,
                             const ReportHeading& heading) {
-  const Needs needs = NeedsOf(result.report);
+  const core::Needs needs = core::NeedsOf(result.report);
   const std::string data = absl::StrCat(
       R"({"file":)", JsonString(heading.file_name), R"(,"error":)", JsonString(heading.error),
       R"(,"maxSram":)", heading.max_sram_bytes, R"(,"maxFlash":)", heading.max_flash_bytes,

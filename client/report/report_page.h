@@ -22,7 +22,7 @@ struct ReportHeading {
 };
 
 // One HTML file that loads nothing. `result` is what `model` was compiled to.
-std::string WriteReportPage(const Model& model, const CompileResult& result,
+std::string WriteReportPage(const core::Model& model, const CompileResult& result,
                             const ReportHeading& heading);
 
 }  // namespace nforge

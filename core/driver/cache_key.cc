@@ -9,7 +9,7 @@
 #include "core/base/text.h"
 #include "core/driver/version.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -157,4 +157,4 @@ GraphDifference CompareGraphs(const v1::Graph& a, const v1::Graph& b) {
   return difference;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

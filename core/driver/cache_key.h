@@ -7,7 +7,7 @@
 #include "core/frontend/model.h"
 #include "neutron/v1/report.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // All that a result depends on, for normalized options and the converter that will run, if any. It
 // does not depend on how the graph was encoded, on its name, or on its origins, and it needs none
@@ -25,6 +25,6 @@ struct GraphDifference {
 
 GraphDifference CompareGraphs(const neutron::v1::Graph& a, const neutron::v1::Graph& b);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_DRIVER_CACHE_KEY_H_

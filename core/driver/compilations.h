@@ -6,7 +6,7 @@
 
 #include "core/driver/compiler.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The two kinds of Compilation, each in the file of its name.
 std::unique_ptr<Compilation> GraphCompilation(Model model, neutron::v1::CompileOptions options,
@@ -30,6 +30,6 @@ void AddConverterFiles(const Conversion& conversion, const neutron::v1::Converte
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_DRIVER_COMPILATIONS_H_

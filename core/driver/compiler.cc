@@ -10,7 +10,7 @@
 #include "core/driver/version.h"
 #include "core/report/describe.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -69,4 +69,4 @@ absl::StatusOr<CompileResult> Compile(Model model, const v1::CompileOptions& opt
   return std::get<CompileResult>(std::move(step));
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -13,7 +13,7 @@
 #include "core/frontend/model.h"
 #include "neutron/v1/options.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Called with a stage's name as it starts, and again within a long one. An error ends the compile.
 using Checkpoint = std::function<absl::Status(std::string_view stage)>;
@@ -59,6 +59,6 @@ class Compilation {
 // A whole compile without a converter.
 absl::StatusOr<CompileResult> Compile(Model model, const neutron::v1::CompileOptions& options);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_DRIVER_COMPILER_H_

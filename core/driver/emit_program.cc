@@ -14,7 +14,7 @@
 #include "core/report/budgets.h"
 #include "core/report/memory_map.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -102,4 +102,4 @@ absl::Status EmitProgram(const v1::Graph& source, const VerifiedGraph& graph,
   return absl::OkStatus();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

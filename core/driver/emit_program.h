@@ -5,7 +5,7 @@
 #include "core/passes/partition/cpu_program.h"
 #include "neutron/v1/options.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // For a result that has its partitions: adds the memory map, checks the budgets, and adds the
 // ExecuTorch program that normalized options ask for. `source` is what `graph` was imported from.
@@ -13,6 +13,6 @@ absl::Status EmitProgram(const neutron::v1::Graph& source, const VerifiedGraph& 
                          const Partitioning& partitioning, const CpuProgram& cpu,
                          const neutron::v1::CompileOptions& options, CompileResult& result);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_DRIVER_EMIT_PROGRAM_H_

@@ -12,7 +12,7 @@
 #include "core/report/budgets.h"
 #include "core/report/describe.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -177,4 +177,4 @@ std::unique_ptr<Compilation> GraphCompilation(Model model, v1::CompileOptions op
                                               std::move(converter));
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -13,7 +13,7 @@
 #include "core/report/memory_map.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -164,4 +164,4 @@ std::unique_ptr<Compilation> LiteRtCompilation(Model model, v1::CompileOptions o
                                                std::move(converter));
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -10,7 +10,7 @@
 #include "core/target/target.h"
 #include "google/protobuf/unknown_field_set.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -98,4 +98,4 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, 
   return options;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -4,7 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -70,4 +70,4 @@ v1::Graph OriginsFor(const v1::Graph& graph, v1::Report& report) {
   return needed;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -4,7 +4,7 @@
 #include "neutron/v1/graph.pb.h"
 #include "neutron/v1/report.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Gives a report what the cache key leaves out: the graph's name and the origins of its nodes.
 void AttachOrigins(const neutron::v1::Graph& graph, neutron::v1::Report& report);
@@ -12,6 +12,6 @@ void AttachOrigins(const neutron::v1::Graph& graph, neutron::v1::Report& report)
 // As little of the graph as gives that report the same origins.
 neutron::v1::Graph OriginsFor(const neutron::v1::Graph& graph, neutron::v1::Report& report);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_DRIVER_ORIGINS_H_

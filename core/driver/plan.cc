@@ -13,7 +13,7 @@
 #include "core/report/describe.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -100,4 +100,4 @@ absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptio
   return plan;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

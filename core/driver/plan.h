@@ -7,7 +7,7 @@
 #include "core/driver/compiler.h"
 #include "core/passes/partition/cpu_program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // `rewritten` keeps a graph alive that had to be made.
 absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, neutron::v1::Graph& rewritten);
@@ -27,6 +27,6 @@ absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph,
                               const neutron::v1::CompileOptions& options,
                               std::span<const Violation> barred, const Checkpoint& checkpoint);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_DRIVER_PLAN_H_

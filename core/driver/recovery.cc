@@ -11,7 +11,7 @@
 #include "core/base/status_macros.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // A converter that hangs on everything must not be waited for dozens of times.
@@ -159,4 +159,4 @@ absl::Status Recovery::Search(const Checkpoint& checkpoint) {
   return absl::OkStatus();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -7,7 +7,7 @@
 #include "absl/container/node_hash_map.h"
 #include "core/driver/plan.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The conversions of one compile, and the models that still need one.
 class ConversionLedger {
@@ -76,6 +76,6 @@ class Recovery {
   std::vector<Violation> blamed_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_DRIVER_RECOVERY_H_

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace nforge {
+namespace nforge::core {
 
 absl::Status RefuseForeignFile(std::string_view bytes) {
   using namespace std::string_view_literals;
@@ -32,4 +32,4 @@ absl::Status RefuseForeignFile(std::string_view bytes) {
   return absl::OkStatus();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

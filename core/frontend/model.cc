@@ -10,7 +10,7 @@
 #include "core/frontend/torch/read_pt2.h"
 #include "core/graph/limits.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // A kind of file that is translated into a graph.
@@ -94,4 +94,4 @@ absl::StatusOr<uint64_t> CheckGraphSize(const neutron::v1::Graph& graph) {
   return total;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -10,7 +10,7 @@
 #include "core/graph/blobs.h"
 #include "neutron/v1/graph.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What is compiled: a graph with the blobs that its constants name, or else a .tflite file.
 struct Model {
@@ -35,6 +35,6 @@ uint64_t ParseCostOfModel(std::string_view file);
 // The limits that can be checked before a graph's blobs are fetched. Returns the constants' bytes.
 absl::StatusOr<uint64_t> CheckGraphSize(const neutron::v1::Graph& graph);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_FRONTEND_MODEL_H_

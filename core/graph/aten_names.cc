@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace nforge {
+namespace nforge::core {
 
 std::string_view AtenName(std::string_view op) {
   if (!op.starts_with("aten.")) return {};
@@ -66,4 +66,4 @@ void DropViewStrides(Graph& graph) {
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 
 #include "core/graph/graph.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // "aten.permute.default" gives "permute". Empty for another namespace.
 std::string_view AtenName(std::string_view op);
@@ -31,6 +31,6 @@ inline constexpr std::string_view kRecurrentAdvice =
 // comes from an input, and makes every other tensor contiguous, as the Edge dialect would have it.
 void DropViewStrides(Graph& graph);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_GRAPH_ATEN_NAMES_H_

@@ -12,7 +12,7 @@
 #include "core/base/shape.h"
 #include "core/base/span_pool.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // A node's position in its graph. Operands have smaller ids than their users.
 using NodeId = int;
@@ -98,6 +98,6 @@ struct Graph {
   SpanPool<Value> item_storage;
 };
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_GRAPH_GRAPH_H_

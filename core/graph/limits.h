@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace nforge {
+namespace nforge::core {
 
 // What a graph may contain. docs/api.md lists the same figures.
 inline constexpr int64_t kMaxGraphFileBytes = (int64_t{1} << 31) - 1;  // Protocol Buffers' own.
@@ -16,6 +16,6 @@ inline constexpr int kMaxListDepth = 8;
 inline constexpr int kMaxGraphRank = 16;
 inline constexpr int64_t kMaxTensorElements = int64_t{1} << 40;
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_GRAPH_LIMITS_H_

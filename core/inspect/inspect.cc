@@ -11,7 +11,7 @@
 #include "core/base/text.h"
 #include "core/frontend/model.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -220,4 +220,4 @@ absl::StatusOr<v1::Inspection> Inspect(std::string_view file) {
   return out;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,12 +6,12 @@
 #include "absl/status/statusor.h"
 #include "neutron/v1/inspection.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Describes a payload, a LiteRT model before or after conversion, or a .pte. INVALID_ARGUMENT for a
 // damaged file or any other.
 absl::StatusOr<neutron::v1::Inspection> Inspect(std::string_view file);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_INSPECT_INSPECT_H_

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-namespace nforge::ir {
+namespace nforge::core::ir {
 namespace {
 
 using enum OpKind;
@@ -242,4 +242,4 @@ TensorId Builder::Reduce(OpKind kind, TensorId x, const Dims& axes) {
   return Reshape(Reduce(kind, Reshape(x, merged_in), merged_axes), out);
 }
 
-}  // namespace nforge::ir
+}  // namespace nforge::core::ir

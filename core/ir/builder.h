@@ -5,7 +5,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge::ir {
+namespace nforge::core::ir {
 
 // LiteRT's kernels for most operators stop at this rank.
 inline constexpr int kMaxKernelRank = 5;
@@ -65,6 +65,6 @@ class Builder {
   NodeId source_ = kNoNode;
 };
 
-}  // namespace nforge::ir
+}  // namespace nforge::core::ir
 
 #endif  // NFORGE_CORE_IR_BUILDER_H_

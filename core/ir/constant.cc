@@ -6,7 +6,7 @@
 
 #include "core/base/strided_copy.h"
 
-namespace nforge::ir {
+namespace nforge::core::ir {
 namespace {
 
 double HalfToDouble(uint16_t bits) {
@@ -248,4 +248,4 @@ bool Constant::StoredWithin(int lo, int hi) const {
   return true;
 }
 
-}  // namespace nforge::ir
+}  // namespace nforge::core::ir

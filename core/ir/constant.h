@@ -12,7 +12,7 @@
 #include "core/base/shared_bytes.h"
 #include "core/ir/quant.h"
 
-namespace nforge::ir {
+namespace nforge::core::ir {
 
 // One scale and zero point for a whole constant, or one for each index of an axis.
 struct ChannelQuant {
@@ -91,6 +91,6 @@ class Constant {
   bool is_rounded_ = false;
 };
 
-}  // namespace nforge::ir
+}  // namespace nforge::core::ir
 
 #endif  // NFORGE_CORE_IR_CONSTANT_H_

@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
-namespace nforge::ir {
+namespace nforge::core::ir {
 
 std::string ToString(const Program& program) {
   std::string text;
@@ -21,4 +21,4 @@ std::string ToString(const Program& program) {
   return text;
 }
 
-}  // namespace nforge::ir
+}  // namespace nforge::core::ir

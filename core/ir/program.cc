@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace nforge::ir {
+namespace nforge::core::ir {
 
 std::string_view Name(OpKind kind) {
   static constexpr auto kNames = std::to_array<std::string_view>({
@@ -186,4 +186,4 @@ double Evaluate(const Op& op, double a, double b) {
   }
 }
 
-}  // namespace nforge::ir
+}  // namespace nforge::core::ir

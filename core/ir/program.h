@@ -12,7 +12,7 @@
 #include "core/ir/constant.h"
 #include "core/ir/quant.h"
 
-namespace nforge::ir {
+namespace nforge::core::ir {
 
 // The small set of operators that every dialect is lowered to. Until layouts are assigned, axes are
 // in PyTorch's order (NCHW), all operands of an elementwise operator have one rank, and no tensor
@@ -204,6 +204,6 @@ bool IsReluLike(Interval bounds);
 // A pointwise operator's result for real operands.
 double Evaluate(const Op& op, double a, double b = 0);
 
-}  // namespace nforge::ir
+}  // namespace nforge::core::ir
 
 #endif  // NFORGE_CORE_IR_PROGRAM_H_

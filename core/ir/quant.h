@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <limits>
 
-namespace nforge::ir {
+namespace nforge::core::ir {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -58,6 +58,6 @@ struct Quant {
   friend bool operator==(const Quant&, const Quant&) = default;
 };
 
-}  // namespace nforge::ir
+}  // namespace nforge::core::ir
 
 #endif  // NFORGE_CORE_IR_QUANT_H_

@@ -5,7 +5,7 @@
 #include "core/ops/lowering.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::Interval;
@@ -195,4 +195,4 @@ OperatorList ActivationOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

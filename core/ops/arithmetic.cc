@@ -3,7 +3,7 @@
 #include "core/ops/lowering.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::OpKind;
@@ -157,4 +157,4 @@ OperatorList ArithmeticOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

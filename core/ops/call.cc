@@ -1,6 +1,6 @@
 #include "core/ops/call.h"
 
-namespace nforge {
+namespace nforge::core {
 
 const Value& Call::Get(std::string_view name) const {
   for (const Argument& argument : node().arguments) {
@@ -33,4 +33,4 @@ const Shape& Call::ShapeOf(std::string_view name) const {
   return value.kind == Value::kNode ? graph_[value.node()].type().shape : kScalar;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,7 +6,7 @@
 #include "core/graph/graph.h"
 #include "core/ops/operator.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Typed access by name to the arguments of a call that fits its operator's signature.
 class Call {
@@ -53,6 +53,6 @@ inline int WrapAxis(int64_t axis, int rank) {
   return static_cast<int>(axis < 0 ? axis + std::max(rank, 1) : axis);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_CALL_H_

@@ -5,7 +5,7 @@
 #include "core/ops/image.h"
 #include "core/ops/inference.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::OpKind;
@@ -243,4 +243,4 @@ OperatorList ConvolutionOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

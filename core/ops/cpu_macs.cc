@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "core/graph/aten_names.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // Counted from the last. 1 if the shape has no such axis.
@@ -75,4 +75,4 @@ int64_t MacsOfCpuOperator(const Graph& graph, NodeId id) {
   return 0;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -2,7 +2,7 @@
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // These depend on no input, so they are always folded.
@@ -36,4 +36,4 @@ OperatorList CreationOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -3,7 +3,7 @@
 
 #include "core/ops/operator.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Each is defined in the file of its name, and listed in registry.cc.
 OperatorList ActivationOperators();
@@ -22,6 +22,6 @@ OperatorList SlicingOperators();
 OperatorList TransposeOperators();
 OperatorList ViewOperators();
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_FAMILIES_H_

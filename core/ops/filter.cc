@@ -5,7 +5,7 @@
 #include "core/base/text.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 bool HasProductScale(const ir::Constant& bias, ir::Quant input, const ir::Constant& weights) {
@@ -80,4 +80,4 @@ std::vector<double> CheckBias(Lowering& call, std::string_view name, ir::TensorI
   return values;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,7 +6,7 @@
 
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The weights and biases of convolutions and linear layers.
 
@@ -47,6 +47,6 @@ const ir::Constant* CheckWeights(Lowering& call, std::string_view name, int outp
 std::vector<double> CheckBias(Lowering& call, std::string_view name, ir::TensorId input,
                               const ir::Constant* weights, int64_t channels);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_FILTER_H_

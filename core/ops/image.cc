@@ -1,6 +1,6 @@
 #include "core/ops/image.h"
 
-namespace nforge {
+namespace nforge::core {
 
 Shape AsImageShape(const Shape& shape, int spatial) {
   Shape image = PadToRank(shape, spatial + 2);
@@ -38,4 +38,4 @@ ir::TensorId PadForWindow(ir::Builder& builder, ir::TensorId x, ir::Window& wind
   return window.same ? x : builder.Pad(ir::OpKind::kPad, x, leading, trailing, value);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

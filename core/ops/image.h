@@ -3,7 +3,7 @@
 
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What convolutions, pools and resizes have in common.
 
@@ -33,6 +33,6 @@ void RequireWindowLimit(Lowering& call, std::string_view what, ir::Pair values);
 ir::TensorId PadForWindow(ir::Builder& builder, ir::TensorId x, ir::Window& window, ir::Pair before,
                           const Shape& out, double value, bool allow_same = true);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_IMAGE_H_

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace nforge {
+namespace nforge::core {
 
 int Inference::Axis(int64_t axis, int rank) {
   const int64_t count = std::max(rank, 1);
@@ -50,4 +50,4 @@ void Inference::RequireSameType(std::initializer_list<std::string_view> names) {
 void InferSameShape(Inference& call) { call.Result(call.in()); }
 void InferSameTensor(Inference& call) { call.Result(call.in(), call.TypeOf(call.first())); }
 
-}  // namespace nforge
+}  // namespace nforge::core

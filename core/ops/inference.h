@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/ops/call.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What an operator's `infer` function works with. The first error is the one reported.
 class Inference : public Call {
@@ -58,6 +58,6 @@ void InferSameShape(Inference& call);
 // And its type too.
 void InferSameTensor(Inference& call);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_INFERENCE_H_

@@ -1,6 +1,6 @@
 #include "core/ops/irregular_pool.h"
 
-namespace nforge {
+namespace nforge::core {
 
 std::optional<std::vector<WindowRun>> FindWindowRuns(int64_t count,
                                                      absl::FunctionRef<ir::Pair(int64_t)> window) {
@@ -46,4 +46,4 @@ ir::TensorId PoolByRuns(ir::Builder& builder, ir::OpKind kind, ir::TensorId x,
   return builder.Concat(bands, 2);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "core/ir/builder.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Windows of one size at a regular distance, along one axis.
 struct WindowRun {
@@ -27,6 +27,6 @@ std::optional<std::vector<WindowRun>> FindWindowRuns(int64_t count,
 ir::TensorId PoolByRuns(ir::Builder& builder, ir::OpKind kind, ir::TensorId x,
                         const std::vector<WindowRun>& rows, const std::vector<WindowRun>& columns);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_IRREGULAR_POOL_H_

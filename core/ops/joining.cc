@@ -2,7 +2,7 @@
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr Rule kOnlyConcatenation = {
@@ -133,4 +133,4 @@ OperatorList JoiningOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

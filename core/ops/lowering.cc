@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace nforge {
+namespace nforge::core {
 
 ir::TensorId Lowering::In(const Value& value) const {
   return value.kind == Value::kNode ? context_.tensor_of(value.node())
@@ -25,4 +25,4 @@ void Lowering::Violate(const Rule& rule, std::string actual) {
 
 void LowerAsView(Lowering& call) { call.Result(call.In()); }
 
-}  // namespace nforge
+}  // namespace nforge::core

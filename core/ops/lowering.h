@@ -8,7 +8,7 @@
 #include "core/ir/builder.h"
 #include "core/ops/call.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What an operator's `lower` function works with. It checks every rule first, so that the user
 // learns all reasons at once, and builds nothing if one failed.
@@ -73,6 +73,6 @@ class Lowering : public Call {
 // The result has the first operand's elements, in the same order.
 void LowerAsView(Lowering& call);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_LOWERING_H_

@@ -6,7 +6,7 @@
 #include "core/ops/inference.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::OpKind;
@@ -224,4 +224,4 @@ OperatorList MatmulOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

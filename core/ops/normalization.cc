@@ -6,7 +6,7 @@
 #include "core/ops/inference.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr Rule kBatchNorm = {.code = "batch_norm",
@@ -97,4 +97,4 @@ OperatorList NormalizationOperators() {
        .computes_first_result_only = true}};
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -8,7 +8,7 @@
 #include "core/ops/signature.h"
 #include "core/target/rule.h"
 
-namespace nforge {
+namespace nforge::core {
 
 class Call;
 class Inference;
@@ -51,6 +51,6 @@ struct Operator {
 
 using OperatorList = std::vector<Operator>;
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_OPERATOR_H_

@@ -6,7 +6,7 @@
 #include "core/ops/lowering.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::OpKind;
@@ -127,4 +127,4 @@ OperatorList PaddingOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

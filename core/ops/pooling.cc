@@ -3,7 +3,7 @@
 #include "core/ops/inference.h"
 #include "core/ops/irregular_pool.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::OpKind;
@@ -259,4 +259,4 @@ OperatorList PoolingOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -7,7 +7,7 @@
 #include "core/ops/lowering.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 bool IsValidScale(double scale) {
@@ -212,4 +212,4 @@ OperatorList QuantizationOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

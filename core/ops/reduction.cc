@@ -2,7 +2,7 @@
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::OpKind;
@@ -57,4 +57,4 @@ OperatorList ReductionOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

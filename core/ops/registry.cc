@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/ops/families.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr OperatorList (*kFamilies[])() = {
@@ -44,4 +44,4 @@ const Operator* FindOperator(std::string_view name) {
   return found == TheRegistry().by_name.end() ? nullptr : found->second;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

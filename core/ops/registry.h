@@ -5,13 +5,13 @@
 
 #include "core/ops/operator.h"
 
-namespace nforge {
+namespace nforge::core {
 
 const OperatorList& AllOperators();
 
 // Null for an unknown name.
 const Operator* FindOperator(std::string_view name);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_REGISTRY_H_

@@ -5,7 +5,7 @@
 #include "core/ops/image.h"
 #include "core/ops/inference.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::OpKind;
@@ -141,4 +141,4 @@ OperatorList ResizeOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,7 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr unsigned Bit(Value::Kind kind) { return 1U << kind; }
@@ -62,4 +62,4 @@ std::vector<Parameter> ParseSignature(std::string_view signature) {
   return parameters;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

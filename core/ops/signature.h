@@ -7,7 +7,7 @@
 
 #include "core/graph/graph.h"
 
-namespace nforge {
+namespace nforge::core {
 
 struct Parameter {
   std::string_view name;
@@ -28,6 +28,6 @@ struct Parameter {
 // dtype and any. A list's default is empty or one number, which stands for all its items.
 std::vector<Parameter> ParseSignature(std::string_view signature);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_SIGNATURE_H_

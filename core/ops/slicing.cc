@@ -2,7 +2,7 @@
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr Rule kSliceStep = {
@@ -168,4 +168,4 @@ OperatorList SlicingOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -4,7 +4,7 @@
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr Rule kShuffle = {.code = "shuffle",
@@ -121,4 +121,4 @@ OperatorList TransposeOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

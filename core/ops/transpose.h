@@ -3,11 +3,11 @@
 
 #include "core/ops/call.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What a call of permute, transpose or t does.
 Permutation PermutationOf(const Call& call);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_TRANSPOSE_H_

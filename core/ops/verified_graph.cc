@@ -8,7 +8,7 @@
 #include "core/ops/inference.h"
 #include "core/ops/registry.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 void CheckSingleTensors(Inference& call, const Argument& argument) {
@@ -121,4 +121,4 @@ int64_t VerifiedGraph::Macs(NodeId id) const {
   return op(id)->macs != nullptr ? op(id)->macs(call(id)) : 0;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -7,7 +7,7 @@
 #include "core/graph/graph.h"
 #include "core/ops/call.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What is wrong with the names and kinds of a call's arguments. Empty if they fit the signature.
 std::string FindArgumentFault(const Graph& graph, NodeId id, const Operator& op);
@@ -34,6 +34,6 @@ class VerifiedGraph : public Graph {
   std::vector<const Operator*> operators_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_VERIFIED_GRAPH_H_

@@ -2,7 +2,7 @@
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr Rule kIdentity = {.code = "identity",
@@ -148,4 +148,4 @@ OperatorList ViewOperators() {
   };
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -10,7 +10,7 @@
 #include "core/base/text.h"
 #include "core/report/describe.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -186,4 +186,4 @@ absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& op
                         : absl::FailedPreconditionError(absl::StrJoin(misses, "\n"));
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

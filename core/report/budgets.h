@@ -5,7 +5,7 @@
 #include "neutron/v1/options.pb.h"
 #include "neutron/v1/report.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 struct Needs {
   uint64_t flash = 0;
@@ -24,6 +24,6 @@ absl::Status CheckBudgets(const neutron::v1::Report& report,
 // Where the memory map's totals are over the chip's SRAM, or over a budget that holds only a part.
 void WarnOfTotals(const neutron::v1::CompileOptions& options, neutron::v1::Report& report);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_REPORT_BUDGETS_H_

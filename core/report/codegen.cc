@@ -10,7 +10,7 @@
 #include "core/passes/layout/choose_layouts.h"
 #include "core/passes/partition/link_clusters.h"
 
-namespace nforge {
+namespace nforge::core {
 
 absl::StatusOr<CompiledPartition> GenerateCode(const Graph& graph, const Partition& partition,
                                                std::vector<Cluster>& clusters, const Target& target,
@@ -30,4 +30,4 @@ absl::StatusOr<CompiledPartition> GenerateCode(const Graph& graph, const Partiti
   return CompiledPartition{std::move(program), std::move(model)};
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -7,7 +7,7 @@
 #include "core/backend/litert/write_model.h"
 #include "core/passes/partition/partition.h"
 
-namespace nforge {
+namespace nforge::core {
 
 struct CompiledPartition {
   // In the model's own shapes and order.
@@ -21,6 +21,6 @@ absl::StatusOr<CompiledPartition> GenerateCode(const Graph& graph, const Partiti
                                                std::vector<Cluster>& clusters, const Target& target,
                                                bool runtime_converts_layouts);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_REPORT_CODEGEN_H_

@@ -1,6 +1,6 @@
 #include "core/report/converter_defects.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using enum ir::OpKind;
@@ -56,4 +56,4 @@ std::optional<ConverterDefect> FindConverterDefect(const ir::Program& model, con
   return std::nullopt;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,7 +6,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 struct ConverterDefect {
   std::string_view code;
@@ -18,6 +18,6 @@ struct ConverterDefect {
 // like them. It also finds the forms that those tests never send.
 std::optional<ConverterDefect> FindConverterDefect(const ir::Program& model, const ir::Op& op);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_REPORT_CONVERTER_DEFECTS_H_

@@ -9,7 +9,7 @@
 #include "core/report/codegen.h"
 #include "neutron/v1/report.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Each of these fills in its part of a report. None sets an origin, so that a cached report serves
 // every graph that differs only in those.
@@ -51,6 +51,6 @@ void WarnIfNotQuantized(const VerifiedGraph& graph, neutron::v1::Report& report)
 void AddWarning(neutron::v1::Report& report, std::string_view code, std::string message,
                 std::string_view node = "");
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_REPORT_DESCRIBE_H_

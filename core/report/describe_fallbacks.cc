@@ -6,7 +6,7 @@
 #include "core/report/describe.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -63,4 +63,4 @@ void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, Rewrite
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

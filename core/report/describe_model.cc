@@ -5,7 +5,7 @@
 #include "core/base/text.h"
 #include "core/report/describe.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -92,4 +92,4 @@ void AddWarning(v1::Report& report, std::string_view code, std::string message,
   warning.set_node(node);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 #include "core/report/describe.h"
 #include "core/report/scratch.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -125,4 +125,4 @@ void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled, v1::P
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,7 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "core/target/target.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -137,4 +137,4 @@ void DescribeMemory(const litert::ModelView& converted, const v1::CompileOptions
   AddUp(/*has_payloads=*/true, options, memory);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

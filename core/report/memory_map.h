@@ -5,7 +5,7 @@
 #include "core/passes/partition/cpu_program.h"
 #include "neutron/v1/report.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What the CPU's side of a model needs.
 struct ProgramMemory {
@@ -28,6 +28,6 @@ void DescribeMemory(const Graph& graph, const Partitioning& partitioning,
 void DescribeMemory(const litert::ModelView& converted, const neutron::v1::CompileOptions& options,
                     neutron::v1::Report& report);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_REPORT_MEMORY_MAP_H_

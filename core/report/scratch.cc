@@ -4,7 +4,7 @@
 
 #include "core/backend/litert/encode_operator.h"
 
-namespace nforge {
+namespace nforge::core {
 
 namespace {
 
@@ -56,4 +56,4 @@ std::vector<int64_t> LiveBytes(const ir::Program& model) {
   return live;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

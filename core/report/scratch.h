@@ -6,7 +6,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // For each operator, the bytes of the activations that are alive while it runs. A reshape or an
 // identity slice shares its input's bytes, and so does a pad that the converter fuses into the
@@ -14,6 +14,6 @@ namespace nforge {
 // memory.
 std::vector<int64_t> LiveBytes(const ir::Program& model);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_REPORT_SCRATCH_H_

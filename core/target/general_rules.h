@@ -4,7 +4,7 @@
 #include "core/graph/aten_names.h"
 #include "core/target/rule.h"
 
-namespace nforge::rules {
+namespace nforge::core::rules {
 
 // The rules that are not about one operator.
 
@@ -145,6 +145,6 @@ inline constexpr const Rule* kGeneralRules[] = {
     &kNoOpPartition,  &kConverterFailed,
 };
 
-}  // namespace nforge::rules
+}  // namespace nforge::core::rules
 
 #endif  // NFORGE_CORE_TARGET_GENERAL_RULES_H_

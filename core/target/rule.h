@@ -8,7 +8,7 @@
 #include "core/graph/graph.h"
 #include "core/target/target.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // How far the compiler may go beyond what NXP's backend takes. Each level includes the former.
 enum class RewriteLevel : uint8_t { kNone, kExact, kAll };
@@ -38,6 +38,6 @@ struct Violation {
   NodeId cause = kNoNode;
 };
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_TARGET_RULE_H_

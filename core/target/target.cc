@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr Target kTargets[] = {{
@@ -33,4 +33,4 @@ const Target* FindTarget(std::string_view name) {
   return found == std::end(kTargets) ? nullptr : found;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -7,7 +7,7 @@
 
 #include "core/base/shape.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What NXP's converter is known to take for one chip.
 struct Target {
@@ -42,6 +42,6 @@ struct Target {
 std::span<const Target> Targets();
 const Target* FindTarget(std::string_view name);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_TARGET_TARGET_H_

@@ -6,7 +6,7 @@
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 
-namespace nforge {
+namespace nforge::host {
 
 std::string CacheName::Key() const {
   return HexSha256(absl::StrCat(kind, ":", tenant.size(), ":", tenant, name));
@@ -105,4 +105,4 @@ absl::StatusOr<bool> Cache::Remove(const CacheName& name) {
   return *was_shared || on_disk || in_memory;
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

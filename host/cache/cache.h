@@ -13,7 +13,7 @@
 #include "host/cache/pins.h"
 #include "host/cache/shared_tier.h"
 
-namespace nforge {
+namespace nforge::host {
 
 struct CacheSettings {
   // Empty for no disk tier.
@@ -78,6 +78,6 @@ class Cache {
   std::unique_ptr<DiskCache> disk_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CACHE_CACHE_H_

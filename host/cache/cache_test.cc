@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 namespace fs = std::filesystem;
@@ -336,4 +336,4 @@ TEST_F(CacheTest, ThreadsAndProcessesShareAFolder) {
 
 }  // namespace
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -8,7 +8,7 @@
 #include "core/base/status_macros.h"
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 // Another process may be writing a younger temporary file.
@@ -101,4 +101,4 @@ bool DiskCache::MakeRoom(int64_t pending, const std::function<bool()>& stopping)
   return true;
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -10,7 +10,7 @@
 #include "host/cache/file_system.h"
 #include "host/observer/observer.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Records by key, one file each: FOLDER/v1/KE/KEY. An entry appears by rename and has a checksum,
 // so nothing is synced, any number of threads and processes may share a folder, and a crash costs
@@ -58,6 +58,6 @@ class DiskCache {
   Observer& observer_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CACHE_DISK_CACHE_H_

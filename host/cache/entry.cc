@@ -4,7 +4,7 @@
 
 #include "core/base/sha256.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 constexpr std::string_view kMagic("NFCACHE\0", 8);
@@ -65,4 +65,4 @@ absl::StatusOr<Record> DecodeEntry(std::string_view key, const SharedBytes& byte
   return parts;
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

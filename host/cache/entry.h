@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/shared_bytes.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // What the cache holds under one key. Its users give the parts their meaning.
 using Record = std::vector<SharedBytes>;
@@ -43,6 +43,6 @@ class EncodedEntry {
 // The parts share `bytes`. DATA_LOSS if the entry is damaged.
 absl::StatusOr<Record> DecodeEntry(std::string_view key, const SharedBytes& bytes);
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CACHE_ENTRY_H_

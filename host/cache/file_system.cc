@@ -12,7 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
@@ -32,7 +32,7 @@ absl::StatusOr<SharedBytes> FileSystem::Read(const Path& path) {
   return ReadFile(path, std::numeric_limits<int64_t>::max());
 }
 
-absl::Status FileSystem::CreateFolders(const Path& path) { return nforge::CreateFolders(path); }
+absl::Status FileSystem::CreateFolders(const Path& path) { return host::CreateFolders(path); }
 
 absl::Status FileSystem::WriteNew(const Path& path, std::span<const std::string_view> parts) {
   return WriteNewFile(path, parts);
@@ -80,4 +80,4 @@ absl::StatusOr<int64_t> FileSystem::AddToCounter(const Path& path, int64_t amoun
   return value;
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

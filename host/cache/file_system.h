@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/shared_bytes.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // All that the disk cache does to a disk. Tests override it to fill the disk or cut the power.
 class FileSystem {
@@ -41,6 +41,6 @@ class FileSystem {
   virtual absl::StatusOr<int64_t> AddToCounter(const Path& path, int64_t amount);
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CACHE_FILE_SYSTEM_H_

@@ -1,6 +1,6 @@
 #include "host/cache/memory_cache.h"
 
-namespace nforge {
+namespace nforge::host {
 
 std::optional<Record> MemoryCache::Load(std::string_view key) {
   const std::lock_guard lock(mutex_);
@@ -50,4 +50,4 @@ MemoryCache::Position MemoryCache::Erase(Position position) {
   return entries_.erase(position);
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -12,7 +12,7 @@
 #include "host/cache/entry.h"
 #include "host/observer/observer.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // The most recently used records, up to a limit.
 class MemoryCache {
@@ -48,6 +48,6 @@ class MemoryCache {
   int64_t bytes_ = 0;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CACHE_MEMORY_CACHE_H_

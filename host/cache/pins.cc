@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 Record PartsOf(const std::shared_ptr<const Record>& pin) {
@@ -46,4 +46,4 @@ void Pins::Forget(std::string_view key) {
   table_->records.erase(key);
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -10,7 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "host/cache/entry.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Knows which records the cache has handed out and that are still alive, for instance because they
 // are being sent. Those are not evicted, and all who ask for one share its bytes.
@@ -33,6 +33,6 @@ class Pins {
   const std::shared_ptr<Table> table_ = std::make_shared<Table>();
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CACHE_PINS_H_

@@ -10,7 +10,7 @@
 
 #include "host/cache/entry.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // While a copy of it is alive, other replicas leave the work on its key to this one.
 using Lease = std::shared_ptr<const void>;
@@ -41,6 +41,6 @@ class SharedTier {
   virtual bool IsLeased(const std::string& key) = 0;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CACHE_SHARED_TIER_H_

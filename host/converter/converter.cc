@@ -10,7 +10,7 @@
 #include "core/base/status_macros.h"
 #include "host/converter/driver_source.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 absl::StatusOr<std::vector<std::string>> Command(const Converter& converter,
@@ -37,11 +37,11 @@ absl::StatusOr<std::vector<std::string>> Command(const Converter& converter,
 }
 
 void CollectFiles(const Workspace& workspace, const ConverterSettings& settings,
-                  const ProcessLimits& limits, Conversion& conversion) {
+                  const ProcessLimits& limits, core::Conversion& conversion) {
   const auto collect = [&](std::string_view name, std::string_view what) {
     absl::StatusOr<SharedBytes> file = workspace.Read(name, limits.output_bytes);
     if (file.ok() && file->size() > 0) return *std::move(file);
-    conversion.outcome = Conversion::kBadOutput;
+    conversion.outcome = core::Conversion::kBadOutput;
     conversion.failure = absl::StrCat("ended without an error, and wrote no ", what);
     return SharedBytes();
   };
@@ -72,30 +72,30 @@ bool Converter::Has(std::string_view feature) const {
   return std::ranges::count(info.features(), feature) > 0;
 }
 
-absl::StatusOr<Conversion> Converter::Convert(std::string_view model,
-                                              const ConverterSettings& settings,
-                                              const ProcessLimits& limits,
-                                              const std::function<bool()>& is_wanted) const {
+absl::StatusOr<core::Conversion> Converter::Convert(std::string_view model,
+                                                    const ConverterSettings& settings,
+                                                    const ProcessLimits& limits,
+                                                    const std::function<bool()>& is_wanted) const {
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace, Workspace::Create());
   NFORGE_RETURN_IF_ERROR(workspace->Write("input.tflite", model));
   NFORGE_ASSIGN_OR_RETURN(std::vector<std::string> command, Command(*this, settings, *workspace));
-  NFORGE_ASSIGN_OR_RETURN(Conversion conversion,
+  NFORGE_ASSIGN_OR_RETURN(core::Conversion conversion,
                           RunProcess(std::move(command), *workspace, limits, is_wanted));
-  if (conversion.outcome == Conversion::kConverted)
+  if (conversion.outcome == core::Conversion::kConverted)
     CollectFiles(*workspace, settings, limits, conversion);
-  if (conversion.outcome == Conversion::kConverted)
-    VerifyConversion(model, settings.partition, settings.target, conversion);
+  if (conversion.outcome == core::Conversion::kConverted)
+    core::VerifyConversion(model, settings.partition, settings.target, conversion);
   if (std::ranges::count(settings.features, "profiling") == 0) {
     // The totals and the last complaints are at the end.
     const std::string_view log = conversion.log.view();
     conversion.log =
         SharedBytes(std::string(log.substr(log.size() - std::min<size_t>(log.size(), 64 << 10))));
   }
-  if (conversion.outcome != Conversion::kConverted) return conversion;
+  if (conversion.outcome != core::Conversion::kConverted) return conversion;
 
-  NFORGE_ASSIGN_OR_RETURN(const litert::ModelView converted,
-                          litert::ReadModel(conversion.model.view()));
-  const std::string stamped = ReadStamp(converted).version;
+  NFORGE_ASSIGN_OR_RETURN(const core::litert::ModelView converted,
+                          core::litert::ReadModel(conversion.model.view()));
+  const std::string stamped = core::ReadStamp(converted).version;
   if (stamped.empty() || absl::EqualsIgnoreCase(stamped, info.version()) ||
       info.version().starts_with(stamped + "+"))
     return conversion;
@@ -103,4 +103,4 @@ absl::StatusOr<Conversion> Converter::Convert(std::string_view model,
   return conversion;
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

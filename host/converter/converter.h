@@ -10,7 +10,7 @@
 #include "host/converter/run_process.h"
 #include "neutron/v1/options.pb.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // What one run is asked to do.
 struct ConverterSettings {
@@ -35,15 +35,16 @@ struct Converter {
   bool Has(std::string_view feature) const;
 
   // A conversion that fails is a result. An error means that the converter could not be asked.
-  absl::StatusOr<Conversion> Convert(std::string_view model, const ConverterSettings& settings,
-                                     const ProcessLimits& limits,
-                                     const std::function<bool()>& is_wanted) const;
+  absl::StatusOr<core::Conversion> Convert(std::string_view model,
+                                           const ConverterSettings& settings,
+                                           const ProcessLimits& limits,
+                                           const std::function<bool()>& is_wanted) const;
 };
 
 // Puts the driver into the workspace, and returns the command that runs it.
 absl::StatusOr<std::vector<std::string>> DriverCommand(const std::filesystem::path& python,
                                                        const Workspace& workspace);
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CONVERTER_CONVERTER_H_

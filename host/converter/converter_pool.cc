@@ -9,7 +9,7 @@
 #include "core/base/status_macros.h"
 #include "host/converter/installations.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -23,21 +23,21 @@ std::string NameOf(const ConverterPool::Order& order, std::string_view model) {
                       absl::StrJoin(order.settings.features, ","));
 }
 
-Record ToRecord(const Conversion& conversion) {
+Record ToRecord(const core::Conversion& conversion) {
   return {conversion.model, conversion.log, conversion.kernel_selection,
           SharedBytes(conversion.other_version)};
 }
 
-std::optional<Conversion> Lookup(Cache& cache, const ConverterPool::Order& order,
-                                 std::string_view name) {
+std::optional<core::Conversion> Lookup(Cache& cache, const ConverterPool::Order& order,
+                                       std::string_view name) {
   if (order.job.cache() != v1::CACHE_POLICY_UNSPECIFIED) return std::nullopt;
   const std::optional<Record> record = cache.Get({"conversion", order.tenant, name});
   if (!record || record->size() != 4) return std::nullopt;
   const Record& parts = *record;
-  return Conversion{.model = parts[0],
-                    .log = parts[1],
-                    .kernel_selection = parts[2],
-                    .other_version = std::string(parts[3].view())};
+  return core::Conversion{.model = parts[0],
+                          .log = parts[1],
+                          .kernel_selection = parts[2],
+                          .other_version = std::string(parts[3].view())};
 }
 
 std::string KeyOf(const ConverterPool::Order& order, std::string_view name) {
@@ -55,9 +55,9 @@ class ConverterPool::Run {
   explicit Run(SharedBytes model) : model_(std::move(model)) {}
 
   const SharedBytes& model() const { return model_; }
-  const absl::StatusOr<Conversion>& result() const { return result_; }
+  const absl::StatusOr<core::Conversion>& result() const { return result_; }
 
-  void Finish(absl::StatusOr<Conversion> result) {
+  void Finish(absl::StatusOr<core::Conversion> result) {
     std::unique_lock lock(mutex_);
     result_ = std::move(result);
     finished_ = true;
@@ -77,7 +77,7 @@ class ConverterPool::Run {
   const SharedBytes model_;
   std::mutex mutex_;
   bool finished_ = false;
-  absl::StatusOr<Conversion> result_;
+  absl::StatusOr<core::Conversion> result_;
   std::vector<std::function<void()>> listeners_;
 };
 
@@ -91,8 +91,8 @@ void ConverterPool::Batch::WhenDone(std::function<void()> done) const {
   for (const std::shared_ptr<Run>& run : runs) run->WhenDone(count_down);
 }
 
-absl::StatusOr<std::vector<Conversion>> ConverterPool::Batch::Results() const {
-  std::vector<Conversion> results;
+absl::StatusOr<std::vector<core::Conversion>> ConverterPool::Batch::Results() const {
+  std::vector<core::Conversion> results;
   for (const std::shared_ptr<Run>& run : runs_) {
     NFORGE_ASSIGN_OR_RETURN(results.emplace_back(), run->result());
   }
@@ -127,7 +127,7 @@ std::shared_ptr<ConverterPool::Run> ConverterPool::Start(const Order& order,
     slot = run;
   }
   // Only now, since a run that was finishing has stored its result before it left the table.
-  if (std::optional<Conversion> cached = Lookup(cache_, order, name)) {
+  if (std::optional<core::Conversion> cached = Lookup(cache_, order, name)) {
     Conclude({order, name, run}, *std::move(cached));
   } else {
     Post({order, name, run});
@@ -155,25 +155,25 @@ void ConverterPool::Execute(const Ticket& ticket) {
       const std::lock_guard lock(mutex_);
       return leased_elsewhere_.push_back(ticket);
     }
-    if (std::optional<Conversion> cached = Lookup(cache_, order, name))
+    if (std::optional<core::Conversion> cached = Lookup(cache_, order, name))
       return Conclude(ticket, *std::move(cached));
   }
-  absl::StatusOr<Conversion> result = RunConverter(ticket, model);
+  absl::StatusOr<core::Conversion> result = RunConverter(ticket, model);
   if (!result.ok()) {
     // A missing program or a full disk is the converter's failure, and no fault of the request.
     result = absl::AbortedError(result.status().message());
-  } else if (result->outcome == Conversion::kConverted &&
+  } else if (result->outcome == core::Conversion::kConverted &&
              order.job.cache() != v1::CACHE_POLICY_SKIP) {
     cache_.Put({"conversion", order.tenant, name}, ToRecord(*result));
   }
   Conclude(ticket, std::move(result));
 }
 
-absl::StatusOr<Conversion> ConverterPool::RunConverter(const Ticket& ticket,
-                                                       const SharedBytes& model) {
+absl::StatusOr<core::Conversion> ConverterPool::RunConverter(const Ticket& ticket,
+                                                             const SharedBytes& model) {
   const Converter& converter = *ticket.order.converter;
   const Clock::time_point start = Clock::now();
-  absl::StatusOr<Conversion> result;
+  absl::StatusOr<core::Conversion> result;
   try {
     result = converter.Convert(model.view(), ticket.order.settings, limits_,
                                [&ticket] { return !ticket.run.expired(); });
@@ -186,12 +186,12 @@ absl::StatusOr<Conversion> ConverterPool::RunConverter(const Ticket& ticket,
   }
   const std::string_view without_result =
       absl::IsCancelled(result.status()) ? "cancelled" : "error";
-  observer_.OnConverterRun(result.ok() ? Name(result->outcome) : without_result,
+  observer_.OnConverterRun(result.ok() ? core::Name(result->outcome) : without_result,
                            Seconds(Clock::now() - start));
   return result;
 }
 
-void ConverterPool::Conclude(const Ticket& ticket, absl::StatusOr<Conversion> result) {
+void ConverterPool::Conclude(const Ticket& ticket, absl::StatusOr<core::Conversion> result) {
   const std::shared_ptr<Run> wanted = ticket.run.lock();
   {
     const std::lock_guard lock(mutex_);
@@ -214,7 +214,7 @@ void ConverterPool::CheckLeases() {
     } else if (cache_.shared()->IsLeased(KeyOf(ticket.order, ticket.name))) {
       const std::lock_guard lock(mutex_);
       leased_elsewhere_.push_back(std::move(ticket));
-    } else if (std::optional<Conversion> cached = Lookup(cache_, ticket.order, ticket.name)) {
+    } else if (std::optional<core::Conversion> cached = Lookup(cache_, ticket.order, ticket.name)) {
       Conclude(ticket, *std::move(cached));
     } else {
       Post(std::move(ticket));
@@ -222,4 +222,4 @@ void ConverterPool::CheckLeases() {
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -16,7 +16,7 @@
 #include "host/pool/ticker.h"
 #include "neutron/v1/compile_service.pb.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Runs conversions on threads of their own, behind the cache. Only a verified success is cached,
 // and a model that is already being converted is not converted again, here or on another replica.
@@ -37,7 +37,7 @@ class ConverterPool {
     // Calls it once, on any thread, and perhaps before returning.
     void WhenDone(std::function<void()> done) const;
     // Only when done.
-    absl::StatusOr<std::vector<Conversion>> Results() const;
+    absl::StatusOr<std::vector<core::Conversion>> Results() const;
 
    private:
     friend class ConverterPool;
@@ -61,8 +61,8 @@ class ConverterPool {
   std::shared_ptr<Run> Start(const Order& order, const SharedBytes& model);
   void Post(Ticket ticket);
   void Execute(const Ticket& ticket);
-  absl::StatusOr<Conversion> RunConverter(const Ticket& ticket, const SharedBytes& model);
-  void Conclude(const Ticket& ticket, absl::StatusOr<Conversion> result);
+  absl::StatusOr<core::Conversion> RunConverter(const Ticket& ticket, const SharedBytes& model);
+  void Conclude(const Ticket& ticket, absl::StatusOr<core::Conversion> result);
   void CheckLeases();
 
   const ProcessLimits limits_;
@@ -77,6 +77,6 @@ class ConverterPool {
   std::optional<Ticker> lease_checks_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CONVERTER_CONVERTER_POOL_H_

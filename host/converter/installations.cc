@@ -17,7 +17,7 @@
 #include "core/base/text.h"
 #include "core/driver/compiler.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 namespace fs = std::filesystem;
@@ -52,7 +52,7 @@ Converter Installed(std::string_view route, const fs::path& executable) {
 
 absl::StatusOr<Converter> ProbeProgram(const fs::path& program, const ProcessLimits& limits) {
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace, Workspace::Create());
-  NFORGE_ASSIGN_OR_RETURN(Conversion run,
+  NFORGE_ASSIGN_OR_RETURN(core::Conversion run,
                           RunProcess({program, "--version"}, *workspace, limits, Always));
   // Warnings of other libraries may come first.
   const std::string_view log = run.log.view();
@@ -60,29 +60,31 @@ absl::StatusOr<Converter> ProbeProgram(const fs::path& program, const ProcessLim
   size_t start = 0;
   for (const char* name : {"neutron-co", "neutron_co", "neutron co"})
     start = start > 0 ? start : lower.find(name) + 1;
-  const std::string version = FindVersion(log.substr(start));
-  if (version.empty() || (run.outcome != Conversion::kConverted && start == 0)) {
+  const std::string version = core::FindVersion(log.substr(start));
+  if (version.empty() || (run.outcome != core::Conversion::kConverted && start == 0)) {
     if (run.failure.empty()) run.failure = "printed no version";
-    return absl::FailedPreconditionError(absl::StrCat("asked for --version, ", Explain(run)));
+    return absl::FailedPreconditionError(absl::StrCat("asked for --version, ", core::Explain(run)));
   }
   Converter converter = Installed("program", program);
   converter.info.set_version(version);
   converter.info.add_features("fetch_constants_to_sram");
   converter.info.add_features("use_sequencer");
-  if (ReleaseOf(version) >= std::array{3, 1, 3}) converter.info.add_features("deterministic");
+  if (core::ReleaseOf(version) >= std::array{3, 1, 3}) converter.info.add_features("deterministic");
   return converter;
 }
 
 // The driver must match the build's hash too, which a package's version lacks and an output has.
 std::string VersionInOutput(const Converter& converter, const ProcessLimits& limits) {
-  const absl::StatusOr<Model> graph = ReadModel(SharedBytes::Borrow(ProbeGraph()));
-  const absl::StatusOr<CompileResult> tiny = graph.ok() ? Compile(*graph, {}) : graph.status();
+  const absl::StatusOr<core::Model> graph =
+      core::ReadModel(SharedBytes::Borrow(core::ProbeGraph()));
+  const absl::StatusOr<CompileResult> tiny =
+      graph.ok() ? core::Compile(*graph, {}) : graph.status();
   if (!tiny.ok()) return "";
   const auto conversion =
       converter.Convert(tiny->artifacts[0].data.view(), {tiny->report.target()}, limits, Always);
   if (!conversion.ok()) return "";
-  const auto model = litert::ReadModel(conversion->model.view());
-  return model.ok() ? ReadStamp(*model).version : "";
+  const auto model = core::litert::ReadModel(conversion->model.view());
+  return model.ok() ? core::ReadStamp(*model).version : "";
 }
 
 absl::StatusOr<Converter> ProbePython(const fs::path& python, std::string_view version_of_program,
@@ -90,12 +92,12 @@ absl::StatusOr<Converter> ProbePython(const fs::path& python, std::string_view v
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace, Workspace::Create());
   NFORGE_ASSIGN_OR_RETURN(std::vector<std::string> command, DriverCommand(python, *workspace));
   command.emplace_back("probe");
-  NFORGE_ASSIGN_OR_RETURN(const Conversion run,
+  NFORGE_ASSIGN_OR_RETURN(const core::Conversion run,
                           RunProcess(std::move(command), *workspace, limits, Always));
   const absl::StatusOr<SharedBytes> answer = workspace->Read("probe.txt", size_t{1} << 20);
   if (!answer.ok())
     return absl::FailedPreconditionError(
-        absl::StrCat("on importing eiq_neutron_sdk, ", Explain(run)));
+        absl::StrCat("on importing eiq_neutron_sdk, ", core::Explain(run)));
 
   Converter converter = Installed("python", python);
   std::string version;
@@ -104,8 +106,8 @@ absl::StatusOr<Converter> ProbePython(const fs::path& python, std::string_view v
         absl::StrSplit(line, absl::MaxSplits(' ', 1));
     if (fact.first == "feature") converter.info.add_features(Printable(fact.second));
     if (fact.first == "target") converter.info.add_targets(Printable(fact.second));
-    if (fact.first == "version" && FindVersion(fact.second).size() > version.size())
-      version = FindVersion(fact.second);
+    if (fact.first == "version" && core::FindVersion(fact.second).size() > version.size())
+      version = core::FindVersion(fact.second);
   }
   const auto complete = [&version](std::string_view fuller) {
     if (version.empty() || fuller.starts_with(version + "+")) version = fuller;
@@ -229,4 +231,4 @@ absl::StatusOr<const Converter*> ChooseConverter(std::span<const Converter> conv
                    "environment of a recent SDK, not the program alone"));
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

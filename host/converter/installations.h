@@ -7,7 +7,7 @@
 
 #include "host/converter/converter.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Finds the converters at each path, and asks them for their versions and features. A path is the
 // converter's program, a Python, or a folder that has either, itself or in bin/. Where one place
@@ -23,6 +23,6 @@ absl::Status CheckUnchanged(const Converter& converter, const ProcessLimits& lim
 absl::StatusOr<const Converter*> ChooseConverter(std::span<const Converter> converters,
                                                  const neutron::v1::CompileOptions& options);
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CONVERTER_INSTALLATIONS_H_

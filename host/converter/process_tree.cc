@@ -14,7 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 std::vector<char*> Pointers(const std::vector<std::string>& texts) {
@@ -137,4 +137,4 @@ int ProcessTree::Kill() {
 
 void AdoptOrphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // A child process in a session of its own, with all that it starts. The destructor kills them all.
 class ProcessTree {
@@ -52,6 +52,6 @@ class ProcessTree {
 // those too, and none lingers as a zombie where there is no init to collect it.
 void AdoptOrphans();
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CONVERTER_PROCESS_TREE_H_

@@ -17,7 +17,7 @@
 #include "host/converter/process_tree.h"
 #include "host/observer/observer.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 namespace asio = boost::asio;
@@ -35,7 +35,7 @@ class Supervisor {
         is_wanted_(is_wanted),
         given_bytes_(workspace.Bytes()) {}
 
-  absl::StatusOr<Conversion> Run(std::vector<std::string> arguments) {
+  absl::StatusOr<core::Conversion> Run(std::vector<std::string> arguments) {
     std::array<int, 2> pipe = {};
     if (pipe2(pipe.data(), O_CLOEXEC) != 0) return FileError("run", arguments.front());
     log_pipe_.assign(pipe[0]);
@@ -50,7 +50,7 @@ class Supervisor {
     Watch();
     io_.run();
     if (cancelled_) return absl::CancelledError("the conversion was cancelled");
-    if (result_.outcome == Conversion::kConverted) JudgeExit();
+    if (result_.outcome == core::Conversion::kConverted) JudgeExit();
     result_.log = SharedBytes(std::move(log_));
     return std::move(result_);
   }
@@ -61,7 +61,7 @@ class Supervisor {
         asio::buffer(buffer_), [this](boost::system::error_code error, size_t count) {
           log_.append(buffer_.data(), count);
           if (log_.size() > limits_.log_bytes) {
-            Stop(Conversion::kOverOutput,
+            Stop(core::Conversion::kOverOutput,
                  absl::StrCat("wrote over ", FormatBytes(limits_.log_bytes), " to its log"));
           } else if (!error) {
             return ReadLog();
@@ -88,11 +88,12 @@ class Supervisor {
     cancelled_ = !is_wanted_();
     if (cancelled_ || tree_.LeaderHasEnded()) return Kill();
     if (Seconds(now - started_) > limits_.seconds)
-      return Stop(Conversion::kTimedOut, absl::StrCat("did not finish in ", limits_.seconds, " s"));
+      return Stop(core::Conversion::kTimedOut,
+                  absl::StrCat("did not finish in ", limits_.seconds, " s"));
     if (now - measured_ < kMeasureEvery) return;
     measured_ = now;
     if (tree_.MemoryBytes() > limits_.memory_bytes)
-      return Stop(Conversion::kOverMemory,
+      return Stop(core::Conversion::kOverMemory,
                   absl::StrCat("used over ", FormatBytes(limits_.memory_bytes), " of memory"));
     if (workspace_.Bytes() > given_bytes_ + limits_.output_bytes) StopForOutput();
   }
@@ -101,20 +102,21 @@ class Supervisor {
     if (WIFSIGNALED(exit_status_) && WTERMSIG(exit_status_) == SIGXFSZ) {
       StopForOutput();
     } else if (WIFSIGNALED(exit_status_)) {
-      Stop(Conversion::kCrashed, absl::StrCat("crashed (", strsignal(WTERMSIG(exit_status_)), ")"));
+      Stop(core::Conversion::kCrashed,
+           absl::StrCat("crashed (", strsignal(WTERMSIG(exit_status_)), ")"));
     } else if (WEXITSTATUS(exit_status_) != 0) {
-      Stop(Conversion::kRejected,
+      Stop(core::Conversion::kRejected,
            absl::StrCat("failed with exit code ", WEXITSTATUS(exit_status_)));
     }
   }
 
   void StopForOutput() {
-    Stop(Conversion::kOverOutput,
+    Stop(core::Conversion::kOverOutput,
          absl::StrCat("wrote over ", FormatBytes(limits_.output_bytes), " of files"));
   }
 
-  void Stop(Conversion::Outcome outcome, std::string failure) {
-    if (result_.outcome == Conversion::kConverted) result_ = {outcome, std::move(failure)};
+  void Stop(core::Conversion::Outcome outcome, std::string failure) {
+    if (result_.outcome == core::Conversion::kConverted) result_ = {outcome, std::move(failure)};
     Kill();
   }
 
@@ -135,7 +137,7 @@ class Supervisor {
   ProcessTree tree_;
   std::array<char, 65536> buffer_ = {};
   std::string log_;
-  Conversion result_;
+  core::Conversion result_;
   int exit_status_ = 0;
   bool killed_ = false;
   bool cancelled_ = false;
@@ -144,10 +146,10 @@ class Supervisor {
 
 }  // namespace
 
-absl::StatusOr<Conversion> RunProcess(std::vector<std::string> arguments,
-                                      const Workspace& workspace, const ProcessLimits& limits,
-                                      const std::function<bool()>& is_wanted) {
+absl::StatusOr<core::Conversion> RunProcess(std::vector<std::string> arguments,
+                                            const Workspace& workspace, const ProcessLimits& limits,
+                                            const std::function<bool()>& is_wanted) {
   return Supervisor(workspace, limits, is_wanted).Run(std::move(arguments));
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

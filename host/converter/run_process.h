@@ -9,7 +9,7 @@
 #include "core/backend/neutron/conversion.h"
 #include "host/converter/workspace.h"
 
-namespace nforge {
+namespace nforge::host {
 
 struct ProcessLimits {
   // What NXP's own wrappers allow.
@@ -23,10 +23,10 @@ struct ProcessLimits {
 
 // Runs a program in a workspace, and leaves nothing of it running. The result has the outcome and
 // the log. It is CANCELLED as soon as `is_wanted` is false, and another error if it cannot start.
-absl::StatusOr<Conversion> RunProcess(std::vector<std::string> arguments,
-                                      const Workspace& workspace, const ProcessLimits& limits,
-                                      const std::function<bool()>& is_wanted);
+absl::StatusOr<core::Conversion> RunProcess(std::vector<std::string> arguments,
+                                            const Workspace& workspace, const ProcessLimits& limits,
+                                            const std::function<bool()>& is_wanted);
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CONVERTER_RUN_PROCESS_H_

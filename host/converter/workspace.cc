@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 namespace fs = std::filesystem;
@@ -82,4 +82,4 @@ absl::StatusOr<SharedBytes> Workspace::Read(std::string_view name, size_t max_by
   return ReadFile(path_ / name, max_bytes);
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

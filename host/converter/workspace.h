@@ -7,7 +7,7 @@
 
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // A private folder for one child process, under $TMPDIR. It is removed with all that is in it.
 class Workspace {
@@ -35,6 +35,6 @@ class Workspace {
   const FileLock lock_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CONVERTER_WORKSPACE_H_

@@ -11,7 +11,7 @@
 #include "core/target/target.h"
 #include "host/converter/installations.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -70,15 +70,15 @@ class Engine::CompileTask final : public Task {
         if (auto cached = engine_.Lookup(request_.tenant, request_.key.digest())) return cached;
       }
       compilation_ =
-          Compilation::Create(std::move(request_.model), request_.options,
-                              converter != nullptr ? converter->info : v1::ConverterInfo());
+          core::Compilation::Create(std::move(request_.model), request_.options,
+                                    converter != nullptr ? converter->info : v1::ConverterInfo());
     }
     const bool is_graph = !request_.key.weights().empty();
     StageTimer timer(engine_.observer_);
-    NFORGE_ASSIGN_OR_RETURN(std::vector<Conversion> conversions,
+    NFORGE_ASSIGN_OR_RETURN(std::vector<core::Conversion> conversions,
                             std::exchange(batch_, {}).Results());
     NFORGE_ASSIGN_OR_RETURN(
-        Compilation::Step step,
+        core::Compilation::Step step,
         compilation_->Advance(std::move(conversions), [&](std::string_view stage) {
           timer.Enter(stage);
           return check();
@@ -90,7 +90,7 @@ class Engine::CompileTask final : public Task {
     // As a setting it is in the conversion's key, so the old flow's conversions are not found.
     if (converter->Has("new_flow")) settings.features.emplace_back("new_flow");
     batch_ = engine_.pool_->Convert({converter, settings, request_.tenant, request_.job},
-                                    std::get<Compilation::ModelsToConvert>(step));
+                                    std::get<core::Compilation::ModelsToConvert>(step));
     return std::nullopt;
   }
 
@@ -112,7 +112,7 @@ class Engine::CompileTask final : public Task {
 
   const Engine& engine_;
   Request request_;
-  std::unique_ptr<Compilation> compilation_;
+  std::unique_ptr<core::Compilation> compilation_;
   ConverterPool::Batch batch_;
 };
 
@@ -128,7 +128,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& set
   return engine;
 }
 
-absl::StatusOr<Request> Engine::Check(std::string tenant, Model model,
+absl::StatusOr<Request> Engine::Check(std::string tenant, core::Model model,
                                       const v1::CompileOptions& options,
                                       const v1::JobOptions& job) const {
   if (!job.unknown_fields().empty() || !v1::CachePolicy_IsValid(job.cache()))
@@ -139,19 +139,21 @@ absl::StatusOr<Request> Engine::Check(std::string tenant, Model model,
     return absl::InvalidArgumentError(
         "the priority must be from -100 to 100, and linger_seconds at most 600");
   Request request = {.tenant = std::move(tenant), .model = std::move(model), .job = job};
-  if (request.model.graph) NFORGE_RETURN_IF_ERROR(CheckGraphSize(*request.model.graph).status());
-  NFORGE_ASSIGN_OR_RETURN(request.options, NormalizeOptions(options, !request.model.graph));
+  if (request.model.graph)
+    NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*request.model.graph).status());
+  NFORGE_ASSIGN_OR_RETURN(request.options, core::NormalizeOptions(options, !request.model.graph));
   NFORGE_ASSIGN_OR_RETURN(request.converter, ChooseConverter(converters_, request.options));
   return request;
 }
 
-absl::StatusOr<Request> Engine::Prepare(std::string tenant, Model model,
+absl::StatusOr<Request> Engine::Prepare(std::string tenant, core::Model model,
                                         const v1::CompileOptions& options,
                                         const v1::JobOptions& job) const {
   NFORGE_ASSIGN_OR_RETURN(Request request,
                           Check(std::move(tenant), std::move(model), options, job));
-  request.key = ComputeCacheKey(request.model, request.options,
-                                request.converter != nullptr ? &request.converter->info : nullptr);
+  request.key =
+      core::ComputeCacheKey(request.model, request.options,
+                            request.converter != nullptr ? &request.converter->info : nullptr);
   return request;
 }
 
@@ -194,14 +196,14 @@ absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key
 v1::GetCapabilitiesResponse Engine::Capabilities() const {
   v1::GetCapabilitiesResponse capabilities;
   capabilities.set_version(FullVersion());
-  for (const Target& target : Targets()) capabilities.add_targets(target.name);
+  for (const core::Target& target : core::Targets()) capabilities.add_targets(target.name);
   for (const Converter& converter : converters_) *capabilities.add_converters() = converter.info;
   v1::Limits& limits = *capabilities.mutable_limits();
-  limits.set_file_bytes(kMaxGraphFileBytes);
-  limits.set_weight_bytes(kMaxWeightBytes);
-  limits.set_nodes(kMaxNodes);
-  limits.set_list_depth(kMaxListDepth);
+  limits.set_file_bytes(core::kMaxGraphFileBytes);
+  limits.set_weight_bytes(core::kMaxWeightBytes);
+  limits.set_nodes(core::kMaxNodes);
+  limits.set_list_depth(core::kMaxListDepth);
   return capabilities;
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -12,7 +12,7 @@
 #include "host/engine/task.h"
 #include "neutron/v1/compile_service.pb.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Whose requests these are where nobody has to say.
 inline constexpr std::string_view kDefaultTenant = "default";
@@ -27,7 +27,7 @@ struct EngineSettings {
 // A request that has been checked, and has its converter and its key.
 struct Request {
   std::string tenant;
-  Model model;
+  core::Model model;
   neutron::v1::CompileOptions options;
   neutron::v1::JobOptions job;
   const Converter* converter = nullptr;
@@ -43,11 +43,11 @@ class Engine {
                                                         Observer& observer);
 
   // None of these needs the model's blobs.
-  absl::StatusOr<Request> Prepare(std::string tenant, Model model,
+  absl::StatusOr<Request> Prepare(std::string tenant, core::Model model,
                                   const neutron::v1::CompileOptions& options,
                                   const neutron::v1::JobOptions& job) const;
   // Prepare without the key, which is then the caller's to compute.
-  absl::StatusOr<Request> Check(std::string tenant, Model model,
+  absl::StatusOr<Request> Check(std::string tenant, core::Model model,
                                 const neutron::v1::CompileOptions& options,
                                 const neutron::v1::JobOptions& job) const;
   std::optional<CompileResult> Lookup(const Request& request) const;
@@ -84,6 +84,6 @@ class Engine {
   std::unique_ptr<ConverterPool> pool_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_ENGINE_ENGINE_H_

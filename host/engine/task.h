@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "core/driver/result.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Work that holds a thread only while it computes. Destroying it cancels what it waits for.
 class Task {
@@ -22,6 +22,6 @@ class Task {
   virtual void WhenReady(std::function<void()> ready) = 0;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_ENGINE_TASK_H_

@@ -16,7 +16,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/base/text.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 bool WriteAll(int file, std::string_view bytes) {
@@ -128,4 +128,4 @@ absl::Status CreateFolders(const std::filesystem::path& path) {
   return error ? FileError("create the folder", path, error.value()) : absl::OkStatus();
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/shared_bytes.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // "cannot ACTION 'PATH': ..."
 absl::Status FileError(std::string_view action, const std::filesystem::path& path,
@@ -65,6 +65,6 @@ class FileLock {
 
 absl::Status CreateFolders(const std::filesystem::path& path);
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_FILES_FILES_H_

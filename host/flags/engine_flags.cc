@@ -12,7 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
 
-namespace nforge {
+namespace nforge::host {
 
 CLI::Validator AsBytes() {
   const auto convert = [](std::string& text) -> std::string {
@@ -63,4 +63,4 @@ int UsableCores() {
   return static_cast<int>(std::max<int64_t>(cores, 1));
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

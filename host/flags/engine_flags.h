@@ -6,7 +6,7 @@
 
 #include "host/engine/engine.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Turns a size with a unit, such as 512KiB or 7.5MiB, into bytes.
 CLI::Validator AsBytes();
@@ -28,6 +28,6 @@ void AddConverterFlags(CLI::App& app, EngineSettings& settings);
 // The cores that this process may use, within a container's quota.
 int UsableCores();
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_FLAGS_ENGINE_FLAGS_H_

@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
-namespace nforge {
+namespace nforge::host {
 
 std::string WithHost(const std::string& address) {
   if (address.starts_with(':')) return "127.0.0.1" + address;
@@ -49,4 +49,4 @@ bool IsLoopback(std::string_view address) {
   return is_local(address);
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace nforge {
+namespace nforge::host {
 
 // ":7411" and "7411" mean loopback, not every interface.
 std::string WithHost(const std::string& address);
@@ -23,6 +23,6 @@ bool IsLoopback(std::string_view address);
 // Whether a stranger could have registered it.
 bool IsPublicName(const std::string& host);
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_NET_ADDRESS_H_

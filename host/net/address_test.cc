@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 TEST(Address, OnlyLoopbackIsLoopback) {
@@ -16,4 +16,4 @@ TEST(Address, OnlyLoopbackIsLoopback) {
 
 }  // namespace
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -1,26 +1,16 @@
 #ifndef NFORGE_HOST_OBSERVER_OBSERVER_H_
 #define NFORGE_HOST_OBSERVER_OBSERVER_H_
 
-#include <chrono>
 #include <cstdint>
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "host/observer/clock.h"
 
-namespace nforge {
+namespace nforge::host {
 
-using Clock = std::chrono::steady_clock;
-
-inline double Seconds(Clock::duration duration) {
-  return std::chrono::duration<double>(duration).count();
-}
-
-inline Clock::duration Duration(double seconds) {
-  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
-}
-
-// Told of what the server's parts do, from any thread. Each text is one of a few fixed words, so it
-// can be a metric's label.
+// Told of what the engine and the server do, from any thread. Each text is one of a few fixed
+// words, so it can be a metric's label.
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -52,6 +42,6 @@ class Observer {
   virtual void OnUpload(uint64_t /*bytes*/) {}
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_OBSERVER_OBSERVER_H_

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <utility>
 
-namespace nforge {
+namespace nforge::host {
 
 FairPool::FairPool(std::string_view name, int threads, Observer& observer)
     : name_(name),
@@ -66,4 +66,4 @@ void FairPool::RunNext() {
   if (--tenant.running == 0 && tenant.waiting.empty()) tenants_.erase(chosen);
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -14,7 +14,7 @@ namespace boost::asio {
 class thread_pool;
 }
 
-namespace nforge {
+namespace nforge::host {
 
 inline constexpr int kMaxPriority = 100;
 
@@ -63,6 +63,6 @@ class FairPool {
   std::unique_ptr<boost::asio::thread_pool> threads_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_POOL_FAIR_POOL_H_

@@ -7,7 +7,7 @@
 #include "host/pool/fair_pool.h"
 #include "host/pool/quota.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 // The tenants' letters, in the order in which one thread runs what `post` gives it.
@@ -110,4 +110,4 @@ TEST(Quota, WhatCanNeverFitIsNotRetried) {
 
 }  // namespace
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -5,7 +5,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 
-namespace nforge {
+namespace nforge::host {
 namespace {
 
 constexpr std::string_view kRetryMark = "nforge/retry";
@@ -61,4 +61,4 @@ std::optional<std::chrono::milliseconds> RetryDelay(const absl::Status& status) 
   return status.GetPayload(kRetryMark) ? std::optional(kRetryDelay) : std::nullopt;
 }
 
-}  // namespace nforge
+}  // namespace nforge::host

@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "host/observer/observer.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Gives its amount back when the last copy is gone.
 using Reservation = std::shared_ptr<const void>;
@@ -56,6 +56,6 @@ class Quota {
 // How long a refused caller should wait, if trying again can help.
 std::optional<std::chrono::milliseconds> RetryDelay(const absl::Status& status);
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_POOL_QUOTA_H_

@@ -9,7 +9,7 @@
 
 #include "host/observer/observer.h"
 
-namespace nforge {
+namespace nforge::host {
 
 // Calls a function on a thread of its own, after each pause, until it is destroyed.
 class Ticker {
@@ -27,6 +27,6 @@ class Ticker {
   std::jthread thread_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::host
 
 #endif  // NFORGE_HOST_POOL_TICKER_H_

@@ -14,7 +14,7 @@
 #include "core/base/text.h"
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 constexpr size_t kMinTokenBytes = 16;
@@ -57,7 +57,7 @@ absl::StatusOr<absl::flat_hash_map<std::string, std::string>> ParseTokens(std::s
 
 absl::StatusOr<bool> Authenticator::Reload() {
   if (settings_.token_file.empty()) return false;
-  const absl::StatusOr<SharedBytes> file = ReadFile(settings_.token_file, size_t{64} << 20);
+  const absl::StatusOr<SharedBytes> file = host::ReadFile(settings_.token_file, size_t{64} << 20);
   const std::string seen = file.ok() ? Sha256(file->view()) : file.status().ToString();
   if (std::exchange(last_seen_, seen) == seen) return false;
   NFORGE_RETURN_IF_ERROR(file.status());
@@ -94,4 +94,4 @@ absl::StatusOr<Caller> Authenticator::Identify(const Credentials& credentials,
   return Caller{std::move(tenant), is_administrator};
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

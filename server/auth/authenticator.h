@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 
-namespace nforge {
+namespace nforge::server {
 
 struct AuthSettings {
   std::string certificate_file;
@@ -62,6 +62,6 @@ class Authenticator {
 // That the files can be read, and that the key is the certificate's.
 absl::Status CheckTlsFiles(const AuthSettings& settings);
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_AUTH_AUTHENTICATOR_H_

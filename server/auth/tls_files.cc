@@ -9,7 +9,7 @@
 #include "host/files/files.h"
 #include "server/auth/authenticator.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 template <typename T>
@@ -19,7 +19,7 @@ template <typename T>
 absl::StatusOr<Owned<T>> ReadPem(const std::string& path, std::string_view what,
                                  T* (*parse)(BIO*, T**, pem_password_cb*, void*),
                                  void (*free)(T*)) {
-  NFORGE_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(path, size_t{16} << 20));
+  NFORGE_ASSIGN_OR_RETURN(const SharedBytes file, host::ReadFile(path, size_t{16} << 20));
   const Owned<BIO> input(BIO_new_mem_buf(file.data(), static_cast<int>(file.size())), BIO_free_all);
   // Without this, OpenSSL would ask the terminal for a password.
   const auto no_password = [](char*, int, int, void*) { return -1; };
@@ -46,4 +46,4 @@ absl::Status CheckTlsFiles(const AuthSettings& settings) {
   return ReadPem(settings.client_ca_file, "certificate", PEM_read_bio_X509, X509_free).status();
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -9,7 +9,7 @@
 #include "core/base/text.h"
 #include "server/rpc/reactors.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -45,7 +45,7 @@ absl::StatusOr<Caller> CompileService::Identify(const Context& context,
   absl::StatusOr<Caller> caller =
       authenticator_.Identify({Metadata(context, "authorization"),
                                Metadata(context, "nforge-tenant"), CertificateName(context)},
-                              kDefaultTenant);
+                              host::kDefaultTenant);
   if (caller.ok()) {
     record.set_tenant(caller->tenant);
   } else {
@@ -60,7 +60,7 @@ CallType* CompileService::Open(std::string_view rpc, Context& context, const Sta
   RequestRecord record(rpc, context, telemetry_);
   const absl::StatusOr<Session::Facts> facts = [&]() -> absl::StatusOr<Session::Facts> {
     NFORGE_ASSIGN_OR_RETURN(const Caller caller, Identify(context, record));
-    NFORGE_ASSIGN_OR_RETURN(Reservation place, services_.requests.Reserve(caller.tenant, 1));
+    NFORGE_ASSIGN_OR_RETURN(host::Reservation place, services_.requests.Reserve(caller.tenant, 1));
     // After the place is taken, so that a daemon which waits for the last request sees this one.
     if (stopping_ && !std::is_same_v<CallType, WatchCall>) {
       telemetry_.OnRefusal("stopping");
@@ -186,4 +186,4 @@ grpc::ServerUnaryReactor* CompileService::Evict(Context* context, const v1::Evic
   });
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

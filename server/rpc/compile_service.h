@@ -11,7 +11,7 @@
 #include "server/session/services.h"
 #include "server/telemetry/telemetry.h"
 
-namespace nforge {
+namespace nforge::server {
 
 class GrpcCall;
 class RequestRecord;
@@ -77,6 +77,6 @@ class CompileService final : public CompileServiceBase {
   std::list<std::weak_ptr<GrpcCall>> calls_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_RPC_COMPILE_SERVICE_H_

@@ -15,7 +15,7 @@
 #include "server/rpc/request_record.h"
 #include "server/session/session.h"
 
-namespace nforge {
+namespace nforge::server {
 
 template <typename Message>
 absl::StatusOr<Message> Parse(grpc::ByteBuffer bytes) {
@@ -208,6 +208,6 @@ class CompileStreamCall final
   grpc::ByteBuffer request_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_RPC_REACTORS_H_

@@ -6,7 +6,7 @@
 
 #include "google/protobuf/io/coded_stream.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -87,4 +87,4 @@ bool ReplyChunks::Next(grpc::ByteBuffer& message) {
   return true;
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -6,7 +6,7 @@
 #include "core/driver/result.h"
 #include "neutron/v1/compile_service.pb.h"
 
-namespace nforge {
+namespace nforge::server {
 
 grpc::ByteBuffer Serialized(const google::protobuf::MessageLite& message);
 
@@ -32,6 +32,6 @@ class ReplyChunks {
   size_t offset_ = 0;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_RPC_REPLY_CHUNKS_H_

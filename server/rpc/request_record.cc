@@ -5,7 +5,7 @@
 #include "host/pool/quota.h"
 #include "server/telemetry/log.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 // A client drops a status that exceeds 8 KB once it is percent-encoded.
@@ -23,7 +23,7 @@ std::string Shortened(std::string_view message) {
 
 RequestRecord::RequestRecord(std::string_view rpc, grpc::CallbackServerContext& context,
                              Telemetry& telemetry)
-    : rpc_(rpc), context_(&context), telemetry_(&telemetry), id_(RandomName()) {}
+    : rpc_(rpc), context_(&context), telemetry_(&telemetry), id_(host::RandomName()) {}
 
 grpc::Status RequestRecord::Close(const absl::Status& status, const CompileResult* result) const {
   const double seconds = Seconds(Clock::now() - start_);
@@ -43,9 +43,9 @@ grpc::Status RequestRecord::Close(const absl::Status& status, const CompileResul
         .Number("fallbacks", report.fallbacks_size());
   }
   context_->AddTrailingMetadata("nforge-request-id", id_);
-  if (const auto delay = RetryDelay(status))
+  if (const auto delay = host::RetryDelay(status))
     context_->AddTrailingMetadata("grpc-retry-pushback-ms", absl::StrCat(delay->count()));
   return {static_cast<grpc::StatusCode>(status.code()), Shortened(status.message())};
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

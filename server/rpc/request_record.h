@@ -9,7 +9,7 @@
 #include "core/driver/result.h"
 #include "server/telemetry/telemetry.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // Gives a call its id, and its one line in the log.
 class RequestRecord {
@@ -31,6 +31,6 @@ class RequestRecord {
   Clock::time_point start_ = Clock::now();
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_RPC_REQUEST_RECORD_H_

@@ -10,7 +10,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -23,7 +23,7 @@ std::string WorkKey(const Scheduler::Submission& submission) {
   return absl::StrCat(submission.options.cache(), submission.cache_key, submission.tenant);
 }
 
-absl::StatusOr<std::optional<CompileResult>> RunGuarded(Task& task,
+absl::StatusOr<std::optional<CompileResult>> RunGuarded(host::Task& task,
                                                         const std::atomic<bool>& abandoned) try {
   return task.Run([&abandoned] { return abandoned ? absl::CancelledError() : absl::OkStatus(); });
 } catch (const std::bad_alloc&) {
@@ -38,10 +38,10 @@ absl::StatusOr<std::optional<CompileResult>> RunGuarded(Task& task,
 struct Scheduler::Work {
   std::string key;
   std::string tenant;
-  std::unique_ptr<Task> task;
-  Reservation place_in_queue;
+  std::unique_ptr<host::Task> task;
+  host::Reservation place_in_queue;
   std::vector<Job*> jobs;
-  int priority = -kMaxPriority;
+  int priority = -host::kMaxPriority;
   v1::JobStage stage = v1::JOB_STAGE_QUEUED;
   std::atomic<bool> abandoned = false;
 };
@@ -87,7 +87,7 @@ class Scheduler::Notices {
   std::vector<std::shared_ptr<void>> objects_;
 };
 
-Scheduler::Scheduler(int workers, int max_queue, Observer& observer,
+Scheduler::Scheduler(int workers, int max_queue, host::Observer& observer,
                      std::function<Clock::time_point()> now)
     : observer_(observer),
       now_(std::move(now)),
@@ -111,7 +111,7 @@ bool Scheduler::Join(const Submission& submission, const std::shared_ptr<JobWatc
 
 absl::Status Scheduler::Submit(const Submission& submission,
                                const std::shared_ptr<JobWatcher>& watcher,
-                               std::unique_ptr<Task> task) {
+                               std::unique_ptr<host::Task> task) {
   Notices notices;
   const std::lock_guard lock(mutex_);
   const std::string key = WorkKey(submission);
@@ -119,7 +119,7 @@ absl::Status Scheduler::Submit(const Submission& submission,
     AddJob(submission, watcher, found->second.lock(), notices);
     return absl::OkStatus();
   }
-  NFORGE_ASSIGN_OR_RETURN(Reservation place, queue_.Reserve(submission.tenant, 1));
+  NFORGE_ASSIGN_OR_RETURN(host::Reservation place, queue_.Reserve(submission.tenant, 1));
   const auto work =
       std::make_shared<Work>(key, submission.tenant, std::move(task), std::move(place));
   work_.emplace(key, work);
@@ -341,4 +341,4 @@ v1::Job Scheduler::StatusOf(const Job& job) const {
   return status;
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

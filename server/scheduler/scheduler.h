@@ -14,7 +14,7 @@
 #include "host/pool/quota.h"
 #include "neutron/v1/compile_service.pb.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // Called on any thread, and never under the scheduler's lock.
 class JobWatcher {
@@ -41,10 +41,10 @@ class Scheduler {
     // Stores a result that no watcher is there to take.
     std::function<void(const CompileResult&)> keep;
     // Given back when the job ends.
-    Reservation reservation;
+    host::Reservation reservation;
   };
 
-  Scheduler(int workers, int max_queue, Observer& observer,
+  Scheduler(int workers, int max_queue, host::Observer& observer,
             std::function<Clock::time_point()> now = Clock::now);
   // Cancels every job.
   ~Scheduler();
@@ -53,7 +53,7 @@ class Scheduler {
   bool Join(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher);
   // Drops the task if the work is under way. RESOURCE_EXHAUSTED if the queue is full.
   absl::Status Submit(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher,
-                      std::unique_ptr<Task> task);
+                      std::unique_ptr<host::Task> task);
 
   // False unless the tenant has such a job that is not finished.
   bool Watch(const std::string& tenant, const std::string& id,
@@ -70,7 +70,7 @@ class Scheduler {
   // Ends the jobs whose deadline or linger is over, and sends heartbeats. To be called often.
   void Tick();
 
-  FairPool::Load load() const { return pool_.load(); }
+  host::FairPool::Load load() const { return pool_.load(); }
   int64_t queued() const { return queue_.used(); }
   int64_t max_queue() const { return queue_.limit(); }
 
@@ -91,9 +91,9 @@ class Scheduler {
   void Unlist(const Work& work);
   neutron::v1::Job StatusOf(const Job& job) const;
 
-  Observer& observer_;
+  host::Observer& observer_;
   const std::function<Clock::time_point()> now_;
-  Quota queue_;
+  host::Quota queue_;
   mutable std::mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<Job>> jobs_;
   absl::flat_hash_map<std::string, std::weak_ptr<Work>> work_;
@@ -101,9 +101,9 @@ class Scheduler {
   absl::flat_hash_map<std::string, std::deque<neutron::v1::Job>> finished_;
   size_t finished_count_ = 0;
   // Last, since its threads use the rest.
-  FairPool pool_;
+  host::FairPool pool_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_SCHEDULER_SCHEDULER_H_

@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -32,7 +32,7 @@ struct Probe {
   std::function<void()> on_run = [] {};
 };
 
-class FakeTask final : public Task {
+class FakeTask final : public host::Task {
  public:
   explicit FakeTask(Probe& probe) : probe_(probe) { ++probe_.alive; }
   ~FakeTask() override { --probe_.alive; }
@@ -94,7 +94,7 @@ class SchedulerTest : public testing::Test {
     scheduler_.Tick();
   }
 
-  Observer observer_;
+  host::Observer observer_;
   Probe held_ = {.may_finish = false};
   Probe quick_;
   std::atomic<int> kept_ = 0;
@@ -181,7 +181,7 @@ TEST_F(SchedulerTest, EachJobHasItsOwnDeadline) {
 TEST_F(SchedulerTest, AFullQueueRefusesNewWorkButNotAMergeOrAnotherTenant) {
   std::vector<std::shared_ptr<Watcher>> watchers(4);
   for (int i = 0; i < 4; ++i) watchers[i] = Submit(Job(absl::StrCat(i), absl::StrCat(i)), held_);
-  EXPECT_TRUE(RetryDelay(Submit(Job("4", "4"), held_)->Wait().status()));
+  EXPECT_TRUE(host::RetryDelay(Submit(Job("4", "4"), held_)->Wait().status()));
   watchers.push_back(Submit(Job("5", "3"), held_));
   watchers.push_back(Submit(Job("6", "6", "b"), held_));
   held_.may_finish = true;
@@ -248,4 +248,4 @@ TEST_F(SchedulerTest, EveryJobIsAnsweredOnceInAStorm) {
 
 }  // namespace
 
-}  // namespace nforge
+}  // namespace nforge::server

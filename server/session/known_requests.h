@@ -8,7 +8,7 @@
 #include "host/cache/memory_cache.h"
 #include "host/engine/engine.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // A Start that has been a hit gives the same key and origins when it comes again, so its file need
 // not be fetched, parsed and hashed. The result itself is always looked up.
@@ -20,14 +20,14 @@ class KnownRequests {
   void Remember(std::string_view name, const neutron::v1::Graph* graph,
                 neutron::v1::Report& report);
   // With kMemory, only if that takes microseconds.
-  std::optional<CompileResult> Answer(const Engine& engine, std::string_view tenant,
-                                      std::string_view name, Reach reach);
+  std::optional<CompileResult> Answer(const host::Engine& engine, std::string_view tenant,
+                                      std::string_view name, host::Reach reach);
 
  private:
-  Observer silent_;
-  MemoryCache memory_{int64_t{16} << 20, [](std::string_view) { return false; }, silent_};
+  host::Observer silent_;
+  host::MemoryCache memory_{int64_t{16} << 20, [](std::string_view) { return false; }, silent_};
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_SESSION_KNOWN_REQUESTS_H_

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace nforge {
+namespace nforge::server {
 
 int64_t ArtifactBytes(const CompileResult& result) {
   size_t bytes = 0;
@@ -10,11 +10,11 @@ int64_t ArtifactBytes(const CompileResult& result) {
   return static_cast<int64_t>(bytes);
 }
 
-Reservation ResultCharges::Charge(const std::string& tenant, const CompileResult& result) {
+host::Reservation ResultCharges::Charge(const std::string& tenant, const CompileResult& result) {
   if (result.artifacts.empty()) return nullptr;
   const std::lock_guard lock(mutex_);
   std::weak_ptr<const void>& shared = charges_[result.artifacts.front().data.data()];
-  Reservation charge = shared.lock();
+  host::Reservation charge = shared.lock();
   if (charge.use_count() == 0) shared = charge = bytes_.Force(tenant, ArtifactBytes(result));
   return charge;
 }
@@ -31,4 +31,4 @@ void ResultCharges::DropOld() {
   absl::erase_if(charges_, [](const auto& entry) { return entry.second.expired(); });
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -10,7 +10,7 @@
 #include "core/driver/result.h"
 #include "host/pool/quota.h"
 
-namespace nforge {
+namespace nforge::server {
 
 int64_t ArtifactBytes(const CompileResult& result);
 
@@ -19,10 +19,10 @@ class ResultCharges {
  public:
   static constexpr auto kHoldFor = std::chrono::minutes(10);
 
-  explicit ResultCharges(Quota& bytes) : bytes_(bytes) {}
+  explicit ResultCharges(host::Quota& bytes) : bytes_(bytes) {}
 
   // For a result's artifacts while they are sent. All calls that send the same memory share it.
-  Reservation Charge(const std::string& tenant, const CompileResult& result);
+  host::Reservation Charge(const std::string& tenant, const CompileResult& result);
 
   // Keeps a job's result alive for a while, where the cache has no room for it.
   void Hold(const std::string& tenant, const CompileResult& result, SharedBytes pin);
@@ -32,17 +32,17 @@ class ResultCharges {
  private:
   struct Held {
     SharedBytes pin;
-    Reservation charge;
+    host::Reservation charge;
     Clock::time_point since;
   };
 
-  Quota& bytes_;
+  host::Quota& bytes_;
   std::mutex mutex_;
   absl::flat_hash_map<const void*, std::weak_ptr<const void>> charges_;
   // The oldest first.
   std::list<Held> held_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_SESSION_RESULT_CHARGES_H_

@@ -10,7 +10,7 @@
 #include "server/session/result_charges.h"
 #include "server/session/upload.h"
 
-namespace nforge {
+namespace nforge::server {
 
 struct ServiceSettings {
   int workers = 1;
@@ -25,7 +25,7 @@ struct Services {
   // Beyond the compilers' number, so that one large file does not hold up the hits.
   static constexpr int kExtraIntakeThreads = 2;
 
-  Services(const ServiceSettings& settings, const Engine& engine, Observer& observer)
+  Services(const ServiceSettings& settings, const host::Engine& engine, host::Observer& observer)
       : engine(engine),
         observer(observer),
         max_job_time(settings.max_job_seconds),
@@ -36,21 +36,21 @@ struct Services {
         scheduler(settings.workers, settings.max_queue, observer),
         intake("intake", settings.workers + kExtraIntakeThreads, observer) {}
 
-  const Engine& engine;
-  Observer& observer;
+  const host::Engine& engine;
+  host::Observer& observer;
   const std::chrono::seconds max_job_time;
   // A request counts until its call and its job have both ended.
-  Quota requests;
+  host::Quota requests;
   // Files, blobs and results.
-  Quota bytes;
+  host::Quota bytes;
   ResultCharges results;
   ParkedUploads parked;
   KnownRequests known;
   Scheduler scheduler;
   // Receives, parses, hashes and answers hits. So a hit never waits behind a compile.
-  FairPool intake;
+  host::FairPool intake;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_SESSION_SERVICES_H_

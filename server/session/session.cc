@@ -11,7 +11,7 @@
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -28,13 +28,13 @@ constexpr int64_t kMaxUnaryResultBytes = int64_t{64} << 20;
 
 // An owner for `object` that also holds the reservation which stands for its memory.
 template <typename T>
-std::shared_ptr<const T> Reserved(T object, Reservation reservation) {
+std::shared_ptr<const T> Reserved(T object, host::Reservation reservation) {
   const auto both =
-      std::make_shared<std::pair<T, Reservation>>(std::move(object), std::move(reservation));
+      std::make_shared<std::pair<T, host::Reservation>>(std::move(object), std::move(reservation));
   return {both, &both->first};
 }
 
-SharedBytes ReservedBytes(const SharedBytes& bytes, Reservation reservation) {
+SharedBytes ReservedBytes(const SharedBytes& bytes, host::Reservation reservation) {
   return {Reserved(bytes, std::move(reservation)), bytes.view()};
 }
 
@@ -68,7 +68,7 @@ void Session::Post(std::function<absl::Status()> step) {
   });
 }
 
-absl::StatusOr<Reservation> Session::Reserve(uint64_t bytes) {
+absl::StatusOr<host::Reservation> Session::Reserve(uint64_t bytes) {
   const auto amount = static_cast<int64_t>(bytes);
   return services_.bytes.Reserve(facts_.tenant, amount,
                                  std::exchange(reserved_bytes_, reserved_bytes_ + amount));
@@ -82,7 +82,7 @@ void Session::Receive(v1::CompileStreamRequest message) {
     name_ = KnownRequests::NameOf(facts_.tenant, message.start());
     // Waking another thread would take longer than this.
     if (std::optional<CompileResult> hit =
-            services_.known.Answer(services_.engine, facts_.tenant, name_, Reach::kMemory)) {
+            services_.known.Answer(services_.engine, facts_.tenant, name_, host::Reach::kMemory)) {
       if (const absl::Status status = Answer(*std::move(hit)); !status.ok())
         Tell(&Call::End, status);
       return;
@@ -99,16 +99,16 @@ void Session::Receive(v1::CompileStreamRequest message) {
 void Session::Compile(std::string request) {
   is_unary_ = true;
   // It is in memory already, so it counts while it waits.
-  absl::StatusOr<Reservation> bytes = Reserve(request.size());
+  absl::StatusOr<host::Reservation> bytes = Reserve(request.size());
   if (!bytes.ok()) return Tell(&Call::End, bytes.status());
   Post([this, wire = std::move(request), bytes = *std::move(bytes)] {
     return ParseRequest(wire, bytes);
   });
 }
 
-absl::Status Session::ParseRequest(std::string_view wire, Reservation bytes) {
-  NFORGE_ASSIGN_OR_RETURN(Reservation parsed,
-                          Reserve(ParseCost(wire, *v1::CompileRequest::descriptor())));
+absl::Status Session::ParseRequest(std::string_view wire, host::Reservation bytes) {
+  NFORGE_ASSIGN_OR_RETURN(host::Reservation parsed,
+                          Reserve(core::ParseCost(wire, *v1::CompileRequest::descriptor())));
   v1::CompileRequest request;
   if (!request.ParseFromString(wire))
     return absl::InvalidArgumentError("the request is not a CompileRequest");
@@ -128,12 +128,12 @@ absl::Status Session::Start(const v1::Start& start) {
   if (file.size() == 0) return absl::InvalidArgumentError("the graph file is empty");
   if (file.sha256().size() != kSha256Bytes)
     return absl::InvalidArgumentError("the file's digest must be 32 bytes long");
-  if (file.size() > kMaxGraphFileBytes) {
+  if (file.size() > core::kMaxGraphFileBytes) {
     services_.observer.OnRefusal("too_large");
     return absl::ResourceExhaustedError("the graph file is over the limit of 2 GiB");
   }
   if (std::optional<CompileResult> hit =
-          services_.known.Answer(services_.engine, facts_.tenant, name_, Reach::kAllTiers))
+          services_.known.Answer(services_.engine, facts_.tenant, name_, host::Reach::kAllTiers))
     return Answer(*std::move(hit));
   return Gather(std::span(&file, 1), &Session::ParseFile);
 }
@@ -169,8 +169,8 @@ absl::Status Session::Gather(std::span<const v1::Blob> blobs, absl::Status (Sess
 }
 
 absl::StatusOr<std::vector<v1::Blob>> Session::TakeFromCache(std::span<const v1::Blob> blobs) {
-  Cache& cache = services_.engine.cache();
-  const auto take = [this](const v1::Blob& blob, const Record& cached) {
+  host::Cache& cache = services_.engine.cache();
+  const auto take = [this](const v1::Blob& blob, const host::Record& cached) {
     if (cached.size() != 1 || cached.front().size() != blob.size())
       return absl::InvalidArgumentError(absl::StrCat("blob ", absl::BytesToHexString(blob.sha256()),
                                                      " has another size than is given for it"));
@@ -178,21 +178,21 @@ absl::StatusOr<std::vector<v1::Blob>> Session::TakeFromCache(std::span<const v1:
     return absl::OkStatus();
   };
   std::vector<const v1::Blob*> absent;
-  std::vector<Cache::Wanted> wanted;
+  std::vector<host::Cache::Wanted> wanted;
   for (const v1::Blob& blob : blobs) {
-    const CacheName name = {"blob", facts_.tenant, blob.sha256()};
-    if (const std::optional<Record> cached = cache.GetLocal(name)) {
+    const host::CacheName name = {"blob", facts_.tenant, blob.sha256()};
+    if (const std::optional<host::Record> cached = cache.GetLocal(name)) {
       NFORGE_RETURN_IF_ERROR(take(blob, *cached));
     } else {
       absent.push_back(&blob);
       // No more than has been reserved for it.
-      wanted.push_back({name, EntryBytes({SharedBytes()}) + blob.size()});
+      wanted.push_back({name, host::EntryBytes({SharedBytes()}) + blob.size()});
     }
   }
-  const std::vector<std::optional<Record>> shared = cache.GetShared(wanted);
+  const std::vector<std::optional<host::Record>> shared = cache.GetShared(wanted);
   std::vector<v1::Blob> missing;
   for (size_t i = 0; i < absent.size(); ++i) {
-    if (const std::optional<Record>& cached = shared[i]) {
+    if (const std::optional<host::Record>& cached = shared[i]) {
       NFORGE_RETURN_IF_ERROR(take(*absent[i], *cached));
     } else {
       missing.push_back(*absent[i]);
@@ -224,14 +224,14 @@ absl::Status Session::Append(const v1::BlobChunk& chunk) {
 }
 
 absl::Status Session::ParseFile() {
-  const Reservation bytes = std::move(gathered_bytes_);
+  const host::Reservation bytes = std::move(gathered_bytes_);
   return Parse(ReservedBytes(std::exchange(blobs_, {}).begin()->second, bytes), bytes);
 }
 
-absl::Status Session::Parse(const SharedBytes& file, Reservation bytes) {
+absl::Status Session::Parse(const SharedBytes& file, host::Reservation bytes) {
   const Clock::time_point start = Clock::now();
-  NFORGE_ASSIGN_OR_RETURN(Reservation parsed, Reserve(ParseCostOfModel(file.view())));
-  NFORGE_ASSIGN_OR_RETURN(Model model, ReadModel(file));
+  NFORGE_ASSIGN_OR_RETURN(host::Reservation parsed, Reserve(core::ParseCostOfModel(file.view())));
+  NFORGE_ASSIGN_OR_RETURN(core::Model model, core::ReadModel(file));
   services_.observer.OnStage("parse", Seconds(Clock::now() - start));
   if (model.graph)
     model.graph = {Reserved(model.graph, Reserved(std::move(bytes), std::move(parsed))),
@@ -239,14 +239,14 @@ absl::Status Session::Parse(const SharedBytes& file, Reservation bytes) {
   return LookUp(std::move(model));
 }
 
-absl::Status Session::LookUp(Model model) {
+absl::Status Session::LookUp(core::Model model) {
   NFORGE_ASSIGN_OR_RETURN(
       request_, services_.engine.Prepare(facts_.tenant, std::move(model), options_, job_options_));
   const std::shared_ptr<const v1::Graph> graph = request_.model.graph;
   // A detached request needs a job to collect, even for a hit.
   if (std::optional<CompileResult> hit =
           job_options_.detach() ? std::nullopt : services_.engine.Lookup(request_)) {
-    if (graph) AttachOrigins(*graph, hit->report);
+    if (graph) core::AttachOrigins(*graph, hit->report);
     if (!name_.empty()) services_.known.Remember(name_, graph.get(), hit->report);
     request_ = {};
     return Answer(*std::move(hit));
@@ -288,7 +288,7 @@ Scheduler::Submission Session::MakeSubmission() const {
       .deadline = facts_.deadline,
       .personalize =
           [graph](CompileResult& result) {
-            if (graph) AttachOrigins(*graph, result.report);
+            if (graph) core::AttachOrigins(*graph, result.report);
           },
       .keep =
           [&services = services_, tenant = facts_.tenant,
@@ -357,4 +357,4 @@ void Session::OnDone(absl::StatusOr<CompileResult> result) {
   if (!status.ok()) Tell(&Call::End, status);
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

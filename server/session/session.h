@@ -9,7 +9,7 @@
 
 #include "server/session/services.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // A session's way to its client. It is called from any thread, also after it has ended.
 class Call {
@@ -34,7 +34,7 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
     std::string tenant;
     Clock::time_point deadline;
     // Its place among the requests in flight.
-    Reservation place;
+    host::Reservation place;
   };
 
   Session(Services& services, Facts facts, std::weak_ptr<Call> call)
@@ -59,11 +59,11 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   // Puts those that it finds in `blobs_`, and returns the others.
   absl::StatusOr<std::vector<neutron::v1::Blob>> TakeFromCache(
       std::span<const neutron::v1::Blob> blobs);
-  absl::Status ParseRequest(std::string_view wire, Reservation bytes);
+  absl::Status ParseRequest(std::string_view wire, host::Reservation bytes);
   absl::Status ParseFile();
-  absl::Status Parse(const SharedBytes& file, Reservation bytes);
-  absl::StatusOr<Reservation> Reserve(uint64_t bytes);
-  absl::Status LookUp(Model model);
+  absl::Status Parse(const SharedBytes& file, host::Reservation bytes);
+  absl::StatusOr<host::Reservation> Reserve(uint64_t bytes);
+  absl::Status LookUp(core::Model model);
   absl::Status Submit();
   Scheduler::Submission MakeSubmission() const;
   void Queued();
@@ -90,16 +90,16 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   neutron::v1::CompileOptions options_;
   neutron::v1::JobOptions job_options_;
   // What `blobs_` and `uploads_` count for.
-  Reservation gathered_bytes_;
-  Blobs blobs_;
+  host::Reservation gathered_bytes_;
+  core::Blobs blobs_;
   absl::flat_hash_map<std::string, std::unique_ptr<Upload>> uploads_;
   absl::Status (Session::*after_uploads_)() = nullptr;
-  Request request_;
+  host::Request request_;
   // Empty until it watches one.
   std::string job_id_;
-  std::array<Reservation, 2> result_bytes_;
+  std::array<host::Reservation, 2> result_bytes_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_SESSION_SESSION_H_

@@ -9,7 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 constexpr size_t kMaxParked = 256;
@@ -84,4 +84,4 @@ void ParkedUploads::DropOld() {
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

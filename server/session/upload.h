@@ -12,7 +12,7 @@
 #include "host/observer/observer.h"
 #include "neutron/v1/compile_service.pb.h"
 
-namespace nforge {
+namespace nforge::server {
 
 inline constexpr uint64_t kMaxChunkBytes = uint64_t{4} << 20;
 
@@ -62,6 +62,6 @@ class ParkedUploads {
   std::list<Parked> parked_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_SESSION_UPLOAD_H_

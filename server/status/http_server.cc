@@ -14,7 +14,7 @@
 #include "core/base/text.h"
 #include "host/net/address.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 namespace asio = boost::asio;
@@ -82,7 +82,7 @@ http::response<http::string_body> ToMessage(HttpResponse response, bool with_bod
 
 class BeastServer final : public HttpServer {
  public:
-  BeastServer(const HostAndPort& address, AuthSettings auth, Handler handler)
+  BeastServer(const host::HostAndPort& address, AuthSettings auth, Handler handler)
       : auth_(std::move(auth)),
         handler_(std::move(handler)),
         acceptor_(context_, *Tcp::resolver(context_).resolve(address.host, address.port).begin()),
@@ -153,10 +153,10 @@ class BeastServer final : public HttpServer {
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
                                                               const AuthSettings& auth,
                                                               Handler handler) try {
-  return std::make_unique<BeastServer>(SplitAddress(address), auth, std::move(handler));
+  return std::make_unique<BeastServer>(host::SplitAddress(address), auth, std::move(handler));
 } catch (const boost::system::system_error& error) {
   return absl::UnavailableError(absl::StrCat("cannot serve the status page on ", Quoted(address),
                                              ": ", error.code().message()));
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

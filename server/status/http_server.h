@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "server/auth/authenticator.h"
 
-namespace nforge {
+namespace nforge::server {
 
 struct HttpRequest {
   // Without the query.
@@ -39,6 +39,6 @@ class HttpServer {
   virtual int port() const = 0;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_STATUS_HTTP_SERVER_H_

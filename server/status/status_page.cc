@@ -14,7 +14,7 @@
 #include "core/base/text.h"
 #include "server/status/status_style.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -149,7 +149,7 @@ std::string AsBearer(std::string_view authorization) {
 HttpResponse AnswerStatusRequest(const HttpRequest& request, const Authenticator& authenticator,
                                  const Services& services, const DaemonState& state) {
   const absl::StatusOr<Caller> caller = authenticator.Identify(
-      {AsBearer(request.authorization), "", request.certificate_name}, kDefaultTenant);
+      {AsBearer(request.authorization), "", request.certificate_name}, host::kDefaultTenant);
   if (!caller.ok()) {
     services.observer.OnRefusal("credentials");
     return {401, absl::StrCat(caller.status().message(), ". Give the token as the password.\n")};
@@ -158,4 +158,4 @@ HttpResponse AnswerStatusRequest(const HttpRequest& request, const Authenticator
   return {200, Page(*caller, services, state)};
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -10,13 +10,13 @@
 #include "server/session/services.h"
 #include "server/status/http_server.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // What the daemon's parts are doing at one moment. The metrics' gauges show the same.
 struct DaemonState {
   struct Pool {
     std::string_view name;
-    FairPool::Load load;
+    host::FairPool::Load load;
     int threads = 0;
   };
   struct Usage {
@@ -40,6 +40,6 @@ struct DaemonState {
 HttpResponse AnswerStatusRequest(const HttpRequest& request, const Authenticator& authenticator,
                                  const Services& services, const DaemonState& state);
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_STATUS_STATUS_PAGE_H_

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 constexpr size_t kMaxTextBytes = 1000;
@@ -57,4 +57,4 @@ LogLine& LogLine::Number(std::string_view key, double value) {
   return *this;
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace nforge {
+namespace nforge::server {
 
 enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
 
@@ -29,6 +29,6 @@ class LogLine {
   std::string fields_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_TELEMETRY_LOG_H_

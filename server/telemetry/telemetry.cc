@@ -12,7 +12,7 @@
 #include "core/base/text.h"
 #include "server/telemetry/log.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 using Counters = prometheus::Family<prometheus::Counter>;
@@ -227,4 +227,4 @@ void Telemetry::SetVersion(std::string_view component, std::string_view version)
       .Set(1);
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

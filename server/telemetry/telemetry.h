@@ -8,10 +8,10 @@
 #include "absl/status/statusor.h"
 #include "host/observer/observer.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // The daemon's metrics. docs/daemon.md lists them.
-class Telemetry : public Observer {
+class Telemetry : public host::Observer {
  public:
   Telemetry();
   ~Telemetry() override;
@@ -50,6 +50,6 @@ class Telemetry : public Observer {
   std::unique_ptr<Metrics> metrics_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_TELEMETRY_TELEMETRY_H_

@@ -17,7 +17,7 @@
 // next_layer() is the only way to name the host in the handshake.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 namespace asio = boost::asio;
@@ -59,7 +59,7 @@ absl::StatusOr<asio::ssl::context> TlsContext(const ValkeySettings& settings) tr
 
 absl::StatusOr<std::string> Password(const ValkeySettings& settings) {
   if (settings.password_file.empty()) return settings.url.password;
-  NFORGE_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(settings.password_file, 4096));
+  NFORGE_ASSIGN_OR_RETURN(const SharedBytes file, host::ReadFile(settings.password_file, 4096));
   return std::string(absl::StripSuffix(DecodeText(file.view()), "\n"));
 }
 
@@ -149,4 +149,4 @@ absl::StatusOr<std::unique_ptr<ValkeyConnection>> ValkeyConnection::Create(
   return std::make_unique<RedisConnection>(settings.url, std::move(password), std::move(tls));
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -10,7 +10,7 @@
 #include "host/observer/observer.h"
 #include "server/valkey/settings.h"
 
-namespace nforge {
+namespace nforge::server {
 
 using ValkeyCommand = std::vector<std::string>;
 // As text, and empty for null.
@@ -30,6 +30,6 @@ class ValkeyConnection {
                                                 Clock::duration timeout) = 0;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_VALKEY_CONNECTION_H_

@@ -5,7 +5,7 @@
 
 #include "core/base/status_macros.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 // A link slower than this is not worth using: a client would upload as fast.
@@ -95,4 +95,4 @@ absl::StatusOr<ValkeyReplies> ValkeyPool::AttemptOn(Connection connection,
   return replies;
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

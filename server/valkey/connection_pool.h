@@ -9,13 +9,13 @@
 
 #include "server/valkey/connection.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // Connections for any number of threads. Once the server has failed to answer, all calls fail at
 // once until a probe succeeds, so an outage costs one timeout and not one for each request.
 class ValkeyPool {
  public:
-  ValkeyPool(ValkeySettings settings, Observer& observer)
+  ValkeyPool(ValkeySettings settings, host::Observer& observer)
       : settings_(std::move(settings)), observer_(observer) {}
 
   // `bytes` is about how much travels, and extends the timeout. Failures go to the observer.
@@ -36,7 +36,7 @@ class ValkeyPool {
                                           std::span<const ValkeyCommand> commands, uint64_t bytes);
 
   const ValkeySettings settings_;
-  Observer& observer_;
+  host::Observer& observer_;
   std::atomic<bool> is_up_ = false;
   // A moving average of round trips, without connecting and transferring.
   std::atomic<double> usual_seconds_ = 0;
@@ -46,6 +46,6 @@ class ValkeyPool {
   std::vector<Connection> broken_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_VALKEY_CONNECTION_POOL_H_

@@ -8,7 +8,7 @@
 #include "core/base/status_macros.h"
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 constexpr uint64_t kPieceBytes = uint64_t{4} << 20;
@@ -17,7 +17,7 @@ constexpr size_t kKeysAtOnce = 64;
 constexpr uint64_t kStartBytes = kPieceBytes / kKeysAtOnce;
 
 std::string NameOf(std::string_view key) {
-  return absl::StrCat("nforge:v", kCacheEntryVersion, ":entry:", key);
+  return absl::StrCat("nforge:v", host::kCacheEntryVersion, ":entry:", key);
 }
 
 ValkeyCommand Range(std::string_view key, uint64_t offset, uint64_t size) {
@@ -26,8 +26,9 @@ ValkeyCommand Range(std::string_view key, uint64_t offset, uint64_t size) {
 
 }  // namespace
 
-std::vector<std::optional<Record>> ValkeyEntries::Read(std::span<const SharedTier::Wanted> wanted) {
-  std::vector<std::optional<Record>> records(wanted.size());
+std::vector<std::optional<host::Record>> ValkeyEntries::Read(
+    std::span<const host::SharedTier::Wanted> wanted) {
+  std::vector<std::optional<host::Record>> records(wanted.size());
   for (size_t first = 0; first < wanted.size(); first += kKeysAtOnce) {
     const auto batch = wanted.subspan(first, std::min(kKeysAtOnce, wanted.size() - first));
     absl::StatusOr<std::vector<std::string>> entries = Fetch(batch);
@@ -35,8 +36,8 @@ std::vector<std::optional<Record>> ValkeyEntries::Read(std::span<const SharedTie
     std::vector<ValkeyCommand> renewals;
     for (size_t i = 0; i < batch.size(); ++i) {
       if ((*entries)[i].empty()) continue;
-      absl::StatusOr<Record> record =
-          DecodeEntry(batch[i].key, SharedBytes(std::move((*entries)[i])));
+      absl::StatusOr<host::Record> record =
+          host::DecodeEntry(batch[i].key, SharedBytes(std::move((*entries)[i])));
       if (record.ok()) {
         records[first + i] = *std::move(record);
         renewals.push_back({"EXPIRE", NameOf(batch[i].key), expiry_});
@@ -52,7 +53,7 @@ std::vector<std::optional<Record>> ValkeyEntries::Read(std::span<const SharedTie
 }
 
 absl::StatusOr<std::vector<std::string>> ValkeyEntries::Fetch(
-    std::span<const SharedTier::Wanted> wanted) {
+    std::span<const host::SharedTier::Wanted> wanted) {
   std::vector<ValkeyCommand> commands;
   for (const auto& [key, max_bytes] : wanted)
     commands.insert(commands.end(), {{"STRLEN", NameOf(key)}, Range(key, 0, kStartBytes)});
@@ -95,10 +96,10 @@ absl::StatusOr<std::vector<std::string>> ValkeyEntries::Fetch(
   return entries;
 }
 
-void ValkeyEntries::Write(const std::string& key, const Record& record) {
-  const EncodedEntry entry(key, record);
-  const uint64_t total = EntryBytes(record);
-  const std::string name = NameOf(key), draft = absl::StrCat(name, ":", RandomName());
+void ValkeyEntries::Write(const std::string& key, const host::Record& record) {
+  const host::EncodedEntry entry(key, record);
+  const uint64_t total = host::EntryBytes(record);
+  const std::string name = NameOf(key), draft = absl::StrCat(name, ":", host::RandomName());
   std::string piece;
   uint64_t sent = 0;
   const auto append = [&] {
@@ -134,4 +135,4 @@ absl::StatusOr<bool> ValkeyEntries::Remove(const std::string& key) {
   return replies.front() == "1";
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 constexpr const char* kHoldScript = R"(
@@ -29,7 +29,7 @@ ValkeyCommand ValkeyLeases::Hold(const std::string& key, const std::string& toke
 }
 
 std::optional<std::string> ValkeyLeases::Take(const std::string& key) {
-  std::string token = RandomName();
+  std::string token = host::RandomName();
   const ValkeyCommand command = Hold(key, token);
   const absl::StatusOr<ValkeyReplies> replies = pool_.Execute(std::span(&command, 1));
   if (replies.ok() && replies->front() == "0") return std::nullopt;
@@ -63,4 +63,4 @@ void ValkeyLeases::RenewAll() {
   if (!commands.empty()) pool_.Execute(commands).IgnoreError();
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

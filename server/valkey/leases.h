@@ -8,7 +8,7 @@
 
 #include "server/valkey/connection_pool.h"
 
-namespace nforge {
+namespace nforge::server {
 
 // "nforge:v1:lease:KEY" holds its owner's random token, and expires unless the owner renews it. A
 // lease only saves work: two replicas that both believe to have one store equally good results.
@@ -35,6 +35,6 @@ class ValkeyLeases {
   std::map<std::string, std::string> keys_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_VALKEY_LEASES_H_

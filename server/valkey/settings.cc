@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 // A % without two hexadecimal digits stands for itself.
@@ -66,4 +66,4 @@ absl::StatusOr<ValkeyUrl> ParseValkeyUrl(std::string_view text) {
   return url;
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

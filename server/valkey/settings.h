@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace nforge {
+namespace nforge::server {
 
 struct ValkeyUrl {
   bool tls = false;
@@ -31,6 +31,6 @@ struct ValkeySettings {
   int expiry_seconds = 7 * 24 * 3600;
 };
 
-}  // namespace nforge
+}  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_VALKEY_SETTINGS_H_

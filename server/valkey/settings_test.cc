@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 using ::testing::FieldsAre;
@@ -34,4 +34,4 @@ TEST(ValkeyUrl, IsRefusedWithoutBeingQuoted) {
 }
 
 }  // namespace
-}  // namespace nforge
+}  // namespace nforge::server

@@ -12,7 +12,7 @@
 #include "server/valkey/entries.h"
 #include "server/valkey/leases.h"
 
-namespace nforge {
+namespace nforge::server {
 namespace {
 
 // Records that wait to be written are held beyond every other limit.
@@ -20,9 +20,9 @@ constexpr uint64_t kMaxBacklogBytes = kMaxSharedEntryBytes;
 constexpr uint64_t kLeastRecordBytes = 4096;
 constexpr auto kFlushAtExit = std::chrono::seconds(5);
 
-class ValkeyTier final : public SharedTier {
+class ValkeyTier final : public host::SharedTier {
  public:
-  ValkeyTier(const ValkeySettings& settings, Observer& observer)
+  ValkeyTier(const ValkeySettings& settings, host::Observer& observer)
       : observer_(observer),
         pool_(settings, observer),
         entries_(pool_, settings.expiry_seconds, observer),
@@ -44,13 +44,13 @@ class ValkeyTier final : public SharedTier {
 
   bool is_up() const override { return pool_.is_up(); }
 
-  std::vector<std::optional<Record>> Load(std::span<const Wanted> wanted) override {
+  std::vector<std::optional<host::Record>> Load(std::span<const Wanted> wanted) override {
     return entries_.Read(wanted);
   }
 
-  void Store(const std::string& key, Record record, bool wait) override {
+  void Store(const std::string& key, host::Record record, bool wait) override {
     if (!pool_.is_up()) return;
-    const uint64_t bytes = std::max(EntryBytes(record), kLeastRecordBytes);
+    const uint64_t bytes = std::max(host::EntryBytes(record), kLeastRecordBytes);
     std::unique_lock lock(mutex_);
     // What others may be waiting for has room of its own.
     if (bytes > kMaxSharedEntryBytes ||
@@ -72,11 +72,11 @@ class ValkeyTier final : public SharedTier {
     return entries_.Remove(key);
   }
 
-  std::optional<Lease> TryLease(const std::string& key) override {
+  std::optional<host::Lease> TryLease(const std::string& key) override {
     const std::optional<std::string> token = leases_.Take(key);
     observer_.OnLease(token ? "taken" : "awaited");
     if (!token) return std::nullopt;
-    return Lease(this, [this, token = *token](const void*) {
+    return host::Lease(this, [this, token = *token](const void*) {
       const std::lock_guard lock(mutex_);
       Enqueue({[this, token] { leases_.GiveUp(token); }});
     });
@@ -112,7 +112,7 @@ class ValkeyTier final : public SharedTier {
     }
   }
 
-  Observer& observer_;
+  host::Observer& observer_;
   ValkeyPool pool_;
   ValkeyEntries entries_;
   ValkeyLeases leases_;
@@ -123,16 +123,16 @@ class ValkeyTier final : public SharedTier {
   uint64_t queued_ = 0;
   uint64_t done_ = 0;
   // Last, since their threads use the rest.
-  std::optional<Ticker> upkeep_;
+  std::optional<host::Ticker> upkeep_;
   std::jthread writer_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<SharedTier>> OpenValkeyTier(const ValkeySettings& settings,
-                                                           Observer& observer) {
+absl::StatusOr<std::unique_ptr<host::SharedTier>> OpenValkeyTier(const ValkeySettings& settings,
+                                                                 host::Observer& observer) {
   NFORGE_RETURN_IF_ERROR(ValkeyConnection::Create(settings).status());
   return std::make_unique<ValkeyTier>(settings, observer);
 }
 
-}  // namespace nforge
+}  // namespace nforge::server

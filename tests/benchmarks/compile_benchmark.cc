@@ -14,7 +14,7 @@
 #include "core/graph/limits.h"
 #include "host/files/files.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 void MeasureCompile(benchmark::State& state, const SharedBytes& file) {
@@ -38,7 +38,7 @@ void MeasureFloor(benchmark::State& state, const SharedBytes& file) {
 }
 
 bool Register(const std::string& path) {
-  const absl::StatusOr<SharedBytes> file = ReadFile(path, kMaxGraphFileBytes);
+  const absl::StatusOr<SharedBytes> file = host::ReadFile(path, kMaxGraphFileBytes);
   if (!file.ok()) {
     std::fprintf(stderr, "%s\n", file.status().ToString().c_str());
     return false;
@@ -49,13 +49,13 @@ bool Register(const std::string& path) {
 }
 
 }  // namespace
-}  // namespace nforge
+}  // namespace nforge::core
 
 int main(int argc, char** argv) {
   benchmark::SetDefaultTimeUnit(benchmark::kMillisecond);
   benchmark::Initialize(&argc, argv);
   for (int i = 1; i < argc; ++i) {
-    if (!nforge::Register(argv[i])) return 1;
+    if (!nforge::core::Register(argv[i])) return 1;
   }
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();

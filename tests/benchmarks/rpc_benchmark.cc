@@ -140,7 +140,7 @@ void MakeCalls(const std::vector<Caller>& callers, Seconds duration) {
 
 void Run(const std::vector<std::string>& words) {
   Require(words.size() == (words.size() > 1 && words[1] == "bare" ? 4 : 6), "see rpc_benchmark.cc");
-  const absl::StatusOr<SharedBytes> file = ReadFile(words[3], kMaxGraphFileBytes);
+  const absl::StatusOr<SharedBytes> file = host::ReadFile(words[3], core::kMaxGraphFileBytes);
   const absl::StatusOr<OutgoingModel> model =
       file.ok() ? OutgoingModel::From(file->view()) : file.status();
   Require(model.ok(), model.status().ToString());

@@ -10,7 +10,7 @@
 #include "core/driver/origins.h"
 #include "core/frontend/proto/parse_cost.h"
 
-namespace nforge {
+namespace nforge::core {
 
 inline void Require(bool holds, std::string_view detail) {
   if (holds) return;
@@ -37,6 +37,6 @@ inline void CompileAnything(std::string_view file, size_t variant) {
   if (result.ok()) AttachOrigins(*model->graph, result->report);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_TESTS_FUZZ_COMPILE_ANYTHING_H_

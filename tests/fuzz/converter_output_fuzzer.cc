@@ -6,7 +6,7 @@
 #include "core/inspect/inspect.h"
 #include "tests/fuzz/compile_anything.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 absl::Status Continue(std::string_view /*stage*/) { return absl::OkStatus(); }
@@ -46,9 +46,9 @@ void Fuzz(std::string_view input) {
 
 }  // namespace
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  nforge::Fuzz({reinterpret_cast<const char*>(data), size});
+  nforge::core::Fuzz({reinterpret_cast<const char*>(data), size});
   return 0;
 }

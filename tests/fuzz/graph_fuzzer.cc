@@ -5,6 +5,6 @@
 #include "tests/fuzz/compile_anything.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  nforge::CompileAnything({reinterpret_cast<const char*>(data), size}, size);
+  nforge::core::CompileAnything({reinterpret_cast<const char*>(data), size}, size);
   return 0;
 }

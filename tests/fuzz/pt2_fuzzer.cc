@@ -41,6 +41,6 @@ std::string Zip(std::string_view files) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view input(reinterpret_cast<const char*>(data), size);
-  nforge::CompileAnything(input.starts_with("PK") ? std::string(input) : Zip(input), size);
+  nforge::core::CompileAnything(input.starts_with("PK") ? std::string(input) : Zip(input), size);
   return 0;
 }

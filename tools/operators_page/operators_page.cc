@@ -12,7 +12,7 @@
 #include "core/ops/registry.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr std::string_view kIntroduction = R"(# Operators and diagnostic codes
@@ -80,8 +80,10 @@ std::string Names() {
 }
 
 }  // namespace
-}  // namespace nforge
+}  // namespace nforge::core
 
 int main(int argc, char** /*argv*/) {
-  return std::fputs((argc > 1 ? nforge::Names() : nforge::Page()).c_str(), stdout) < 0 ? 1 : 0;
+  return std::fputs((argc > 1 ? nforge::core::Names() : nforge::core::Page()).c_str(), stdout) < 0
+             ? 1
+             : 0;
 }

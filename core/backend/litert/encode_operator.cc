@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-namespace nforge::litert {
+namespace nforge::core::litert {
 namespace {
 
 using enum ir::OpKind;
@@ -204,4 +204,4 @@ std::pair<Options, flatbuffers::Offset<void>> EncodeOptions(flatbuffers::FlatBuf
   }
 }
 
-}  // namespace nforge::litert
+}  // namespace nforge::core::litert

@@ -6,7 +6,7 @@
 #include "core/frontend/litert/litert_generated.h"
 #include "core/ir/program.h"
 
-namespace nforge::litert {
+namespace nforge::core::litert {
 
 Builtin BuiltinOf(const ir::Program& model, const ir::Op& op);
 
@@ -17,6 +17,6 @@ std::pair<Options, flatbuffers::Offset<void>> EncodeOptions(flatbuffers::FlatBuf
                                                             const ir::Program& model,
                                                             const ir::Op& op);
 
-}  // namespace nforge::litert
+}  // namespace nforge::core::litert
 
 #endif  // NFORGE_CORE_BACKEND_LITERT_ENCODE_OPERATOR_H_

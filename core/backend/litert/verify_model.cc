@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace nforge::litert {
+namespace nforge::core::litert {
 namespace {
 
 using ir::Op;
@@ -123,4 +123,4 @@ absl::Status VerifyModel(const Program& model, const Target& target) {
   return absl::OkStatus();
 }
 
-}  // namespace nforge::litert
+}  // namespace nforge::core::litert

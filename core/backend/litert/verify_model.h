@@ -5,12 +5,12 @@
 #include "core/ir/program.h"
 #include "core/target/target.h"
 
-namespace nforge::litert {
+namespace nforge::core::litert {
 
 // The last line of defence before a model is written: recomputes every operator's shape from its
 // operands as LiteRT will, and checks order, ranks and quantization. A failure is a compiler bug.
 absl::Status VerifyModel(const ir::Program& model, const Target& target);
 
-}  // namespace nforge::litert
+}  // namespace nforge::core::litert
 
 #endif  // NFORGE_CORE_BACKEND_LITERT_VERIFY_MODEL_H_

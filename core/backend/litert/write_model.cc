@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/backend/litert/encode_operator.h"
 
-namespace nforge::litert {
+namespace nforge::core::litert {
 namespace {
 
 using flatbuffers::Offset;
@@ -209,4 +209,4 @@ absl::StatusOr<WrittenModel> WriteModel(const ir::Program& program, const Graph&
   return ModelWriter(program, graph).Run();
 }
 
-}  // namespace nforge::litert
+}  // namespace nforge::core::litert

@@ -9,7 +9,7 @@
 #include "core/graph/graph.h"
 #include "core/ir/program.h"
 
-namespace nforge::litert {
+namespace nforge::core::litert {
 
 struct WrittenModel {
   struct Layer {
@@ -29,6 +29,6 @@ struct WrittenModel {
 // have the names of their nodes, which is how the converter's output is matched to them.
 absl::StatusOr<WrittenModel> WriteModel(const ir::Program& program, const Graph& graph);
 
-}  // namespace nforge::litert
+}  // namespace nforge::core::litert
 
 #endif  // NFORGE_CORE_BACKEND_LITERT_WRITE_MODEL_H_

@@ -19,7 +19,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using litert::ModelView;
@@ -128,4 +128,4 @@ neutron::v1::ConverterEstimates ReadEstimates(std::string_view log) {
 
 std::string_view ProbeGraph() { return kProbeGraph; }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -8,7 +8,7 @@
 #include "core/base/shared_bytes.h"
 #include "neutron/v1/report.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // How one run of NXP's converter ended.
 struct Conversion {
@@ -50,6 +50,6 @@ neutron::v1::ConverterEstimates ReadEstimates(std::string_view log);
 // A tiny graph, in text form, that every converter should take.
 std::string_view ProbeGraph();
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_BACKEND_NEUTRON_CONVERSION_H_

@@ -8,7 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/permutation.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // The old flow transposes between NCHW and NHWC, which swaps two groups of axes. It is right only
@@ -70,4 +70,4 @@ std::string OldFlowWarning(std::string_view version, bool can_keep) {
                : "Or change those sizes.");
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -9,7 +9,7 @@
 #include "core/frontend/litert/read_model.h"
 #include "neutron/v1/report.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What differs between the converter's releases and between the kinds of NPU.
 
@@ -28,6 +28,6 @@ std::vector<int> MiscompiledByOldFlow(const litert::ModelView& model);
 // The warning for one of them. `can_keep` says that the input is a graph, which has more remedies.
 std::string OldFlowWarning(std::string_view version, bool can_keep);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_BACKEND_NEUTRON_CONVERTER_VERSIONS_H_

@@ -9,7 +9,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr uint32_t kMagic = 0x64434D6E;
@@ -163,4 +163,4 @@ ConverterStamp ReadStamp(const litert::ModelView& model) {
   return stamp;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

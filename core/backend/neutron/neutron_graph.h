@@ -10,7 +10,7 @@
 #include "core/frontend/litert/read_model.h"
 #include "neutron/v1/report.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What NXP's converter leaves in a model. Of the microcode, only the header words that ExecuTorch's
 // runtime reads are looked at.
@@ -56,6 +56,6 @@ struct ConverterStamp {
 
 ConverterStamp ReadStamp(const litert::ModelView& model);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_BACKEND_NEUTRON_NEUTRON_GRAPH_H_

@@ -7,7 +7,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using litert::ModelView;
@@ -123,4 +123,4 @@ absl::StatusOr<PayloadView> ReadPayload(std::string_view payload) {
   return view;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

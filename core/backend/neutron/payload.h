@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "core/backend/neutron/neutron_graph.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The ids of a .pte's delegates. No runtime registers the second, so a board refuses such a program
 // instead of running a LiteRT model as microcode.
@@ -47,6 +47,6 @@ struct PayloadView {
 // Checks also what the runtime takes on trust: the length and the maps.
 absl::StatusOr<PayloadView> ReadPayload(std::string_view payload);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_BACKEND_NEUTRON_PAYLOAD_H_

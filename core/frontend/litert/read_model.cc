@@ -7,7 +7,7 @@
 #include "core/base/text.h"
 #include "core/frontend/litert/litert_generated.h"
 
-namespace nforge::litert {
+namespace nforge::core::litert {
 namespace {
 
 using flatbuffers::VectorLength;
@@ -106,4 +106,4 @@ absl::StatusOr<ModelView> ReadModel(std::string_view file) {
   return ModelReader(*GetModel(file.data()), file.size()).Run();
 }
 
-}  // namespace nforge::litert
+}  // namespace nforge::core::litert

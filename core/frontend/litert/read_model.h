@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace nforge::litert {
+namespace nforge::core::litert {
 
 // A LiteRT model from outside, checked so that every index and view here is valid.
 struct ModelView {
@@ -43,6 +43,6 @@ struct ModelView {
 // INVALID_ARGUMENT if the file is damaged. The result points into it.
 absl::StatusOr<ModelView> ReadModel(std::string_view file);
 
-}  // namespace nforge::litert
+}  // namespace nforge::core::litert
 
 #endif  // NFORGE_CORE_FRONTEND_LITERT_READ_MODEL_H_

@@ -13,7 +13,7 @@
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/text_format.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace protobuf = google::protobuf;
@@ -72,4 +72,4 @@ absl::Status ReadGraphMessage(std::string_view bytes, neutron::v1::Graph& graph)
                    Quoted(graph.nodes(graph.nodes_size() - 2).name())));
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -9,7 +9,7 @@
 #include "core/base/text.h"
 #include "core/graph/limits.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -255,4 +255,4 @@ absl::StatusOr<Graph> ImportGraph(const v1::Graph& message, const Blobs& blobs) 
   return Importer(message, blobs).Run();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

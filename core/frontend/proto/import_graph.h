@@ -6,12 +6,12 @@
 #include "core/graph/graph.h"
 #include "neutron/v1/graph.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Resolves names to ids, and checks all that can be checked without knowing the operators. The
 // result points into `message`.
 absl::StatusOr<Graph> ImportGraph(const neutron::v1::Graph& message, const Blobs& blobs);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_FRONTEND_PROTO_IMPORT_GRAPH_H_

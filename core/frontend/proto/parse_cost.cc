@@ -5,7 +5,7 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace protobuf = google::protobuf;
@@ -55,4 +55,4 @@ uint64_t ParseCostOfText(std::string_view file) {
          kFieldBytes * (count(':') + count(','));
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

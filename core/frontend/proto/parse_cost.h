@@ -6,7 +6,7 @@
 
 #include "google/protobuf/descriptor.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Two bytes can become a message of a hundred. These estimate the memory that parsing will take
 // beyond the input's own size, without taking any.
@@ -15,6 +15,6 @@ uint64_t ParseCost(std::string_view wire, const google::protobuf::Descriptor& ty
 // For the text or JSON form of any message.
 uint64_t ParseCostOfText(std::string_view file);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_FRONTEND_PROTO_PARSE_COST_H_

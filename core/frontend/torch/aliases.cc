@@ -5,7 +5,7 @@
 
 #include "core/graph/aten_names.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 const Value* FindArgument(const Node& call, std::string_view name) {
@@ -131,4 +131,4 @@ Permutation AxisOrderOf(const Node& call) {
   return Rank(order) == rank && IsPermutation(order) ? order : Permutation{};
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

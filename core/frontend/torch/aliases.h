@@ -5,7 +5,7 @@
 
 #include "core/graph/graph.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Which nodes share memory in PyTorch. The graph need not be verified.
 struct Aliases {
@@ -26,6 +26,6 @@ int AxisArgument(const Node& call, std::string_view name, int rank);
 // What a call of permute, transpose, t or numpy_T does. Empty for any other call.
 Permutation AxisOrderOf(const Node& call);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_FRONTEND_TORCH_ALIASES_H_

@@ -12,7 +12,7 @@
 #include "core/graph/aten_names.h"
 #include "core/graph/limits.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -221,4 +221,4 @@ absl::StatusOr<v1::Graph> Functionalize(const v1::Graph& message, const Graph& g
   return Functionalizer(message, graph).Run();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 #include "core/graph/graph.h"
 #include "neutron/v1/graph.pb.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The rest of the compiler treats an in-place operator such as relu_ like its plain form. That is
 // right unless something else can see the write: a later reader of the same memory, or the next
@@ -18,6 +18,6 @@ bool HasVisibleMutation(const Graph& graph);
 absl::StatusOr<neutron::v1::Graph> Functionalize(const neutron::v1::Graph& message,
                                                  const Graph& graph);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_FRONTEND_TORCH_FUNCTIONALIZE_H_

@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 
 Json Json::Missing(std::string_view what) const {
   if (fault_->empty()) *fault_ = absl::StrCat("expected ", what);
@@ -82,4 +82,4 @@ absl::Status JsonDocument::status() const {
                    "). Save the model again with PyTorch 2.9 or later"));
 }
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "simdjson.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 
 // A value of a JSON document. Asking for what is not there gives an empty answer and marks the
 // document as malformed, so that a reader checks once instead of at every step.
@@ -65,6 +65,6 @@ class JsonDocument {
   std::optional<simdjson::dom::element> root_;
 };
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2
 
 #endif  // NFORGE_CORE_FRONTEND_TORCH_JSON_H_

@@ -14,7 +14,7 @@
 #include "core/frontend/torch/weights.h"
 #include "core/graph/aten_names.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -280,4 +280,4 @@ absl::Status ReadPt2(std::string_view bytes, v1::Graph& graph) {
   return status;
 }
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2

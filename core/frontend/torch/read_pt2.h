@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "neutron/v1/graph.pb.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 
 inline bool IsZip(std::string_view bytes) {
   return bytes.starts_with("PK\x03\x04") || bytes.starts_with("PK\x05\x06");
@@ -16,6 +16,6 @@ inline bool IsZip(std::string_view bytes) {
 // not touched, and neither are the pickled sample inputs.
 absl::Status ReadPt2(std::string_view bytes, neutron::v1::Graph& graph);
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2
 
 #endif  // NFORGE_CORE_FRONTEND_TORCH_READ_PT2_H_

@@ -11,7 +11,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 namespace {
 
 namespace v1 = neutron::v1;
@@ -180,4 +180,4 @@ void ReadOrigin(const Json& metadata, v1::Origin& out) {
   }
 }
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2

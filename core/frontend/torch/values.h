@@ -8,7 +8,7 @@
 #include "core/frontend/torch/json.h"
 #include "neutron/v1/graph.pb.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 
 // The small records of torch.export's schema.
 
@@ -31,6 +31,6 @@ bool IsKeptInFloat(const Json& metadata);
 
 void ReadOrigin(const Json& metadata, neutron::v1::Origin& out);
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2
 
 #endif  // NFORGE_CORE_FRONTEND_TORCH_VALUES_H_

@@ -8,7 +8,7 @@
 #include "core/base/text.h"
 #include "core/frontend/torch/values.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 namespace {
 
 bool FitsIn(const TensorMeta& meta, int64_t elements) {
@@ -115,4 +115,4 @@ void Weights::MarkOverlaps() {
   }
 }
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2

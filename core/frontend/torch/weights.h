@@ -13,7 +13,7 @@
 #include "core/frontend/torch/zip_archive.h"
 #include "neutron/v1/graph.pb.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 
 // The tensors of an archive, by the names that the model has for them. Only those that are asked
 // for are read.
@@ -52,6 +52,6 @@ class Weights {
   absl::flat_hash_map<std::string, std::string> storages_;
 };
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2
 
 #endif  // NFORGE_CORE_FRONTEND_TORCH_WEIGHTS_H_

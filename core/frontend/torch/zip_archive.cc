@@ -9,7 +9,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 namespace {
 
 // Real weights hardly compress, but a graph's JSON shrinks 30 times and a buffer of zeros 1,000
@@ -108,4 +108,4 @@ absl::StatusOr<std::string> ZipArchive::Read(std::string_view name, size_t spare
   return bytes;
 }
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2

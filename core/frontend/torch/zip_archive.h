@@ -11,7 +11,7 @@
 
 struct zip;
 
-namespace nforge::pt2 {
+namespace nforge::core::pt2 {
 
 // A zip file in memory. Entries are touched only when they are read, and are checked then.
 class ZipArchive {
@@ -37,6 +37,6 @@ class ZipArchive {
   uint64_t allowance_ = 0;
 };
 
-}  // namespace nforge::pt2
+}  // namespace nforge::core::pt2
 
 #endif  // NFORGE_CORE_FRONTEND_TORCH_ZIP_ARCHIVE_H_

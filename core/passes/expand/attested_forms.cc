@@ -1,7 +1,7 @@
 #include "core/ir/builder.h"
 #include "core/passes/expand/expand.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::Op;
@@ -61,4 +61,4 @@ void RemoveDepthMultipliers(ir::Program& model) {
       WithCopiedChannels);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

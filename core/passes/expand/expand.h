@@ -4,7 +4,7 @@
 #include "core/ir/program.h"
 #include "core/target/target.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // These passes replace an operator by forms that the converter and LiteRT are known to get right.
 
@@ -30,6 +30,6 @@ void RemoveDepthMultipliers(ir::Program& model);
 // removes it.
 void GuardSharedBuffers(ir::Program& model);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_EXPAND_EXPAND_H_

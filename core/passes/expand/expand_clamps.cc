@@ -1,6 +1,6 @@
 #include "core/passes/expand/expand.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using enum ir::OpKind;
@@ -32,4 +32,4 @@ void ExpandClamps(ir::Program& program) {
       ExpandClamp);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -3,7 +3,7 @@
 #include "core/ir/builder.h"
 #include "core/passes/expand/expand.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using enum ir::OpKind;
@@ -52,4 +52,4 @@ void ExpandRequantization(ir::Program& model) {
       Expand);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

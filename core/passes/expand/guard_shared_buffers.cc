@@ -3,7 +3,7 @@
 #include "core/ir/builder.h"
 #include "core/passes/expand/expand.h"
 
-namespace nforge {
+namespace nforge::core {
 
 void GuardSharedBuffers(ir::Program& model) {
   using enum ir::OpKind;
@@ -29,4 +29,4 @@ void GuardSharedBuffers(ir::Program& model) {
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

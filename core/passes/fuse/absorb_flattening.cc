@@ -1,6 +1,6 @@
 #include "core/passes/fuse/fuse.h"
 
-namespace nforge {
+namespace nforge::core {
 
 void AbsorbFlattening(ir::Program& program) {
   const std::vector<int> producers = program.Producers();
@@ -22,4 +22,4 @@ void AbsorbFlattening(ir::Program& program) {
   program.RemoveUnusedOps();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -3,7 +3,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // These passes join operators of a partition's quantized program. None changes a result.
 
@@ -20,6 +20,6 @@ void FusePadding(ir::Program& program);
 // in whatever order that tensor has.
 void AbsorbFlattening(ir::Program& program);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_FUSE_FUSE_H_

@@ -2,7 +2,7 @@
 
 #include "core/passes/fuse/fuse.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using enum ir::OpKind;
@@ -68,4 +68,4 @@ void FuseActivations(ir::Program& program) {
   program.RemoveUnusedOps();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

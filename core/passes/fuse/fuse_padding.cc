@@ -1,6 +1,6 @@
 #include "core/passes/fuse/fuse.h"
 
-namespace nforge {
+namespace nforge::core {
 
 void FusePadding(ir::Program& program) {
   using enum ir::OpKind;
@@ -24,4 +24,4 @@ void FusePadding(ir::Program& program) {
   program.RemoveUnusedOps();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

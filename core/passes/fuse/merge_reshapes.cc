@@ -1,6 +1,6 @@
 #include "core/passes/fuse/fuse.h"
 
-namespace nforge {
+namespace nforge::core {
 
 void MergeReshapes(ir::Program& program) {
   const std::vector<int> producers = program.Producers();
@@ -12,4 +12,4 @@ void MergeReshapes(ir::Program& program) {
   program.RemoveUnusedOps();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -8,7 +8,7 @@
 #include "core/passes/layout/choose_layouts.h"
 #include "core/passes/layout/op_layouts.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::Op;
@@ -206,4 +206,4 @@ ir::Program ApplyLayouts(const ir::Program& program, const std::vector<Permutati
   return LayoutApplier(program, max_transpose_rank).Run(frames);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Rewrites a program in the shapes that the model has: each operator in its frame, constants laid
 // out to match, and a transpose wherever a tensor is read in another layout than it was written
@@ -13,6 +13,6 @@ namespace nforge {
 ir::Program ApplyLayouts(const ir::Program& program, const std::vector<Permutation>& frames,
                          int max_transpose_rank);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LAYOUT_APPLY_LAYOUTS_H_

@@ -8,7 +8,7 @@
 #include "core/base/disjoint_sets.h"
 #include "core/passes/layout/op_layouts.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::TensorId;
@@ -261,4 +261,4 @@ Permutation PortLayout(const ir::Program& program, const ir::Port& port) {
                             : IdentityPermutation(Rank(program.shape(port.tensor)));
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Chooses a frame for each operator, so that few elements are transposed. A tensor costs its size
 // for each distinct layout in which it is read, other than the one in which it is written.
@@ -22,6 +22,6 @@ std::vector<Permutation> ChooseLayouts(ir::Program& program, bool runtime_conver
 // The layout in which the model has a port.
 Permutation PortLayout(const ir::Program& program, const ir::Port& port);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LAYOUT_CHOOSE_LAYOUTS_H_

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace nforge {
+namespace nforge::core {
 
 using enum ir::OpKind;
 
@@ -68,4 +68,4 @@ Permutation OutputLayout(const ir::Program& program, const ir::Op& op, const Per
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // An operator's frame is the layout in which it reads its operands. These functions say which
 // frames an operator can have, and in which layout each leaves the result.
@@ -20,6 +20,6 @@ Permutation FrameForOutput(const ir::Program& program, const ir::Op& op, const P
 // A transpose moves nothing: its result is the same bytes in another layout.
 Permutation OutputLayout(const ir::Program& program, const ir::Op& op, const Permutation& frame);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LAYOUT_OP_LAYOUTS_H_

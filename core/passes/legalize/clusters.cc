@@ -3,7 +3,7 @@
 #include "core/base/disjoint_sets.h"
 #include "core/ops/quantization.h"
 
-namespace nforge {
+namespace nforge::core {
 
 bool IsClusterInput(const VerifiedGraph& graph, const FoldedConstants& constants, NodeId id) {
   return graph.Is(id, Role::kDequantize) && !constants.Has(id) && IsPerTensor8Bit(graph.call(id));
@@ -55,4 +55,4 @@ std::vector<bool> FindImageTensors(const VerifiedGraph& graph) {
   return is_image;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

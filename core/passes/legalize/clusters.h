@@ -5,7 +5,7 @@
 #include "core/ops/verified_graph.h"
 #include "core/passes/legalize/folded_constants.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // A dequantize of an 8-bit activation. It belongs to no cluster: whoever reads it repeats it.
 bool IsClusterInput(const VerifiedGraph& graph, const FoldedConstants& constants, NodeId id);
@@ -20,6 +20,6 @@ Adjacency FindClusters(const VerifiedGraph& graph, const FoldedConstants& consta
 // convolution, pool or resize by operators that keep their axes.
 std::vector<bool> FindImageTensors(const VerifiedGraph& graph);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LEGALIZE_CLUSTERS_H_

@@ -2,7 +2,7 @@
 
 #include "core/ops/lowering.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // Folding works on real values, which is right for a float result. An integer result must be the
@@ -72,4 +72,4 @@ void FoldedConstants::Fold(const VerifiedGraph& graph, const Target& target, Nod
     values_.push_back(scratch.tensors[result].constant);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

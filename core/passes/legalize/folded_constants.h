@@ -8,7 +8,7 @@
 #include "core/ops/verified_graph.h"
 #include "core/target/target.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The values of a graph's constants, and of the calls on constants that the compiler can evaluate.
 class FoldedConstants {
@@ -27,6 +27,6 @@ class FoldedConstants {
   std::vector<std::shared_ptr<const ir::Constant>> values_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LEGALIZE_FOLDED_CONSTANTS_H_

@@ -6,7 +6,7 @@
 #include "core/base/text.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // "aten.add.Tensor" is also "aten.add", "add.Tensor" and "add".
@@ -47,4 +47,4 @@ KeptNodes FindKeptNodes(const VerifiedGraph& graph, const KeepOnCpu& patterns) {
   return kept;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

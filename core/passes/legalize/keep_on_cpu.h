@@ -7,7 +7,7 @@
 #include "core/ops/verified_graph.h"
 #include "core/target/rule.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The user's patterns, as neutron.v1.CompileOptions describes them.
 struct KeepOnCpu {
@@ -23,6 +23,6 @@ struct KeptNodes {
 
 KeptNodes FindKeptNodes(const VerifiedGraph& graph, const KeepOnCpu& patterns);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LEGALIZE_KEEP_ON_CPU_H_

@@ -11,7 +11,7 @@
 #include "core/passes/legalize/node_checks.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::TensorId;
@@ -237,4 +237,4 @@ std::vector<Cluster> Legalize(const VerifiedGraph& graph, const FoldedConstants&
   return Legalizer(graph, constants, target, level, violations).Run();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -9,7 +9,7 @@
 #include "core/passes/quantize/quantize.h"
 #include "core/target/rule.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // A cluster that the NPU can run.
 struct Cluster {
@@ -29,6 +29,6 @@ std::vector<Cluster> Legalize(const VerifiedGraph& graph, const FoldedConstants&
                               const Target& target, RewriteLevel level,
                               std::vector<Violation>& violations);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LEGALIZE_LEGALIZE_H_

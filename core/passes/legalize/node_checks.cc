@@ -5,7 +5,7 @@
 #include "core/graph/aten_names.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 class NodeChecker {
@@ -95,4 +95,4 @@ bool CheckNode(const VerifiedGraph& graph, const FoldedConstants& constants, con
   return NodeChecker(graph, constants, target, id, violations).Run();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace nforge {
+namespace nforge::core {
 
 Components FindStronglyConnected(const Adjacency& predecessors) {
   struct Frame {
@@ -46,4 +46,4 @@ Components FindStronglyConnected(const Adjacency& predecessors) {
   return result;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 
 #include "core/base/adjacency.h"
 
-namespace nforge {
+namespace nforge::core {
 
 struct Components {
   // Numbered so that every edge between two components leads to a higher number.
@@ -17,6 +17,6 @@ struct Components {
 // that each one depends on.
 Components FindStronglyConnected(const Adjacency& predecessors);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_PARTITION_COMPONENTS_H_

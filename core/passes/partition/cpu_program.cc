@@ -6,7 +6,7 @@
 #include "core/ops/quantization.h"
 #include "core/passes/partition/stages.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // The first quantize of an input that is read by nothing but equal ones.
@@ -61,4 +61,4 @@ CpuProgram FindCpuProgram(const VerifiedGraph& graph, const Partitioning& partit
   return cpu;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 
 #include "core/passes/partition/partition.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // An input or output of the deployed model.
 struct ModelEdge {
@@ -31,6 +31,6 @@ struct CpuProgram {
 CpuProgram FindCpuProgram(const VerifiedGraph& graph, const Partitioning& partitioning,
                           bool quantized_io);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_PARTITION_CPU_PROGRAM_H_

@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 
-namespace nforge {
+namespace nforge::core {
 
 ir::Program LinkClusters(const Graph& graph, const Partition& partition,
                          std::vector<Cluster>& clusters) {
@@ -64,4 +64,4 @@ ir::Program LinkClusters(const Graph& graph, const Partition& partition,
   return linked;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

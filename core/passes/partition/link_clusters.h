@@ -5,13 +5,13 @@
 
 #include "core/passes/partition/partition.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Joins the programs of a partition's clusters into one, whose ports are the partition's. The
 // clusters' tensors and operators are moved out.
 ir::Program LinkClusters(const Graph& graph, const Partition& partition,
                          std::vector<Cluster>& clusters);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_PARTITION_LINK_CLUSTERS_H_

@@ -11,7 +11,7 @@
 #include "core/passes/partition/stages.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 // Dropping a partition of no-ops can let its neighbours merge. Every round's result is valid, so
@@ -249,4 +249,4 @@ Partitioning PartitionClusters(const VerifiedGraph& graph, const std::vector<Clu
   return Partitioner(graph, clusters, allow_no_op_partitions, violations).Run();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

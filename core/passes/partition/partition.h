@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "core/passes/legalize/legalize.h"
 
-namespace nforge {
+namespace nforge::core {
 
 struct Partition {
   // Indices into the list of clusters.
@@ -32,6 +32,6 @@ Partitioning PartitionClusters(const VerifiedGraph& graph, const std::vector<Clu
 // tensor which crosses a boundary is a port that the runtime accepts.
 absl::Status Verify(const VerifiedGraph& graph, const Partitioning& partitioning);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_PARTITION_PARTITION_H_

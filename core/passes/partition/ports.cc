@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace nforge {
+namespace nforge::core {
 
 void ForEachReader(const VerifiedGraph& graph, NodeId tensor,
                    absl::FunctionRef<void(NodeId)> visit) {
@@ -42,4 +42,4 @@ void FindPorts(const VerifiedGraph& graph, const std::vector<Cluster>& clusters,
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -4,7 +4,7 @@
 #include "absl/functional/function_ref.h"
 #include "core/passes/partition/partition.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Whether ExecuTorch's Neutron runtime can pass a tensor of this type.
 inline bool CanBePort(const TensorType& type) {
@@ -20,6 +20,6 @@ void ForEachReader(const VerifiedGraph& graph, NodeId tensor,
 void FindPorts(const VerifiedGraph& graph, const std::vector<Cluster>& clusters,
                Partitioning& partitioning);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_PARTITION_PORTS_H_

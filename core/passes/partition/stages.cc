@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 constexpr int kNever = std::numeric_limits<int>::max();
@@ -66,4 +66,4 @@ std::vector<int> AssignStages(const std::vector<UnitKind>& units, const Adjacenc
   return stages;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,7 +6,7 @@
 
 #include "core/base/adjacency.h"
 
-namespace nforge {
+namespace nforge::core {
 
 enum class UnitKind : uint8_t {
   kCpu,
@@ -24,6 +24,6 @@ inline constexpr int kOnCpu = -1;
 std::vector<int> AssignStages(const std::vector<UnitKind>& units, const Adjacency::Edges& edges,
                               bool latest);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_PARTITION_STAGES_H_

@@ -8,7 +8,7 @@
 
 #include "core/passes/partition/components.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using enum UnitKind;
@@ -110,4 +110,4 @@ TEST(Stages, AnIdleUnitJoinsItsUser) {
 }
 
 }  // namespace
-}  // namespace nforge
+}  // namespace nforge::core

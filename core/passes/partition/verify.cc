@@ -6,7 +6,7 @@
 #include "core/passes/partition/ports.h"
 #include "core/passes/partition/stages.h"
 
-namespace nforge {
+namespace nforge::core {
 
 absl::Status Verify(const VerifiedGraph& graph, const Partitioning& partitioning) {
   const auto fault = [&graph](NodeId id, std::string_view what) {
@@ -49,4 +49,4 @@ absl::Status Verify(const VerifiedGraph& graph, const Partitioning& partitioning
   return absl::OkStatus();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-namespace nforge {
+namespace nforge::core {
 
 using enum ir::OpKind;
 
@@ -93,4 +93,4 @@ ir::TensorId AveragingConvolution::Build(ir::Builder& builder, ir::TensorId x,
   return with(builder.Reshape(x, out_), quant);
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,7 +6,7 @@
 #include "core/ir/builder.h"
 #include "core/target/target.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The NPU's MEAN, SUM and AVERAGE_POOL_2D keep their input's scale, which is far too coarse for a
 // mean and too narrow for a sum. A depthwise convolution with equal weights has no such rule.
@@ -36,6 +36,6 @@ class AveragingConvolution {
   Shape out_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_QUANTIZE_AVERAGING_H_

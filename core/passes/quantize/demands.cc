@@ -4,7 +4,7 @@
 
 #include "core/passes/quantize/ranges.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::Interval;
@@ -124,4 +124,4 @@ std::optional<Scaling> AsScaling(const ir::Program& sketch, const Op& op) {
   return std::nullopt;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

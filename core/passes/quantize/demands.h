@@ -6,7 +6,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // What the readers of a float tensor need of it.
 struct Demand {
@@ -35,6 +35,6 @@ struct Scaling {
 };
 std::optional<Scaling> AsScaling(const ir::Program& sketch, const ir::Op& op);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_QUANTIZE_DEMANDS_H_

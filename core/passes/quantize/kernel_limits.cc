@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using enum ir::OpKind;
@@ -122,4 +122,4 @@ void CheckKernelLimits(const ir::Program& program, const Target& target,
   }
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -6,12 +6,12 @@
 #include "core/ir/program.h"
 #include "core/target/rule.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // The rules that can be checked only once every tensor has its parameters.
 void CheckKernelLimits(const ir::Program& program, const Target& target,
                        std::vector<Violation>& violations);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_QUANTIZE_KERNEL_LIMITS_H_

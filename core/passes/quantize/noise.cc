@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::Op;
@@ -120,4 +120,4 @@ double AddedNoiseRatio(const ir::Program& program, const std::vector<bool>& newl
   return worst;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // An estimate of how much the compiler's own rounding weighs. Two variances travel through the
 // quantized program: that of the rounding which the graph has (at the inputs and the output), and
@@ -17,6 +17,6 @@ double AddedNoiseRatio(const ir::Program& program, const std::vector<bool>& newl
 // additions; a convolution whose range is known only from its weights, at a fan-in of about 25.
 inline constexpr double kMaxAddedNoiseRatio = 4;
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_QUANTIZE_NOISE_H_

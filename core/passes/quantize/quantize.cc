@@ -13,7 +13,7 @@
 #include "core/passes/quantize/wide_constants.h"
 #include "core/target/general_rules.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::Interval;
@@ -354,4 +354,4 @@ QuantizedProgram Quantize(const ir::Program& sketch, const Target& target, Rewri
   return Quantizer(sketch, target, level, violations).Run();
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

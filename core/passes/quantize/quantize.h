@@ -6,7 +6,7 @@
 #include "core/ir/program.h"
 #include "core/target/rule.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // A tensor that the graph has in float, and that the NPU holds in 8 bits.
 struct Rounding {
@@ -29,6 +29,6 @@ struct QuantizedProgram {
 QuantizedProgram Quantize(const ir::Program& sketch, const Target& target, RewriteLevel level,
                           std::vector<Violation>& violations);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_QUANTIZE_QUANTIZE_H_

@@ -6,7 +6,7 @@
 #include "core/ir/print.h"
 #include "core/passes/quantize/ranges.h"
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using enum ir::OpKind;
@@ -74,4 +74,4 @@ TEST_F(QuantizeTest, RangesSeeThatOperandsAreRelated) {
 }
 
 }  // namespace
-}  // namespace nforge
+}  // namespace nforge::core

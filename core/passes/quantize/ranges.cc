@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace nforge {
+namespace nforge::core {
 namespace {
 
 using ir::Interval;
@@ -118,4 +118,4 @@ Interval RangeAnalysis::OpRange(const Op& op) const {
   return range;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -5,7 +5,7 @@
 
 #include "core/ir/program.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // For each tensor, an interval that holds all its values, given the quantized tensors and constants
 // that it is computed from. A convolution takes a pass over its weights, and most are never asked
@@ -39,6 +39,6 @@ class RangeAnalysis {
   std::vector<Table> tables_;
 };
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_QUANTIZE_RANGES_H_

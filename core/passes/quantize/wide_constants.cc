@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-namespace nforge {
+namespace nforge::core {
 
 std::shared_ptr<const ir::Filter> MakeRoomForBias(std::shared_ptr<const ir::Filter> filter,
                                                   ir::Quant input) {
@@ -77,4 +77,4 @@ bool DerivedRangeLosesFactors(const ir::Constant& factors) {
   return *tenth < std::ranges::max(sizes) / 256;
 }
 
-}  // namespace nforge
+}  // namespace nforge::core

@@ -7,7 +7,7 @@
 #include "core/ir/builder.h"
 #include "core/target/target.h"
 
-namespace nforge {
+namespace nforge::core {
 
 // Float constants that span many decades, which one 8-bit scale cannot hold.
 
@@ -30,6 +30,6 @@ std::optional<ir::TensorId> MultiplyByConvolution(ir::Builder& builder, const Ta
 // derived from the largest.
 bool DerivedRangeLosesFactors(const ir::Constant& factors);
 
-}  // namespace nforge
+}  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_QUANTIZE_WIDE_CONSTANTS_H_

@@ -12,7 +12,7 @@
 #include "core/base/text.h"
 #include "core/graph/aten_names.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 class ProgramAssembler {
@@ -241,4 +241,4 @@ absl::StatusOr<pte::Program> AssembleProgram(const VerifiedGraph& graph,
   return ProgramAssembler(graph, partitioning, cpu).Run(std::move(delegates));
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

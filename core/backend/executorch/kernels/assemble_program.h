@@ -7,7 +7,7 @@
 #include "core/backend/executorch/pte/program.h"
 #include "core/passes/partition/cpu_program.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 // The ExecuTorch program that runs the CPU's nodes and calls one delegate for each partition, with
 // its inputs and then its outputs as arguments. FAILED_PRECONDITION names an operator that has no
@@ -17,6 +17,6 @@ absl::StatusOr<pte::Program> AssembleProgram(const VerifiedGraph& graph,
                                              const CpuProgram& cpu,
                                              std::vector<pte::Delegate> delegates);
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu
 
 #endif  // NFORGE_CORE_BACKEND_EXECUTORCH_KERNELS_ASSEMBLE_PROGRAM_H_

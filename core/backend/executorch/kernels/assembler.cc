@@ -7,7 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 ValueId Assembler::Add(pte::Value value) {
   program_.values.push_back(std::move(value));
@@ -112,4 +112,4 @@ void Assembler::Emit(std::string_view kernel, std::vector<ValueId> arguments) {
   program_.instructions.push_back({false, entry->second, std::move(arguments)});
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/backend/executorch/pte/program.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 using pte::ValueId;
 
@@ -71,6 +71,6 @@ class Assembler {
   absl::flat_hash_map<std::string, int> kernels_;
 };
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu
 
 #endif  // NFORGE_CORE_BACKEND_EXECUTORCH_KERNELS_ASSEMBLER_H_

@@ -1,6 +1,6 @@
 #include "core/backend/executorch/kernels/kernel.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 // Operators that are one kernel with the same arguments. Most new ones are a line here.
 namespace {
@@ -105,4 +105,4 @@ std::vector<Kernel> DirectKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

@@ -2,7 +2,7 @@
 #include "core/backend/executorch/kernels/kernel.h"
 #include "core/graph/aten_names.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 // Calls a kernel whose result is laid out as its first argument.
@@ -199,4 +199,4 @@ std::vector<Kernel> ElementwiseKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

@@ -4,7 +4,7 @@
 #include "core/backend/executorch/kernels/kernel.h"
 #include "core/ops/image.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 // The kernels get every image with a batch and two spatial axes.
@@ -131,4 +131,4 @@ std::vector<Kernel> ImageKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

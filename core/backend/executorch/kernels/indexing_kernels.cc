@@ -1,6 +1,6 @@
 #include "core/backend/executorch/kernels/kernel.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 ValueId Indices(KernelCall& call) {
@@ -58,4 +58,4 @@ std::vector<Kernel> IndexingKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

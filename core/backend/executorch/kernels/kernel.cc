@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 ValueId KernelCall::Arg(const Value& value) const {
   switch (value.kind) {
@@ -85,4 +85,4 @@ void CallDirectly(KernelCall& call, std::string_view kernel) {
     call.Result(result);
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

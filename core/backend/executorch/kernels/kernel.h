@@ -9,7 +9,7 @@
 #include "core/backend/executorch/kernels/assembler.h"
 #include "core/ops/call.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 class KernelCall;
 
@@ -87,6 +87,6 @@ ValueId TimesTransposed(Assembler& a, ValueId x, ValueId weight);
 // Calls `kernel` with the arguments of the call's signature.
 void CallDirectly(KernelCall& call, std::string_view kernel);
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu
 
 #endif  // NFORGE_CORE_BACKEND_EXECUTORCH_KERNELS_KERNEL_H_

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 struct Table {
@@ -49,4 +49,4 @@ std::vector<std::string> OperatorsWithKernels() {
   return names;
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

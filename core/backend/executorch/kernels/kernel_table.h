@@ -7,7 +7,7 @@
 
 #include "core/backend/executorch/kernels/kernel.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 struct KernelEntry {
   Kernel kernel;
@@ -21,6 +21,6 @@ const KernelEntry* FindKernel(std::string_view op);
 // Sorted.
 std::vector<std::string> OperatorsWithKernels();
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu
 
 #endif  // NFORGE_CORE_BACKEND_EXECUTORCH_KERNELS_KERNEL_TABLE_H_

@@ -2,7 +2,7 @@
 #include "core/backend/executorch/kernels/kernel.h"
 #include "core/ops/transpose.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 // No kernel writes to its inputs, so a copy can be the same bytes.
@@ -102,4 +102,4 @@ std::vector<Kernel> MovementKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

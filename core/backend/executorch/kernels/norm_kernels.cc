@@ -5,7 +5,7 @@
 
 #include "core/backend/executorch/kernels/kernel.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 struct Centred {
@@ -186,4 +186,4 @@ std::vector<Kernel> NormKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

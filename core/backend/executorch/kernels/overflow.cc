@@ -8,7 +8,7 @@
 #include "core/graph/aten_names.h"
 #include "core/ir/constant.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 // Far above any activation, and far enough below 2^63 to be divided by a fine scale.
@@ -60,4 +60,4 @@ std::vector<bool> FindUnboundedValues(const VerifiedGraph& graph) {
   return unbounded;
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

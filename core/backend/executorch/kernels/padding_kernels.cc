@@ -6,7 +6,7 @@
 #include "core/backend/executorch/kernels/kernel.h"
 #include "core/graph/aten_names.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 void PadWithValue(KernelCall& call) {
@@ -87,4 +87,4 @@ std::vector<Kernel> PaddingKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

@@ -5,7 +5,7 @@
 #include "core/backend/executorch/kernels/kernel.h"
 #include "core/graph/aten_names.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 // The two linear layers of a cell, each of shape [batch, gates x width].
@@ -86,4 +86,4 @@ std::vector<Kernel> RecurrentKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

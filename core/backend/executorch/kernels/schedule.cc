@@ -2,7 +2,7 @@
 
 #include "core/passes/partition/stages.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 std::vector<Step> Schedule(const VerifiedGraph& graph, const Partitioning& partitioning,
                            const CpuProgram& cpu) {
@@ -52,4 +52,4 @@ std::vector<Step> Schedule(const VerifiedGraph& graph, const Partitioning& parti
   return steps;
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

@@ -5,7 +5,7 @@
 
 #include "core/passes/partition/cpu_program.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 
 // A node that the CPU runs, or else a partition.
 struct Step {
@@ -19,6 +19,6 @@ struct Step {
 std::vector<Step> Schedule(const VerifiedGraph& graph, const Partitioning& partitioning,
                            const CpuProgram& cpu);
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu
 
 #endif  // NFORGE_CORE_BACKEND_EXECUTORCH_KERNELS_SCHEDULE_H_

@@ -3,7 +3,7 @@
 
 #include "core/backend/executorch/kernels/kernel.h"
 
-namespace nforge::cpu {
+namespace nforge::core::cpu {
 namespace {
 
 Shape BatchOf(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
@@ -142,4 +142,4 @@ std::vector<Kernel> TransformerKernels() {
   };
 }
 
-}  // namespace nforge::cpu
+}  // namespace nforge::core::cpu

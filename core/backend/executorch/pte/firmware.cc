@@ -5,7 +5,7 @@
 #include "absl/strings/substitute.h"
 #include "core/backend/executorch/pte/program.h"
 
-namespace nforge::pte {
+namespace nforge::core::pte {
 
 std::string DefinePlacement(std::string_view name) {
   // The sections of NXP's examples.
@@ -86,4 +86,4 @@ set(MAX_KERNEL_NUM $2 CACHE STRING "" FORCE)
       absl::StrJoin(portable, ","), has_quantized ? "ON" : "OFF", portable.size() + kOtherKernels);
 }
 
-}  // namespace nforge::pte
+}  // namespace nforge::core::pte

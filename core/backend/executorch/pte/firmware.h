@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace nforge::pte {
+namespace nforge::core::pte {
 
 // The files with which a firmware is built around a .pte.
 
@@ -30,6 +30,6 @@ std::string WriteCHeader(std::string_view pte, const HeaderFacts& facts);
 // them.
 std::string WriteCMakeSettings(const std::vector<std::string>& kernels);
 
-}  // namespace nforge::pte
+}  // namespace nforge::core::pte
 
 #endif  // NFORGE_CORE_BACKEND_EXECUTORCH_PTE_FIRMWARE_H_

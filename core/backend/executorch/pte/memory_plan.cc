@@ -6,7 +6,7 @@
 #include <queue>
 #include <set>
 
-namespace nforge::pte {
+namespace nforge::core::pte {
 namespace {
 
 // Placing by size compares every pair of blocks.
@@ -158,4 +158,4 @@ void PlanMemory(Program& program) {
   program.planned_bytes = Extent(blocks, offsets);
 }
 
-}  // namespace nforge::pte
+}  // namespace nforge::core::pte

@@ -6,7 +6,7 @@
 
 #include "core/backend/executorch/pte/program.h"
 
-namespace nforge::pte {
+namespace nforge::core::pte {
 
 // A block of memory that is needed from one step to another, both included.
 struct Block {
@@ -21,6 +21,6 @@ std::vector<int64_t> PlaceBlocks(const std::vector<Block>& blocks);
 // Sets the offset of every planned storage, and the program's planned bytes.
 void PlanMemory(Program& program);
 
-}  // namespace nforge::pte
+}  // namespace nforge::core::pte
 
 #endif  // NFORGE_CORE_BACKEND_EXECUTORCH_PTE_MEMORY_PLAN_H_

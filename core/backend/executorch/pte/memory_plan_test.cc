@@ -4,7 +4,7 @@
 
 #include <random>
 
-namespace nforge::pte {
+namespace nforge::core::pte {
 namespace {
 
 TEST(PlaceBlocks, NeverOverlapsBlocksThatAreNeededAtOnce) {
@@ -39,4 +39,4 @@ TEST(PlaceBlocks, AChainNeedsTwoBlocks) {
 }
 
 }  // namespace
-}  // namespace nforge::pte
+}  // namespace nforge::core::pte

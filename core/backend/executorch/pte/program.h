@@ -9,7 +9,7 @@
 #include "core/base/shared_bytes.h"
 #include "core/graph/graph.h"
 
-namespace nforge::pte {
+namespace nforge::core::pte {
 
 // An ExecuTorch method, as plain data.
 
@@ -85,6 +85,6 @@ struct Program {
 // ExecuTorch's number for a type.
 int8_t ScalarTypeCode(DataType type);
 
-}  // namespace nforge::pte
+}  // namespace nforge::core::pte
 
 #endif  // NFORGE_CORE_BACKEND_EXECUTORCH_PTE_PROGRAM_H_

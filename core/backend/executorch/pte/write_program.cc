@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "core/backend/executorch/pte/program_generated.h"
 
-namespace nforge::pte {
+namespace nforge::core::pte {
 namespace {
 
 using flatbuffers::Offset;
@@ -246,4 +246,4 @@ int64_t FileSize(const Program& program) { return ProgramWriter(program).Size();
 
 std::string WriteProgram(const Program& program) { return ProgramWriter(program).Run(); }
 
-}  // namespace nforge::pte
+}  // namespace nforge::core::pte
