@@ -4,68 +4,7 @@
 
 namespace nforge::core::ir {
 
-std::string_view Name(OpKind kind) {
-  static constexpr auto kNames = std::to_array<std::string_view>({
-      "conv",
-      "depthwise_conv",
-      "transpose_conv",
-      "fully_connected",
-      "batch_matmul",
-      "add",
-      "sub",
-      "mul",
-      "maximum",
-      "minimum",
-      "prelu",
-      "abs",
-      "exp",
-      "log",
-      "rsqrt",
-      "sigmoid",
-      "tanh",
-      "hard_swish",
-      "leaky_relu",
-      "clamp",
-      "requantize",
-      "softmax",
-      "average_pool",
-      "max_pool",
-      "resize_bilinear",
-      "resize_nearest",
-      "mean",
-      "sum",
-      "reduce_max",
-      "reduce_min",
-      "reshape",
-      "transpose",
-      "slice",
-      "concat",
-      "pad",
-      "mirror_pad",
-  });
-  static_assert(kNames.size() == static_cast<size_t>(OpKind::kMirrorPad) + 1);
-  return kNames[static_cast<int>(kind)];
-}
-
 using enum OpKind;
-
-bool HasFilter(OpKind kind) { return kind <= kFullyConnected; }
-bool IsBinary(OpKind kind) { return kind >= kAdd && kind <= kPrelu; }
-bool IsPointwise(OpKind kind) { return kind >= kAdd && kind <= kRequantize; }
-bool IsReduction(OpKind kind) { return kind >= kMean && kind <= kReduceMin; }
-
-bool NeedsChannelsLast(OpKind kind) {
-  return kind <= kTransposeConv || (kind >= kAveragePool && kind <= kResizeNearest);
-}
-
-bool SelectsValues(OpKind kind) {
-  return kind >= kReduceMax || kind == kMaximum || kind == kMinimum || kind == kClamp ||
-         kind == kMaxPool || kind == kResizeNearest;
-}
-
-bool SharesQuantization(OpKind kind) {
-  return kind >= kAveragePool || kind == kMaximum || kind == kMinimum;
-}
 
 int64_t Window::OutputSize(int axis, int64_t input) const {
   return CeilDiv(same ? input : input - extent(axis) + 1, stride[axis]);

@@ -10,70 +10,10 @@
 #include "absl/functional/function_ref.h"
 #include "core/graph/graph.h"
 #include "core/ir/constant.h"
+#include "core/ir/op_kind.h"
 #include "core/ir/quant.h"
 
 namespace nforge::core::ir {
-
-// The small set of operators that every dialect is lowered to. Until layouts are assigned, axes are
-// in PyTorch's order (NCHW), all operands of an elementwise operator have one rank, and no tensor
-// has rank 0.
-enum class OpKind : uint8_t {
-  // With a filter.
-  kConv,
-  kDepthwiseConv,
-  kTransposeConv,
-  kFullyConnected,
-  kBatchMatMul,
-  // Two operands.
-  kAdd,
-  kSub,
-  kMul,
-  kMaximum,
-  kMinimum,
-  kPrelu,
-  // One operand.
-  kAbs,
-  kExp,
-  kLog,
-  kRsqrt,
-  kSigmoid,
-  kTanh,
-  kHardSwish,
-  kLeakyRelu,
-  kClamp,
-  // The same real values with other parameters.
-  kRequantize,
-  kSoftmax,
-  // Over windows.
-  kAveragePool,
-  kMaxPool,
-  kResizeBilinear,
-  kResizeNearest,
-  // Over axes, which stay with size 1.
-  kMean,
-  kSum,
-  kReduceMax,
-  kReduceMin,
-  // Data movement.
-  kReshape,
-  kTranspose,
-  kSlice,
-  kConcat,
-  kPad,
-  kMirrorPad,
-};
-
-std::string_view Name(OpKind kind);
-bool HasFilter(OpKind kind);
-bool IsBinary(OpKind kind);
-bool IsPointwise(OpKind kind);  // Binary ones included.
-bool IsReduction(OpKind kind);
-// It works on NHWC images only.
-bool NeedsChannelsLast(OpKind kind);
-// Each output value is one of the input values or a constant, so it commutes with rounding.
-bool SelectsValues(OpKind kind);
-// The NPU wants one scale and zero point on its inputs and its output.
-bool SharesQuantization(OpKind kind);
 
 using TensorId = int;
 

@@ -14,8 +14,7 @@ std::vector<bool> FindFusedPads(const ir::Program& model) {
   using enum ir::OpKind;
   std::vector<bool> is_fused(model.tensors.size());
   for (const ir::Op& op : model.ops) {
-    const bool slides = op.kind == kConv || op.kind == kDepthwiseConv || op.kind == kMaxPool ||
-                        op.kind == kAveragePool;
+    const bool slides = Has(op.kind, ir::kAbsorbsPad);
     for (const ir::TensorId input : op.inputs) is_fused[input] = is_fused[input] && slides;
     if (op.kind != kPad || litert::BuiltinOf(model, op) != litert::Builtin::PAD) continue;
     const Shape& in = model.shape(op.inputs[0]);

@@ -13,8 +13,7 @@ void GuardSharedBuffers(ir::Program& model) {
   std::vector<bool> borrows(model.tensors.size()), endangered(model.tensors.size());
   ir::Builder builder(model);
   for (ir::Op& op : std::exchange(model.ops, {})) {
-    const bool works_in_place =
-        op.kind == kAdd || op.kind == kSub || op.kind == kMul || op.kind == kSoftmax;
+    const bool works_in_place = Has(op.kind, ir::kInPlace);
     borrows[op.output] = works_in_place || op.kind == kReshape;
     if (const ir::TensorId x = op.inputs[0]; op.kind == kReshape)
       endangered[op.output] = endangered[x] || (borrows[x] && uses[x] > 1);

@@ -12,11 +12,6 @@ bool SameEffect(ir::Quant quant, ir::Interval a, ir::Interval b) {
   return quant.Stored(a.lo) == quant.Stored(b.lo) && quant.Stored(a.hi) == quant.Stored(b.hi);
 }
 
-bool TakesActivation(ir::OpKind kind) {
-  return (HasFilter(kind) && kind != kTransposeConv) || kind == kAdd || kind == kSub ||
-         kind == kMul;
-}
-
 // Whether the converter is sure to keep the operator.
 bool IsLasting(const ir::Op& op) {
   return op.kind != kClamp && op.kind != kReshape && op.kind != kTranspose;
@@ -24,7 +19,7 @@ bool IsLasting(const ir::Op& op) {
 
 // Tries to give `producer` the effect of `bounds` after it.
 bool Fuse(ir::Op& producer, ir::Quant quant, ir::Interval bounds) {
-  if (!TakesActivation(producer.kind)) return false;
+  if (!Has(producer.kind, ir::kTakesActivation)) return false;
   for (const ir::Interval activation : {ir::kRelu, ir::kRelu6, ir::kReluMinus1To1}) {
     if (SameEffect(quant, activation, bounds.Clamp(producer.bounds))) {
       producer.bounds = activation;
