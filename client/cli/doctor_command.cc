@@ -8,6 +8,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/inspect/inspect.h"
+#include "core/target/target.h"
 
 namespace nforge {
 namespace {
@@ -141,7 +142,10 @@ ExitCode Run(Program& program, Flags& flags) {
 void AddDoctorCommand(Program& program) {
   auto [command, flags] =
       program.AddCommand("doctor", "Check each installed converter with a tiny model", Run);
-  command.add_option("--target", flags.target, "The chip to convert for (default: imxrt700)")
+  command
+      .add_option(
+          "--target", flags.target,
+          absl::StrCat("The chip to convert for (default: ", core::DefaultTarget().name, ")"))
       ->type_name("NAME");
   CLI::Option* forms =
       command.add_flag("--forms", flags.forms,

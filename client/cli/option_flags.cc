@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "absl/strings/str_cat.h"
+#include "core/target/target.h"
 #include "host/flags/engine_flags.h"
 
 namespace nforge {
@@ -25,8 +27,9 @@ CLI::Option* AddChoice(CLI::App& app, const std::string& flag,
 void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
   app.option_defaults()->group("Compiler");
   app.add_option("--target", *options.mutable_target(),
-                 "imxrt700 (the default), cpu to delegate nothing, or for a .tflite any that the "
-                 "converter knows")
+                 absl::StrCat(core::DefaultTarget().name,
+                              " (the default), cpu to delegate nothing, or for a .tflite any that "
+                              "the converter knows"))
       ->type_name("NAME");
   AddChoice<v1::Rewrites>(
       app, "--rewrites",

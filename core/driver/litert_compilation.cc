@@ -123,8 +123,9 @@ class CompilationOfLiteRt final : public Compilation {
                                              ": ", Explain(conversion)));
 
     NFORGE_ASSIGN_OR_RETURN(const ModelView converted, litert::ReadModel(conversion.model.view()));
-    NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs,
-                            ReadNeutronGraphs(converted, !IsNeutronC(options_.target())));
+    NFORGE_ASSIGN_OR_RETURN(
+        const std::vector<NeutronGraph> graphs,
+        ReadNeutronGraphs(converted, FamilyOf(options_.target()) != NpuFamily::kNeutronC));
     CompileResult result;
     v1::Report& report = result.report;
     report.set_has_microcode(true);
@@ -136,7 +137,8 @@ class CompilationOfLiteRt final : public Compilation {
       AddWarning(
           report, "subgraphs",
           "The model has several subgraphs, and only the first is checked and described here.");
-    if (RunsOldFlow(converter_) && IsNeutronC(options_.target())) WarnOfOldFlow(original, report);
+    if (RunsOldFlow(converter_) && FamilyOf(options_.target()) == NpuFamily::kNeutronC)
+      WarnOfOldFlow(original, report);
     if (!std::ranges::all_of(graphs, &NeutronGraph::is_understood)) {
       AddWarning(
           report, "microcode_header",

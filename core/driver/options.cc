@@ -72,7 +72,7 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, 
       !v1::LayoutConversion_IsValid(options.layout_conversion())) {
     return absl::InvalidArgumentError("the request has an option that this version does not know");
   }
-  if (options.target().empty()) options.set_target(Targets().front().name);
+  if (options.target().empty()) options.set_target(DefaultTarget().name);
   NFORGE_RETURN_IF_ERROR(CheckConverterOptions(options.converter()));
   if (options.converter().ByteSizeLong() == 0) options.clear_converter();
   if (for_litert) {
@@ -81,13 +81,13 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, 
   }
   if (FindTarget(options.target()) == nullptr) {
     std::string known;
-    for (const Target& target : Targets()) absl::StrAppend(&known, " ", target.name);
+    for (const Target* target : Targets()) absl::StrAppend(&known, " ", target->name);
     return absl::InvalidArgumentError(absl::StrCat(
         "unknown target ", Quoted(options.target()), "; the targets for a PyTorch graph are:",
         known, ". The converter's other targets take a .tflite model"));
   }
   if (options.program() == v1::PROGRAM_KIND_UNSPECIFIED &&
-      (options.c_header() || !FindTarget(options.target())->has_npu)) {
+      (options.c_header() || !FindTarget(options.target())->has_npu())) {
     options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
   }
   if (options.rewrites() == v1::REWRITES_UNSPECIFIED) options.set_rewrites(v1::REWRITES_ALL);

@@ -69,20 +69,20 @@ absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptio
   NFORGE_RETURN_IF_ERROR(checkpoint("legalize"));
   const FoldedConstants constants(graph, target);
   std::vector<Violation> violations =
-      target.has_npu ? KeepByRequest(graph, options, report) : KeepAllOnCpu(graph);
+      target.has_npu() ? KeepByRequest(graph, options, report) : KeepAllOnCpu(graph);
   violations.insert(violations.end(), barred.begin(), barred.end());
-  if (target.has_npu) plan.clusters = Legalize(graph, constants, target, level, violations);
+  if (target.has_npu()) plan.clusters = Legalize(graph, constants, target, level, violations);
 
   NFORGE_RETURN_IF_ERROR(checkpoint("partition"));
   plan.partitioning =
       PartitionClusters(graph, plan.clusters, options.allow_no_op_partitions(), violations);
   NFORGE_RETURN_IF_ERROR(Verify(graph, plan.partitioning));
   plan.cpu = FindCpuProgram(graph, plan.partitioning, options.quantized_io());
-  if (target.has_npu) WarnIfNotQuantized(graph, report);
+  if (target.has_npu()) WarnIfNotQuantized(graph, report);
   DescribeModel(graph, plan.cpu, options.quantized_io(), report);
   DescribeFallbacks(graph, target, level, std::move(violations), report);
 
-  PartitionDescriber describer(graph, constants, plan.clusters, report);
+  PartitionDescriber describer(graph, constants, plan.clusters, target, report);
   const bool runtime_converts = options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME;
   for (const Partition& partition : plan.partitioning.partitions) {
     NFORGE_RETURN_IF_ERROR(checkpoint("codegen"));

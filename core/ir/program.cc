@@ -63,7 +63,7 @@ void Program::RemoveUnusedOps() {
 }
 
 void Program::ReplaceOps(absl::FunctionRef<bool(const Program&, const Op&)> matches,
-                         void (*expand)(Program&, const Op&)) {
+                         absl::FunctionRef<void(Program&, const Op&)> expand) {
   if (std::ranges::none_of(ops, [&](const Op& op) { return matches(*this, op); })) return;
   for (Op& op : std::exchange(ops, {})) {
     if (matches(*this, op)) {

@@ -128,7 +128,7 @@ struct Program {
   void RemoveUnusedOps();
   // Calls `expand` in place of each matching operator. It adds others that write the same output.
   void ReplaceOps(absl::FunctionRef<bool(const Program&, const Op&)> matches,
-                  void (*expand)(Program&, const Op&));
+                  absl::FunctionRef<void(Program&, const Op&)> expand);
 };
 
 // The multiply-accumulates of a convolution or matrix product, else 0.

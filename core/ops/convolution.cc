@@ -11,8 +11,6 @@ namespace {
 using ir::OpKind;
 using ir::TensorId;
 
-constexpr int64_t kMaxGroups = 256;
-
 constexpr Rule kSpatialRank = {"conv_3d", "A convolution must have one or two spatial axes.",
                                "Express it as 2-D convolutions, with the depth in the channels."};
 
@@ -20,7 +18,9 @@ constexpr Rule kGroups = {
     .code = "conv_groups",
     .sentence = "A convolution must have one group, or be depthwise.",
     .advice = "Use one group, or one for each input channel.",
-    .rewrite = "Up to 256 groups become one convolution each, between slices and a concatenation."};
+    .rewrite =
+        "Up to {figure} groups become one convolution each, between slices and a concatenation.",
+    .figure = &Target::max_groups};
 
 constexpr Rule kTransposedStride = {
     "transposed_stride",
@@ -134,7 +134,8 @@ void CheckLimits(Lowering& call, const Convolution& conv, int64_t in_channels) {
   const int64_t volume = call.target().FilterVolume(size[0], size[1], channels);
   call.Require(volume <= call.target().max_filter_volume, kFilterVolume, "it is ", volume,
                ", from ", size[0], " x ", size[1], " x ", channels);
-  if (call.Require(conv.groups <= kMaxGroups, kGroups, "it has ", conv.groups, " groups")) {
+  if (call.Require(conv.groups <= call.target().max_groups, kGroups, "it has ", conv.groups,
+                   " groups")) {
     call.RequireOrRewrite(conv.groups == 1, kGroups, "it has ", conv.groups, " groups");
   }
   if (conv.kind != OpKind::kTransposeConv) return;

@@ -27,9 +27,11 @@ inline constexpr Rule kFloatWeights = {
     .level = RewriteLevel::kAll};
 
 inline constexpr Rule kFilterVolume = {
-    "filter_volume", "Kernel height x width x channels (rounded up to 8) must be at most {}.",
-    "Use a smaller kernel, or split the channels over several convolutions.",
-    &Target::max_filter_volume};
+    .code = "filter_volume",
+    .sentence = "Kernel height x width x channels (rounded up to {figure}) must be at most {}.",
+    .advice = "Use a smaller kernel, or split the channels over several convolutions.",
+    .limit = &Target::max_filter_volume,
+    .figure = &Target::macs_per_pipe};
 
 inline constexpr Rule kBiasScale = {
     .code = "bias_scale",

@@ -2,7 +2,7 @@
 
 namespace nforge::core {
 
-std::optional<std::vector<WindowRun>> FindWindowRuns(int64_t count,
+std::optional<std::vector<WindowRun>> FindWindowRuns(int64_t count, int64_t max_runs,
                                                      absl::FunctionRef<ir::Pair(int64_t)> window) {
   constexpr int64_t kMaxWindows = int64_t{1} << 16;
   if (count > kMaxWindows) return std::nullopt;
@@ -17,7 +17,7 @@ std::optional<std::vector<WindowRun>> FindWindowRuns(int64_t count,
         continue;
       }
     }
-    if (runs.size() == kMaxWindowRuns) return std::nullopt;
+    if (std::ssize(runs) == max_runs) return std::nullopt;
     runs.push_back({.start = begin, .size = end - begin});
   }
   return runs;

@@ -17,10 +17,8 @@ struct WindowRun {
   int64_t count = 1;
 };
 
-inline constexpr size_t kMaxWindowRuns = 8;
-
 // Groups `count` windows, each given as [begin, end), into runs. Nothing if that takes too many.
-std::optional<std::vector<WindowRun>> FindWindowRuns(int64_t count,
+std::optional<std::vector<WindowRun>> FindWindowRuns(int64_t count, int64_t max_runs,
                                                      absl::FunctionRef<ir::Pair(int64_t)> window);
 
 // A pool whose windows differ in size: a plain pool on a slice for each pair of runs, concatenated.

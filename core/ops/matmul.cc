@@ -28,10 +28,11 @@ constexpr Rule kDeepPerChannel = {
     .code = "linear_depth",
     .sentence =
         "A linear layer with a scale for each channel must have at most {} inputs, rounded "
-        "up to 8, so that it can be a convolution.",
+        "up to {figure}, so that it can be a convolution.",
     .advice = "Quantize its weights per tensor.",
     .limit = &Target::max_filter_volume,
-    .rewrite = "It stays FULLY_CONNECTED, a form that NXP's backend never sends."};
+    .rewrite = "It stays FULLY_CONNECTED, a form that NXP's backend never sends.",
+    .figure = &Target::macs_per_pipe};
 
 // The shape of a x b by the rules of torch.matmul.
 Shape ProductShape(Inference& call, Shape a, Shape b) {

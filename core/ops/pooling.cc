@@ -30,9 +30,11 @@ constexpr Rule kAdaptiveSize = {
     .rewrite = "Windows of each size are pooled on their own."};
 
 constexpr Rule kIrregularWindows = {
-    "pool_irregular",
-    "Along each axis, a pool's windows must form at most 8 runs of one size and stride.",
-    "Use windows of one size."};
+    .code = "pool_irregular",
+    .sentence =
+        "Along each axis, a pool's windows must form at most {figure} runs of one size and stride.",
+    .advice = "Use windows of one size.",
+    .figure = &Target::max_window_runs};
 
 constexpr Rule kDilation = {"pool_dilation", "A max pool must have no dilation.",
                             "Use a plain window."};
@@ -110,8 +112,9 @@ void SetPoolResults(Lowering& call, TensorId values) {
 // `window` gives [begin, end) for an axis (0 or 1) and an index in the output.
 void LowerByRuns(Lowering& call, OpKind kind, TensorId x, const Shape& out,
                  absl::FunctionRef<Pair(int, int64_t)> window) {
-  const auto rows = FindWindowRuns(out[2], [&](int64_t i) { return window(0, i); });
-  const auto columns = FindWindowRuns(out[3], [&](int64_t i) { return window(1, i); });
+  const int64_t most = call.target().max_window_runs;
+  const auto rows = FindWindowRuns(out[2], most, [&](int64_t i) { return window(0, i); });
+  const auto columns = FindWindowRuns(out[3], most, [&](int64_t i) { return window(1, i); });
   if (!rows || !columns) {
     call.Require(false, kIrregularWindows, "it pools ", ToString(call.in()), " to ",
                  ToString(call.out()));

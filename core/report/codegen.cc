@@ -21,7 +21,7 @@ absl::StatusOr<CompiledPartition> GenerateCode(const Graph& graph, const Partiti
     pass(program);
   const std::vector<Permutation> frames = ChooseLayouts(program, runtime_converts_layouts);
   program = ApplyLayouts(program, frames, target.max_transpose_rank);
-  ExpandRequantization(program);
+  ExpandRequantization(program, target);
   ConvolveFullyConnected(program, target);
   RemoveDepthMultipliers(program);
   GuardSharedBuffers(program);

@@ -18,10 +18,12 @@ namespace nforge::core {
 class PartitionDescriber {
  public:
   PartitionDescriber(const VerifiedGraph& graph, const FoldedConstants& constants,
-                     const std::vector<Cluster>& clusters, neutron::v1::Report& report)
+                     const std::vector<Cluster>& clusters, const Target& target,
+                     neutron::v1::Report& report)
       : graph_(graph),
         constants_(constants),
         clusters_(clusters),
+        target_(target),
         report_(report),
         listed_in_(graph.size(), -1) {}
 
@@ -35,6 +37,7 @@ class PartitionDescriber {
   const VerifiedGraph& graph_;
   const FoldedConstants& constants_;
   const std::vector<Cluster>& clusters_;
+  const Target& target_;
   neutron::v1::Report& report_;
   std::vector<int> listed_in_;
 };

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "core/report/converter_defects.h"
 #include "core/report/describe.h"
 #include "core/report/scratch.h"
 
@@ -100,7 +99,7 @@ void PartitionDescriber::ListNodes(const Partition& partition, v1::Partition& ou
 
 void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled, v1::Partition& out) {
   const ir::Program& model = compiled.program;
-  const std::vector<int64_t> live_bytes = LiveBytes(model);
+  const std::vector<int64_t> live_bytes = LiveBytes(model, target_);
   for (size_t i = 0; i < model.ops.size(); ++i) {
     const ir::Op& op = model.ops[i];
     v1::Layer& layer = *out.add_layers();
@@ -116,7 +115,7 @@ void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled, v1::P
     const Shape& in = model.shape(op.inputs[0]);
     if (op.kind == ir::OpKind::kTranspose && !IsContiguous(in, op.axes))
       out.set_transposed_elements(out.transposed_elements() + NumElements(in));
-    if (const std::optional<ConverterDefect> defect = FindConverterDefect(model, op)) {
+    if (const Defect* defect = target_.FindDefect(model, op)) {
       AddWarning(report_, defect->code,
                  absl::StrCat("NXP's converter ", defect->description,
                               ". Check this layer on the board, or use --keep-node."),

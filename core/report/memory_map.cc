@@ -42,9 +42,10 @@ uint64_t TemporaryBytes(const Graph& graph, const Partition& partition,
 
 // Once the flash, the planned buffer and the pool are set.
 void AddUp(bool has_payloads, const v1::CompileOptions& options, v1::MemoryMap& memory) {
-  // Only for the chips that we have a table of is it known that the NPU cannot read flash.
+  // Only for the chips that we have a table of is it known where the NPU can read.
   const Target* chip = FindTarget(options.target());
-  if (chip != nullptr && has_payloads && !options.converter().fetch_constants_to_sram()) {
+  if (chip != nullptr && !chip->reads_flash && has_payloads &&
+      !options.converter().fetch_constants_to_sram()) {
     *memory.mutable_payloads() = memory.flash();
   } else {
     Set(*memory.mutable_payloads(), 0, chip != nullptr);

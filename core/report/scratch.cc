@@ -27,8 +27,9 @@ std::vector<bool> FindFusedPads(const ir::Program& model) {
 
 }  // namespace
 
-std::vector<int64_t> LiveBytes(const ir::Program& model) {
-  const std::vector<bool> is_fused_pad = FindFusedPads(model);
+std::vector<int64_t> LiveBytes(const ir::Program& model, const Target& target) {
+  const std::vector<bool> is_fused_pad =
+      target.fuses_pads ? FindFusedPads(model) : std::vector<bool>(model.tensors.size());
   const int count = static_cast<int>(model.ops.size());
   std::vector<ir::TensorId> storage(model.tensors.size());
   std::iota(storage.begin(), storage.end(), 0);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/ir/program.h"
+#include "core/target/target.h"
 
 namespace nforge::core {
 
@@ -12,7 +13,7 @@ namespace nforge::core {
 // identity slice shares its input's bytes, and so does a pad that the converter fuses into the
 // convolutions and pools after it. The largest figure estimates the converter's scratch
 // memory.
-std::vector<int64_t> LiveBytes(const ir::Program& model);
+std::vector<int64_t> LiveBytes(const ir::Program& model, const Target& target);
 
 }  // namespace nforge::core
 

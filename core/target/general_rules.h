@@ -59,8 +59,8 @@ inline constexpr Rule kConstantsOnly = {
 inline constexpr Rule kEmptyTensor = {"empty_tensor", "Tensors must not be empty.",
                                       "Remove the operator, or fix its bounds."};
 
-inline constexpr Rule kRank = {"rank", "Tensors must have at most 7 axes.",
-                               "Merge axes with a reshape."};
+inline constexpr Rule kRank = {"rank", "Tensors must have at most {} axes.",
+                               "Merge axes with a reshape.", &Target::max_rank};
 
 inline constexpr Rule kTensorSize = {"tensor_size", "Tensors must have at most {} elements.",
                                      "Work on smaller pieces.", &Target::max_elements};

@@ -5,9 +5,11 @@
 
 namespace nforge::core {
 
-std::string Rule::Sentence(const Target& target) const {
-  if (limit == nullptr) return std::string(sentence);
-  return absl::StrReplaceAll(sentence, {{"{}", absl::StrCat(target.*limit)}});
+std::string Rule::WithFigures(std::string_view text, const Target& target) const {
+  const auto value = [&target](int64_t Target::* member) {
+    return member != nullptr ? absl::StrCat(target.*member) : "";
+  };
+  return absl::StrReplaceAll(text, {{"{}", value(limit)}, {"{figure}", value(figure)}});
 }
 
 }  // namespace nforge::core

@@ -17,7 +17,7 @@ enum class RewriteLevel : uint8_t { kNone, kExact, kAll };
 struct Rule {
   // Part of the public interface: never renamed, never reused.
   std::string_view code;
-  // "{}" stands for the limit.
+  // "{}" stands for the limit, and "{figure}" for the other figure.
   std::string_view sentence;
   std::string_view advice;
   // The target's figure that the rule is about, if any.
@@ -26,7 +26,11 @@ struct Rule {
   std::string_view rewrite;
   RewriteLevel level = RewriteLevel::kExact;
 
-  std::string Sentence(const Target& target) const;
+  // Another of the target's figures that the sentence or the rewrite names.
+  int64_t Target::* figure = nullptr;
+
+  std::string Sentence(const Target& target) const { return WithFigures(sentence, target); }
+  std::string WithFigures(std::string_view text, const Target& target) const;
 };
 
 // A rule that a node breaks.

@@ -2,35 +2,32 @@
 
 #include <algorithm>
 
+#include "core/target/chips.h"
+
 namespace nforge::core {
 namespace {
 
-constexpr Target kTargets[] = {{
-                                   .name = "imxrt700",
-                                   .has_npu = true,
-                                   .max_window = 4096,
-                                   .max_filter_volume = 65535,
-                                   .macs_per_pipe = 8,
-                                   .max_transposed_stride = 2,
-                                   .max_resize_scale = 8,
-                                   .max_softmax_channels = 2040,
-                                   .max_softmax_positions = 4096,
-                                   .max_softmax_elements = 524288,
-                                   .max_rank = 7,
-                                   .max_transpose_rank = 6,
-                                   .max_elements = (int64_t{1} << 31) - 1,
-                                   .macs_per_second = 64 * 324e6,
-                                   .sram_bytes = 7680 << 10,
-                               },
-                               {.name = "cpu", .has_npu = false}};
+constexpr Target kCpu = {.name = "cpu"};
+constexpr const Target* kTargets[] = {&kImxRt700, &kCpu};
 
 }  // namespace
 
-std::span<const Target> Targets() { return kTargets; }
+const Defect* Target::FindDefect(const ir::Program& model, const ir::Op& op) const {
+  const auto found = std::ranges::find_if(
+      defects, [&](const Defect& defect) { return defect.matches(model, op); });
+  return found == defects.end() ? nullptr : &*found;
+}
+
+std::span<const Target* const> Targets() { return kTargets; }
 
 const Target* FindTarget(std::string_view name) {
   const auto* found = std::ranges::find(kTargets, name, &Target::name);
-  return found == std::end(kTargets) ? nullptr : found;
+  return found == std::end(kTargets) ? nullptr : *found;
+}
+
+NpuFamily FamilyOf(std::string_view name) {
+  if (const Target* target = FindTarget(name)) return target->family;
+  return name.starts_with("mcxn") ? NpuFamily::kNeutronC : NpuFamily::kNeutronS;
 }
 
 }  // namespace nforge::core

@@ -1,47 +1,90 @@
-#ifndef NFORGE_CORE_TARGET_TARGET_H_
-#define NFORGE_CORE_TARGET_TARGET_H_
+#ifndef CORE_TARGET_TARGET_H_
+#define CORE_TARGET_TARGET_H_
 
 #include <cstdint>
 #include <span>
 #include <string_view>
 
 #include "core/base/shape.h"
+#include "core/ir/program.h"
 
 namespace nforge::core {
 
-// What NXP's converter is known to take for one chip.
+// A form of operator that NXP's converter gets wrong, or is not known to take. It is compiled, with
+// a warning.
+struct Defect {
+  // Part of the public interface.
+  std::string_view code;
+  // To follow the words "NXP's converter".
+  std::string_view description;
+  // For an operator of a program that is laid out.
+  bool (*matches)(const ir::Program&, const ir::Op&);
+};
+
+enum class NpuFamily : uint8_t {
+  kNone,
+  // In microcontrollers.
+  kNeutronC,
+  // In application processors.
+  kNeutronS,
+};
+
+// One chip: what NXP's converter is known to take for it, and its memory.
 struct Target {
   std::string_view name;
-  // If false, the rest is not used.
-  bool has_npu;
-  // Kernel, stride and dilation of a convolution or pool.
-  int64_t max_window;
-  // Height x width x channels of a filter, with the channels rounded up to `macs_per_pipe`.
-  int64_t max_filter_volume;
-  int64_t macs_per_pipe;
-  int64_t max_transposed_stride;
-  // A resize scales by a power of two up to this.
-  int64_t max_resize_scale;
-  int64_t max_softmax_channels;
-  int64_t max_softmax_positions;
-  int64_t max_softmax_elements;
-  // Of a tensor, and of a TRANSPOSE.
-  int max_rank;
-  int max_transpose_rank;
-  int64_t max_elements;
-  // With every multiplier busy in every cycle.
-  double macs_per_second;
-  int64_t sram_bytes;
+  // Without an NPU, the rest is not used.
+  NpuFamily family = NpuFamily::kNone;
+  ir::OpKinds operators;
 
+  // Kernel, stride and dilation of a convolution or pool.
+  int64_t max_window = 0;
+  // Height x width x channels of a filter, with the channels rounded up to `macs_per_pipe`.
+  int64_t max_filter_volume = 0;
+  int64_t macs_per_pipe = 1;
+  int64_t max_transposed_stride = 0;
+  // A resize scales by a power of two up to this.
+  int64_t max_resize_scale = 0;
+  int64_t max_softmax_channels = 0;
+  int64_t max_softmax_positions = 0;
+  int64_t max_softmax_elements = 0;
+  // Of a tensor, and of a TRANSPOSE.
+  int64_t max_rank = 0;
+  int64_t max_transpose_rank = 0;
+  int64_t max_elements = 0;
+
+  // How far the compiler's rewrites go: the convolutions that one with groups is split into, the
+  // pools along each axis that an irregular one is, and the channels of a requantization.
+  int64_t max_groups = 0;
+  int64_t max_window_runs = 0;
+  int64_t max_requantized_channels = 0;
+
+  // With every multiplier busy in every cycle.
+  double macs_per_second = 0;
+  int64_t sram_bytes = 0;
+  // If not, the payloads must be in SRAM, or fetch their constants.
+  bool reads_flash = false;
+  // A PAD of the rows and columns before a window then needs no scratch.
+  bool fuses_pads = false;
+
+  // The first that matches an operator is reported.
+  std::span<const Defect> defects;
+
+  bool has_npu() const { return family != NpuFamily::kNone; }
   int64_t FilterVolume(int64_t height, int64_t width, int64_t channels) const {
     return NumElements({height, width, CeilDiv(channels, macs_per_pipe), macs_per_pipe});
   }
+  // Null if none matches.
+  const Defect* FindDefect(const ir::Program& model, const ir::Op& op) const;
 };
 
 // The default is the first.
-std::span<const Target> Targets();
+std::span<const Target* const> Targets();
+inline const Target& DefaultTarget() { return *Targets().front(); }
 const Target* FindTarget(std::string_view name);
+
+// Also for the converter's targets that have no table here.
+NpuFamily FamilyOf(std::string_view name);
 
 }  // namespace nforge::core
 
-#endif  // NFORGE_CORE_TARGET_TARGET_H_
+#endif  // CORE_TARGET_TARGET_H_

@@ -196,7 +196,7 @@ absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key
 v1::GetCapabilitiesResponse Engine::Capabilities() const {
   v1::GetCapabilitiesResponse capabilities;
   capabilities.set_version(FullVersion());
-  for (const core::Target& target : core::Targets()) capabilities.add_targets(target.name);
+  for (const core::Target* target : core::Targets()) capabilities.add_targets(target->name);
   for (const Converter& converter : converters_) *capabilities.add_converters() = converter.info;
   v1::Limits& limits = *capabilities.mutable_limits();
   limits.set_file_bytes(core::kMaxGraphFileBytes);

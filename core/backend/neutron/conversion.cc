@@ -13,11 +13,11 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "core/backend/neutron/converter_versions.h"
 #include "core/backend/neutron/payload.h"
 #include "core/backend/neutron/probe_graph.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/target/target.h"
 
 namespace nforge::core {
 namespace {
@@ -47,8 +47,9 @@ absl::StatusOr<std::string> FindLeftovers(std::string_view original_file, std::s
                                           bool partition, std::string_view target) {
   NFORGE_ASSIGN_OR_RETURN(const ModelView original, litert::ReadModel(original_file));
   NFORGE_ASSIGN_OR_RETURN(const ModelView converted, litert::ReadModel(file));
-  NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs,
-                          ReadNeutronGraphs(converted, !partition && !IsNeutronC(target)));
+  NFORGE_ASSIGN_OR_RETURN(
+      const std::vector<NeutronGraph> graphs,
+      ReadNeutronGraphs(converted, !partition && FamilyOf(target) != NpuFamily::kNeutronC));
   if (graphs.empty()) return "converted nothing";
   if (!partition) {
     NFORGE_RETURN_IF_ERROR(CheckSamePorts(original, converted));

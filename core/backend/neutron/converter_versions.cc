@@ -42,10 +42,6 @@ std::array<int, 3> ReleaseOf(std::string_view version) {
   return release;
 }
 
-bool IsNeutronC(std::string_view target) {
-  return target == "imxrt700" || target.starts_with("mcxn");
-}
-
 bool RunsOldFlow(const neutron::v1::ConverterInfo& converter) {
   return ReleaseOf(converter.version()) < std::array{3, 1, 2} &&
          std::ranges::count(converter.features(), "new_flow") == 0;
@@ -63,7 +59,9 @@ std::string OldFlowWarning(std::string_view version, bool can_keep) {
   return absl::StrCat(
       "Converter ", version,
       " runs NXP's old flow, which silently gives wrong results for a TRANSPOSE unless both its "
-      "channels and its height x width are multiples of 8. Use SDK 3.1.2 or later, or the Python "
+      "channels and its height x width are multiples of ",
+      kOldFlowLanes,
+      ". Use SDK 3.1.2 or later, or the Python "
       "environment of 3.1.0 or 3.1.1. ",
       can_keep ? "Or, for a transpose at a partition's edge, use --layout-conversion runtime, and "
                  "for another, --keep-node."

@@ -11,13 +11,10 @@
 
 namespace nforge::core {
 
-// What differs between the converter's releases and between the kinds of NPU.
+// What differs between the converter's releases.
 
 // "3.1.2+0X1a2b" gives {3, 1, 2}.
 std::array<int, 3> ReleaseOf(std::string_view version);
-
-// The microcontrollers. Only their microcode's header is known.
-bool IsNeutronC(std::string_view target);
 
 // Whether the converter runs the flow of before SDK 3.1.2, which takes less than our rules allow.
 bool RunsOldFlow(const neutron::v1::ConverterInfo& converter);

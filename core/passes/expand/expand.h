@@ -15,7 +15,7 @@ void ExpandClamps(ir::Program& program);
 
 // Replaces kRequantize, and a leaky ReLU that is one, by a depthwise convolution. QUANTIZE is not
 // known to be accepted, and the converter removes additions of 0 and multiplications by 1.
-void ExpandRequantization(ir::Program& model);
+void ExpandRequantization(ir::Program& model, const Target& target);
 
 // NXP's backend never sends the operators that these two replace, and a wrong conversion would go
 // unnoticed. A fully connected operator with a scale for each channel becomes a 1 x 1 convolution,

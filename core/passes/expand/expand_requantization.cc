@@ -24,11 +24,10 @@ ir::Op IdentityConvolution(ir::Program& model, ir::TensorId x) {
           std::make_shared<const ir::Filter>(ir::Filter{weights, std::vector<double>(channels)})};
 }
 
-void Expand(ir::Program& model, const ir::Op& op) {
+void Expand(ir::Program& model, const ir::Op& op, const Target& target) {
   const ir::Quant from = model.quant(op.inputs[0]), to = model.quant(op.output);
-  constexpr int64_t kMaxChannels = 2048;
   const Shape shape = model.shape(op.output);
-  const int64_t channels = shape.back() <= kMaxChannels ? shape.back() : 1;
+  const int64_t channels = shape.back() <= target.max_requantized_channels ? shape.back() : 1;
   const bool fits = Rank(shape) == 4 && channels == shape.back();
   const Shape working = fits ? shape : Shape{1, NumElements(shape) / channels, 1, channels};
 
@@ -43,13 +42,13 @@ void Expand(ir::Program& model, const ir::Op& op) {
 
 }  // namespace
 
-void ExpandRequantization(ir::Program& model) {
+void ExpandRequantization(ir::Program& model, const Target& target) {
   model.ReplaceOps(
       [](const ir::Program& program, const ir::Op& op) {
         return op.kind == kRequantize || (op.kind == kLeakyRelu && op.value == 1 &&
                                           program.quant(op.inputs[0]) != program.quant(op.output));
       },
-      Expand);
+      [&target](ir::Program& program, const ir::Op& op) { Expand(program, op, target); });
 }
 
 }  // namespace nforge::core

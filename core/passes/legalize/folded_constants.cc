@@ -17,7 +17,7 @@ bool Represents(const ir::Constant* constant, const TensorType& type) {
 FoldedConstants::FoldedConstants(const VerifiedGraph& graph, const Target& target)
     : first_result_(graph.size(), -1) {
   // Only partitions use the values, and folding checks limits that only an NPU has.
-  if (!target.has_npu) return;
+  if (!target.has_npu()) return;
   // A small graph can describe huge constants, by expanding for instance. Past these limits, which
   // grow with the weights that were really sent, they are left to the CPU.
   int64_t largest = int64_t{1} << 24;

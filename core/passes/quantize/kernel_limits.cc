@@ -98,6 +98,8 @@ void CheckKernelLimits(const ir::Program& program, const Target& target,
     const auto violate = [&](const Rule& rule, const auto&... actual) {
       violations.push_back({op.source, &rule, absl::StrCat(actual...)});
     };
+    if (!target.operators.contains(op.kind))
+      violate(rules::kUnsupportedOperator, "the ", target.name, " has no ", Name(op.kind));
     const int64_t elements = NumElements(program.shape(op.output));
     if (elements > target.max_elements)
       violate(rules::kTensorSize, "it needs a tensor of ", elements);

@@ -25,7 +25,7 @@ class QuantizeTest : public testing::Test {
   // The program, or else the first violation's code.
   std::string Run(RewriteLevel level) {
     std::vector<Violation> violations;
-    const QuantizedProgram result = Quantize(sketch_, Targets().front(), level, violations);
+    const QuantizedProgram result = Quantize(sketch_, DefaultTarget(), level, violations);
     return violations.empty() ? ToString(result.program) : std::string(violations[0].rule->code);
   }
 
