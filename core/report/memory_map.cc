@@ -1,9 +1,9 @@
 #include "core/report/memory_map.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "absl/strings/numbers.h"
+#include "core/ir/liveness.h"
 #include "core/target/target.h"
 
 namespace nforge::core {
@@ -57,32 +57,31 @@ void AddUp(bool has_payloads, const v1::CompileOptions& options, v1::MemoryMap& 
   if (chip != nullptr) memory.set_chip_sram_bytes(chip->sram_bytes);
 }
 
+int64_t BytesOf(const litert::ModelView::Tensor& tensor) {
+  // The type's name ends in its bits.
+  int64_t bits = 8;
+  if (!absl::SimpleAtoi(tensor.type.substr(tensor.type.find_last_not_of("0123456789") + 1), &bits))
+    bits = 8;
+  int64_t bytes = std::clamp<int64_t>(bits / 8, 1, 16);
+  for (const int64_t size : tensor.shape)
+    bytes = std::min(NumElements({bytes, std::max<int64_t>(size, 0)}), int64_t{1} << 32);
+  return bytes;
+}
+
 // The most bytes of data tensors that are alive during one operator.
 uint64_t PeakBytes(const litert::ModelView& model) {
-  const size_t count = model.operators.size();
-  std::vector<size_t> first(model.tensors.size()), end(model.tensors.size());
-  for (size_t i = 0; i < count; ++i) {
-    for (const int id : model.operators[i].outputs) first[id] = i;
-    for (const int id : model.operators[i].inputs) end[id] = i + 1;
+  const int count = static_cast<int>(model.operators.size());
+  if (count == 0) return 0;
+  ir::Liveness liveness(model.tensors.size(), count);
+  for (int i = 0; i < count; ++i) {
+    for (const int id : model.operators[i].outputs) liveness.Write(id, i);
+    for (const int id : model.operators[i].inputs) liveness.Read(id, i);
   }
-  for (const int id : model.outputs) end[id] = count;
-  std::vector<int64_t> live(count + 1);
-  for (size_t id = 0; id < model.tensors.size(); ++id) {
-    const litert::ModelView::Tensor& tensor = model.tensors[id];
-    if (end[id] <= first[id] || !tensor.data.empty()) continue;
-    // The type's name ends in its bits.
-    int64_t bits = 8;
-    if (!absl::SimpleAtoi(tensor.type.substr(tensor.type.find_last_not_of("0123456789") + 1),
-                          &bits))
-      bits = 8;
-    int64_t bytes = std::clamp<int64_t>(bits / 8, 1, 16);
-    for (const int64_t size : tensor.shape)
-      bytes = std::min(NumElements({bytes, std::max<int64_t>(size, 0)}), int64_t{1} << 32);
-    live[first[id]] += bytes;
-    live[end[id]] -= bytes;
+  for (const int id : model.outputs) liveness.Read(id, count - 1);
+  for (int id = 0; id < std::ssize(model.tensors); ++id) {
+    if (model.tensors[id].data.empty()) liveness.SetBytes(id, BytesOf(model.tensors[id]));
   }
-  std::partial_sum(live.begin(), live.end(), live.begin());
-  return std::ranges::max(live);
+  return std::ranges::max(liveness.BytesAtEachStep());
 }
 
 }  // namespace

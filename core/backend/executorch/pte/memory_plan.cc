@@ -29,7 +29,7 @@ std::vector<int64_t> PlaceInOrder(const std::vector<Block>& blocks, const std::v
     int64_t& offset = offsets[index];
     for (const int other : placed) {
       if (offsets[other] >= offset + block.bytes) break;
-      if (blocks[other].first <= block.last && block.first <= blocks[other].last)
+      if (block.Overlaps(blocks[other]))
         offset = std::max(offset, offsets[other] + blocks[other].bytes);
     }
     placed.insert(
@@ -125,15 +125,16 @@ std::vector<int64_t> PlaceBlocks(const std::vector<Block>& blocks) {
 
 void PlanMemory(Program& program) {
   const int end = static_cast<int>(program.instructions.size());
-  std::vector<Block> lives(program.storages.size(), {end, -1});
+  ir::Liveness liveness(program.storages.size(), end);
   const auto use = [&](const auto& self, ValueId id, int step) -> void {
     if (const auto* list = std::get_if<TensorList>(&program.values[id])) {
       for (const ValueId item : list->items) {
         if (item >= 0) self(self, item, step);
       }
     } else if (const auto* tensor = std::get_if<Tensor>(&program.values[id])) {
-      Block& life = lives[tensor->storage];
-      life = {std::min(life.first, step), std::max(life.last, step)};
+      // A call does not say which of its arguments it writes.
+      liveness.Write(tensor->storage, step);
+      liveness.Read(tensor->storage, step);
     }
   };
   for (const ValueId id : program.inputs) use(use, id, -1);
@@ -144,13 +145,13 @@ void PlanMemory(Program& program) {
 
   std::vector<Block> blocks;
   std::vector<Storage*> planned;
-  for (size_t i = 0; i < lives.size(); ++i) {
+  for (int i = 0; i < std::ssize(program.storages); ++i) {
     Storage& storage = program.storages[i];
     if (storage.kind == Storage::kConstant) continue;
-    if (storage.kind == Storage::kState) lives[i] = {-1, end};
+    Block block = storage.kind == Storage::kState ? Block{-1, end} : liveness[i];
     // An empty tensor still needs an address inside the buffer.
-    blocks.push_back({lives[i].first, lives[i].last,
-                      CeilDiv(std::max<int64_t>(storage.bytes, 1), kAlignment) * kAlignment});
+    block.bytes = CeilDiv(std::max<int64_t>(storage.bytes, 1), kAlignment) * kAlignment;
+    blocks.push_back(block);
     planned.push_back(&storage);
   }
   const std::vector<int64_t> offsets = PlaceBlocks(blocks);

@@ -5,15 +5,11 @@
 #include <vector>
 
 #include "core/backend/executorch/pte/program.h"
+#include "core/ir/liveness.h"
 
 namespace nforge::core::pte {
 
-// A block of memory that is needed from one step to another, both included.
-struct Block {
-  int first = 0;
-  int last = 0;
-  int64_t bytes = 0;
-};
+using Block = ir::Lifetime;
 
 // Offsets at which no two blocks that are needed at once overlap.
 std::vector<int64_t> PlaceBlocks(const std::vector<Block>& blocks);
