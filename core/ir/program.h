@@ -81,6 +81,8 @@ struct Op {
   double value = 0;
   bool align_corners = false;
   std::shared_ptr<const Filter> filter;
+  // While the program is framed: the layout in which the operator reads its operands.
+  Permutation frame;
 };
 
 // An 8-bit tensor of the graph, as a program takes or returns it.
@@ -99,8 +101,24 @@ struct Label {
   Permutation layout;
 };
 
+// How far a program has come. Each pass takes one phase.
+enum class Phase : uint8_t {
+  // In terms of real values. Only the inputs and the results of kRequantize have parameters.
+  kSketch,
+  // Every tensor has them.
+  kQuantized,
+  // Every operator has a frame.
+  kFramed,
+  // Shapes and axes are the model's own, and a filter's weights and bias are operands too.
+  kLaidOut,
+};
+
+inline constexpr std::string_view kPhaseNames[] = {"sketch", "quantized", "framed", "laid_out"};
+inline std::string_view Name(Phase phase) { return kPhaseNames[static_cast<int>(phase)]; }
+
 // Operators in an order in which they can run.
 struct Program {
+  Phase phase = Phase::kSketch;
   std::vector<Tensor> tensors;
   std::vector<Op> ops;
   std::vector<Port> inputs;

@@ -19,8 +19,8 @@ absl::StatusOr<CompiledPartition> GenerateCode(const Graph& graph, const Partiti
   for (const auto pass :
        {MergeReshapes, FuseActivations, FusePadding, AbsorbFlattening, ExpandClamps})
     pass(program);
-  const std::vector<Permutation> frames = ChooseLayouts(program, runtime_converts_layouts);
-  program = ApplyLayouts(program, frames, target.max_transpose_rank);
+  ChooseLayouts(program, runtime_converts_layouts);
+  ApplyLayouts(program, target);
   ExpandRequantization(program, target);
   ConvolveFullyConnected(program, target);
   RemoveDepthMultipliers(program);

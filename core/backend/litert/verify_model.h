@@ -7,8 +7,8 @@
 
 namespace nforge::core::litert {
 
-// The last line of defence before a model is written: recomputes every operator's shape from its
-// operands as LiteRT will, and checks order, ranks and quantization. A failure is a compiler bug.
+// The last line of defence before a model is written: ir::Verify, and that the chip has each
+// operator as it stands. A failure is a compiler bug.
 absl::Status VerifyModel(const ir::Program& model, const Target& target);
 
 }  // namespace nforge::core::litert

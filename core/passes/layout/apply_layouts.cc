@@ -40,12 +40,13 @@ ir::Constant LayOutWeights(const Op& op, const Permutation& frame) {
 
 class LayoutApplier {
  public:
-  LayoutApplier(const ir::Program& program, int max_transpose_rank)
+  LayoutApplier(const ir::Program& program, int64_t max_transpose_rank)
       : logical_(program),
         max_transpose_rank_(max_transpose_rank),
         placed_(program.tensors.size()) {}
 
-  ir::Program Run(const std::vector<Permutation>& frames) && {
+  ir::Program Run() && {
+    model_.phase = ir::Phase::kLaidOut;
     model_.ops.reserve(logical_.ops.size() + 2);
     model_.tensors.reserve(2 * logical_.ops.size() + 4);
     for (ir::Port port : logical_.inputs) {
@@ -56,7 +57,7 @@ class LayoutApplier {
       port.tensor = placed_[port.tensor].bytes;
       model_.inputs.push_back(port);
     }
-    for (size_t i = 0; i < frames.size(); ++i) Place(logical_.ops[i], frames[i]);
+    for (const Op& op : logical_.ops) Place(op, op.frame);
     AddOutputs();
     KeepLastTranspose();
     for (const ir::Label& label : logical_.labels) {
@@ -82,6 +83,7 @@ class LayoutApplier {
       return;
     }
     Op placed = op;
+    placed.frame.clear();
     const Shape out = Permute(logical_.shape(op.output), layout);
     if (op.kind == kFullyConnected) {
       placed.inputs = {View(Bytes(op.inputs[0], frame),
@@ -192,7 +194,7 @@ class LayoutApplier {
   using Copy = std::tuple<TensorId, Shape, Permutation>;
 
   const ir::Program& logical_;
-  const int max_transpose_rank_;
+  const int64_t max_transpose_rank_;
   ir::Program model_;
   std::vector<Placed> placed_;
   absl::flat_hash_map<Copy, TensorId> copies_;
@@ -201,9 +203,8 @@ class LayoutApplier {
 
 }  // namespace
 
-ir::Program ApplyLayouts(const ir::Program& program, const std::vector<Permutation>& frames,
-                         int max_transpose_rank) {
-  return LayoutApplier(program, max_transpose_rank).Run(frames);
+void ApplyLayouts(ir::Program& program, const Target& target) {
+  program = LayoutApplier(program, target.max_transpose_rank).Run();
 }
 
 }  // namespace nforge::core

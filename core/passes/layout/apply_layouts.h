@@ -4,14 +4,14 @@
 #include <vector>
 
 #include "core/ir/program.h"
+#include "core/target/target.h"
 
 namespace nforge::core {
 
 // Rewrites a program in the shapes that the model has: each operator in its frame, constants laid
 // out to match, and a transpose wherever a tensor is read in another layout than it was written
 // in. Filters become constant operands, in LiteRT's order. Every port gets a tensor of its own.
-ir::Program ApplyLayouts(const ir::Program& program, const std::vector<Permutation>& frames,
-                         int max_transpose_rank);
+void ApplyLayouts(ir::Program& program, const Target& target);
 
 }  // namespace nforge::core
 

@@ -252,8 +252,10 @@ class LayoutProblem {
 
 }  // namespace
 
-std::vector<Permutation> ChooseLayouts(ir::Program& program, bool runtime_converts) {
-  return LayoutProblem(program, runtime_converts).Solve();
+void ChooseLayouts(ir::Program& program, bool runtime_converts) {
+  Frames frames = LayoutProblem(program, runtime_converts).Solve();
+  for (size_t i = 0; i < frames.size(); ++i) program.ops[i].frame = std::move(frames[i]);
+  program.phase = ir::Phase::kFramed;
 }
 
 Permutation PortLayout(const ir::Program& program, const ir::Port& port) {

@@ -17,7 +17,7 @@ namespace nforge::core {
 //
 // With `runtime_converts`, a contiguous rank-4 port may become channels-last; the ports' flags are
 // updated.
-std::vector<Permutation> ChooseLayouts(ir::Program& program, bool runtime_converts);
+void ChooseLayouts(ir::Program& program, bool runtime_converts);
 
 // The layout in which the model has a port.
 Permutation PortLayout(const ir::Program& program, const ir::Port& port);

@@ -11,7 +11,7 @@ namespace nforge::core {
 ir::Program LinkClusters(const Graph& graph, const Partition& partition,
                          std::vector<Cluster>& clusters) {
   using ir::TensorId;
-  ir::Program linked;
+  ir::Program linked = {.phase = ir::Phase::kQuantized};
   std::vector<ir::Port> reads, writes;
   size_t tensor_count = 0, op_count = 0;
   for (const int index : partition.clusters) {

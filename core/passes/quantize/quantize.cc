@@ -43,6 +43,7 @@ class Quantizer {
 
   QuantizedProgram Run() && {
     ir::Program& program = result_.program;
+    program.phase = ir::Phase::kQuantized;
     const size_t known_violations = violations_.size();
     for (const ir::Port& port : sketch_.inputs) {
       SetPrimary(port.tensor,

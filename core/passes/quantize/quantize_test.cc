@@ -2,75 +2,99 @@
 
 #include <gtest/gtest.h>
 
-#include "core/ir/builder.h"
-#include "core/ir/print.h"
+#include "core/ir/text_form.h"
 #include "core/passes/quantize/ranges.h"
+#include "tests/support/program_text.h"
 
 namespace nforge::core {
 namespace {
 
-using enum ir::OpKind;
-
-class QuantizeTest : public testing::Test {
- protected:
-  ir::TensorId Input(ir::Quant quant) {
-    sketch_.inputs.push_back({0, sketch_.AddTensor({2, 3}, quant)});
-    return sketch_.inputs.back().tensor;
-  }
-
-  void Output(ir::TensorId x, ir::Quant quant) {
-    sketch_.outputs.push_back({0, b_.Requantize(x, quant)});
-  }
-
-  // The program, or else the first violation's code.
-  std::string Run(RewriteLevel level) {
-    std::vector<Violation> violations;
-    const QuantizedProgram result = Quantize(sketch_, DefaultTarget(), level, violations);
-    return violations.empty() ? ToString(result.program) : std::string(violations[0].rule->code);
-  }
-
-  ir::Program sketch_;
-  ir::Builder b_{sketch_};
-};
-
-TEST_F(QuantizeTest, RoundsOnceThroughSelectionsAndScaling) {
-  const ir::TensorId x = Input({0.5, 0});
-  const ir::TensorId sum = b_.Binary(kAdd, x, Input({0.25, 1}));
-  Output(b_.Scale(b_.Clamp(sum, {-1, 4}), -0.5), {0.125, 7});
-  EXPECT_EQ(Run(RewriteLevel::kExact),
-            "%2 = add(%0, %1) [2, 3] q(0.25, -8)\n"
-            "%3 = clamp(%2) [2, 3] in [-1, 4] q(0.25, -8)\n"
-            "%5 = mul(%3, %4) [2, 3] q(0.125, 7)\n");
+// The program, or else the first violation's code.
+std::string Quantized(RewriteLevel level, std::string_view sketch) {
+  std::vector<Violation> violations;
+  const QuantizedProgram result = Quantize(Parsed(sketch), DefaultTarget(), level, violations);
+  return violations.empty() ? ToText(result.program) : std::string(violations[0].rule->code);
 }
 
-TEST_F(QuantizeTest, RequantizesAfterASelectionThatShrinks) {
-  Output(b_.Slice(Input({0.5, 0}), 1, 0, 1), {0.25, 0});
-  EXPECT_EQ(Run(RewriteLevel::kExact),
-            "%1 = slice(%0) [2, 1] q(0.5, 0)\n%2 = requantize(%1) [2, 1] q(0.25, 0)\n");
-  EXPECT_EQ(Run(RewriteLevel::kNone), "requantization");
+TEST(Quantize, RoundsOnceThroughSelectionsAndScaling) {
+  EXPECT_EQ(Quantized(RewriteLevel::kExact, R"(program sketch
+    %x = input shape=2,3 quant=0.5,0
+    %y = input shape=2,3 quant=0.25,1
+    %sum = add %x %y shape=2,3
+    %cut = clamp %sum shape=2,3 bounds=-1,4
+    %factor = constant shape=1,1 type=float32 values=-0.5
+    %scaled = mul %cut %factor shape=2,3
+    %out = requantize %scaled shape=2,3 quant=0.125,7
+    output %out)"),
+            Text(R"(program quantized
+    %x = input shape=2,3 quant=0.5,0
+    %y = input shape=2,3 quant=0.25,1
+    %sum = add %x %y shape=2,3 quant=0.25,-8
+    %cut = clamp %sum shape=2,3 quant=0.25,-8 bounds=-1,4
+    %factor = constant shape=1,1 type=int8 scales=0.0019607844 zero_points=127 values=-128
+    %out = mul %cut %factor shape=2,3 quant=0.125,7
+    output %out)"));
 }
 
-TEST_F(QuantizeTest, NewRoundingNeedsTheHighestLevel) {
-  const ir::TensorId x = Input({0.0625, 0});
-  Output(b_.Binary(kMul, x, b_.Unary(kSigmoid, x)), {0.03125, -100});
-  EXPECT_EQ(
-      Run(RewriteLevel::kAll),
-      "%1 = sigmoid(%0) [2, 3] q(0.00390625, -128)\n%2 = mul(%0, %1) [2, 3] q(0.03125, -100)\n");
-  EXPECT_EQ(Run(RewriteLevel::kExact), "float_stretch");
+TEST(Quantize, RequantizesAfterASelectionThatShrinks) {
+  constexpr std::string_view kSketch = R"(program sketch
+    %x = input shape=2,3 quant=0.5,0
+    %column = slice %x shape=2,1 offsets=0,0
+    %out = requantize %column shape=2,1 quant=0.25,0
+    output %out)";
+  EXPECT_EQ(Quantized(RewriteLevel::kExact, kSketch), Text(R"(program quantized
+    %x = input shape=2,3 quant=0.5,0
+    %column = slice %x shape=2,1 quant=0.5,0 offsets=0,0
+    %out = requantize %column shape=2,1 quant=0.25,0
+    output %out)"));
+  EXPECT_EQ(Quantized(RewriteLevel::kNone, kSketch), "requantization");
 }
 
-TEST_F(QuantizeTest, RefusesARangeThatDrownsTheSignal) {
-  Output(b_.Unary(kLog, b_.Unary(kExp, Input({0.125, 0}))), {0.125, 0});
-  EXPECT_EQ(Run(RewriteLevel::kAll), "derived_noise");
+constexpr std::string_view kSilu = R"(program sketch
+    %x = input shape=2,3 quant=0.0625,0
+    %gate = sigmoid %x shape=2,3
+    %silu = mul %x %gate shape=2,3
+    %out = requantize %silu shape=2,3 quant=0.03125,-100
+    output %out)";
+
+TEST(Quantize, NewRoundingNeedsTheHighestLevel) {
+  EXPECT_EQ(Quantized(RewriteLevel::kAll, kSilu), Text(R"(program quantized
+    %x = input shape=2,3 quant=0.0625,0
+    %gate = sigmoid %x shape=2,3 quant=0.00390625,-128
+    %out = mul %x %gate shape=2,3 quant=0.03125,-100
+    output %out)"));
+  EXPECT_EQ(Quantized(RewriteLevel::kExact, kSilu), "float_stretch");
 }
 
-TEST_F(QuantizeTest, RangesSeeThatOperandsAreRelated) {
-  const ir::TensorId x = Input({0.0625, 0});
-  const ir::TensorId silu = b_.Binary(kMul, x, b_.Unary(kSigmoid, x));
-  const ir::TensorId unrelated = b_.Binary(kMul, Input({0.0625, 0}), b_.Unary(kSigmoid, x));
-  RangeAnalysis ranges(sketch_);
-  EXPECT_NEAR(ranges.RangeOf(silu).lo, -0.278, 0.001);
-  EXPECT_NEAR(ranges.RangeOf(unrelated).lo, -8, 0.01);
+TEST(Quantize, RefusesARangeThatDrownsTheSignal) {
+  EXPECT_EQ(Quantized(RewriteLevel::kAll, R"(program sketch
+    %x = input shape=2,3 quant=0.125,0
+    %large = exp %x shape=2,3
+    %back = log %large shape=2,3
+    %out = requantize %back shape=2,3 quant=0.125,0
+    output %out)"),
+            "derived_noise");
+}
+
+TEST(Quantize, RefusesAnOperatorThatTheChipLacks) {
+  Target chip = DefaultTarget();
+  chip.operators = {ir::OpKind::kMul};
+  std::vector<Violation> violations;
+  Quantize(Parsed(kSilu), chip, RewriteLevel::kAll, violations);
+  ASSERT_EQ(violations.size(), 1);
+  EXPECT_EQ(violations[0].actual, "the imxrt700 has no sigmoid");
+}
+
+TEST(RangeAnalysis, SeesThatOperandsAreRelated) {
+  const ir::Program sketch = Parsed(R"(program sketch
+    %x = input shape=2,3 quant=0.0625,0
+    %y = input shape=2,3 quant=0.0625,0
+    %gate = sigmoid %x shape=2,3
+    %silu = mul %x %gate shape=2,3
+    %unrelated = mul %y %gate shape=2,3)");
+  RangeAnalysis ranges(sketch);
+  EXPECT_NEAR(ranges.RangeOf(sketch.ops[1].output).lo, -0.278, 0.001);
+  EXPECT_NEAR(ranges.RangeOf(sketch.ops[2].output).lo, -8, 0.01);
 }
 
 }  // namespace
