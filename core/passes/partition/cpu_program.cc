@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/ops/quantization.h"
-#include "core/passes/partition/stages.h"
+#include "core/passes/partition/waves.h"
 
 namespace nforge::core {
 namespace {

@@ -8,7 +8,7 @@
 #include "core/base/text.h"
 #include "core/passes/partition/components.h"
 #include "core/passes/partition/ports.h"
-#include "core/passes/partition/stages.h"
+#include "core/passes/partition/waves.h"
 #include "core/target/general_rules.h"
 
 namespace nforge::core {
@@ -40,9 +40,9 @@ class Partitioner {
     BarUnusablePorts();
     FormUnits();
     if (BarCyclesThroughCpu()) FormUnits();
-    std::vector<int> stages = BestStages();
-    for (int round = 1; BarIdleUnits(stages) && round < kMaxRounds; ++round) stages = BestStages();
-    return Collect(stages);
+    std::vector<int> waves = BestWaves();
+    for (int round = 1; BarIdleUnits(waves) && round < kMaxRounds; ++round) waves = BestWaves();
+    return Collect(waves);
   }
 
  private:
@@ -151,11 +151,11 @@ class Partitioner {
     return true;
   }
 
-  // The latest stages are what ExecuTorch's partitioner finds, so the earliest ones are taken only
+  // The latest waves are what ExecuTorch's partitioner finds, so the earliest ones are taken only
   // where they are in no way worse.
-  std::vector<int> BestStages() {
-    std::vector<int> late = AssignStages(kinds_, edges_, true),
-                     early = AssignStages(kinds_, edges_, false);
+  std::vector<int> BestWaves() {
+    std::vector<int> late = AssignWaves(kinds_, edges_, true),
+                     early = AssignWaves(kinds_, edges_, false);
     for (size_t unit = 0; unit < late.size(); ++unit) {
       if (early[unit] == kOnCpu && late[unit] != kOnCpu) return late;
     }
@@ -176,21 +176,20 @@ class Partitioner {
     auto operator<=>(const Cost&) const = default;
   };
 
-  Cost CostOf(const std::vector<int>& stages) {
-    std::vector<bool> used(stages.size()), native(stages.size());
+  Cost CostOf(const std::vector<int>& waves) {
+    std::vector<bool> used(waves.size()), native(waves.size());
     Cost cost;
     for (const Cluster& cluster : clusters_) {
       if (!OnNpu(cluster.nodes[0])) continue;
-      const int stage = stages[UnitOf(cluster.nodes[0])];
-      if (stage == kOnCpu) {
+      const int wave = waves[UnitOf(cluster.nodes[0])];
+      if (wave == kOnCpu) {
         ++cost.dropped_clusters;
         continue;
       }
-      used[stage] = true;
-      if (graph_.IsComputing(cluster.nodes[0]) && !cluster.is_rewritten) native[stage] = true;
+      used[wave] = true;
+      if (graph_.IsComputing(cluster.nodes[0]) && !cluster.is_rewritten) native[wave] = true;
       for (const ir::Port& port : cluster.program.inputs) {
-        if (stages[UnitOf(port.node)] != stage)
-          cost.input_bytes += graph_[port.node].type().bytes();
+        if (waves[UnitOf(port.node)] != wave) cost.input_bytes += graph_[port.node].type().bytes();
       }
     }
     cost.partitions = std::ranges::count(used, true);
@@ -198,12 +197,12 @@ class Partitioner {
     return cost;
   }
 
-  bool BarIdleUnits(const std::vector<int>& stages) {
+  bool BarIdleUnits(const std::vector<int>& waves) {
     bool any = false;
     for (const Cluster& cluster : clusters_) {
       if (!OnNpu(cluster.nodes[0])) continue;
       const int unit = UnitOf(cluster.nodes[0]);
-      if (stages[unit] != kOnCpu) continue;
+      if (waves[unit] != kOnCpu) continue;
       kinds_[unit] = UnitKind::kCpu;
       Bar(cluster, rules::kNoOpPartition,
           "it changes no value, and no partition that does can take it");
@@ -212,18 +211,18 @@ class Partitioner {
     return any;
   }
 
-  Partitioning Collect(const std::vector<int>& stages) {
-    std::vector<int> index_of_stage(stages.size() + 1);
-    for (const int stage : stages) {
-      if (stage != kOnCpu) index_of_stage[stage + 1] = 1;
+  Partitioning Collect(const std::vector<int>& waves) {
+    std::vector<int> index_of_wave(waves.size() + 1);
+    for (const int wave : waves) {
+      if (wave != kOnCpu) index_of_wave[wave + 1] = 1;
     }
-    std::partial_sum(index_of_stage.begin(), index_of_stage.end(), index_of_stage.begin());
-    Partitioning result = {std::vector<Partition>(index_of_stage.back()),
+    std::partial_sum(index_of_wave.begin(), index_of_wave.end(), index_of_wave.begin());
+    Partitioning result = {std::vector<Partition>(index_of_wave.back()),
                            std::vector<int>(graph_.size(), kOnCpu)};
     for (int cluster = 0; cluster < std::ssize(clusters_); ++cluster) {
       const std::vector<NodeId>& nodes = clusters_[cluster].nodes;
       if (!OnNpu(nodes[0])) continue;
-      const int index = index_of_stage[stages[UnitOf(nodes[0])]];
+      const int index = index_of_wave[waves[UnitOf(nodes[0])]];
       result.partitions[index].clusters.push_back(cluster);
       for (const NodeId id : nodes) result.partition_of[id] = index;
     }

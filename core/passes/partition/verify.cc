@@ -4,7 +4,7 @@
 #include "core/base/text.h"
 #include "core/passes/partition/partition.h"
 #include "core/passes/partition/ports.h"
-#include "core/passes/partition/stages.h"
+#include "core/passes/partition/waves.h"
 
 namespace nforge::core {
 

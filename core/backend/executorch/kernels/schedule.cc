@@ -1,6 +1,6 @@
 #include "core/backend/executorch/kernels/schedule.h"
 
-#include "core/passes/partition/stages.h"
+#include "core/passes/partition/waves.h"
 
 namespace nforge::core::cpu {
 

@@ -1,4 +1,4 @@
-#include "core/passes/partition/stages.h"
+#include "core/passes/partition/waves.h"
 
 #include <gtest/gtest.h>
 
@@ -23,29 +23,29 @@ Adjacency::Edges RandomEdges(std::mt19937& random, int size, bool acyclic) {
   return edges;
 }
 
-// Whether the graph stays acyclic when each stage is merged into one vertex.
-bool CanRun(const std::vector<int>& stages, Adjacency::Edges edges) {
-  const int size = static_cast<int>(stages.size());
+// Whether the graph stays acyclic when each wave is merged into one vertex.
+bool CanRun(const std::vector<int>& waves, Adjacency::Edges edges) {
+  const int size = static_cast<int>(waves.size());
   for (auto& [user, operand] : edges) {
     for (int* unit : {&user, &operand})
-      *unit = stages[*unit] == kOnCpu ? *unit : size + stages[*unit];
+      *unit = waves[*unit] == kOnCpu ? *unit : size + waves[*unit];
   }
-  return FindStronglyConnected(Adjacency(2 * stages.size(), edges)).count == 2 * size;
+  return FindStronglyConnected(Adjacency(2 * waves.size(), edges)).count == 2 * size;
 }
 
-int CountStages(const std::vector<int>& stages) {
-  std::set<int> distinct(stages.begin(), stages.end());
+int CountWaves(const std::vector<int>& waves) {
+  std::set<int> distinct(waves.begin(), waves.end());
   return static_cast<int>(distinct.size() - distinct.count(kOnCpu));
 }
 
 bool FitsIn(int count, const std::vector<UnitKind>& units, const Adjacency::Edges& edges,
-            std::vector<int> stages = {}) {
-  if (stages.size() == units.size()) return CanRun(stages, edges);
-  const bool on_cpu = units[stages.size()] == kCpu;
-  stages.push_back(kOnCpu);
-  if (on_cpu) return FitsIn(count, units, edges, stages);
-  while (++stages.back() < count) {
-    if (FitsIn(count, units, edges, stages)) return true;
+            std::vector<int> waves = {}) {
+  if (waves.size() == units.size()) return CanRun(waves, edges);
+  const bool on_cpu = units[waves.size()] == kCpu;
+  waves.push_back(kOnCpu);
+  if (on_cpu) return FitsIn(count, units, edges, waves);
+  while (++waves.back() < count) {
+    if (FitsIn(count, units, edges, waves)) return true;
   }
   return false;
 }
@@ -70,43 +70,43 @@ TEST(Components, AreTheVerticesThatReachEachOther) {
   }
 }
 
-TEST(Stages, AreAsFewAsExhaustiveSearchFinds) {
+TEST(Waves, AreAsFewAsExhaustiveSearchFinds) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 300; ++trial) {
     std::vector<UnitKind> units(10);
     for (UnitKind& unit : units) unit = random() % 3 == 0 ? kCpu : kWorking;
     const Adjacency::Edges edges = RandomEdges(random, 10, true);
     for (const bool latest : {false, true}) {
-      const std::vector<int> stages = AssignStages(units, edges, latest);
-      EXPECT_EQ(std::ranges::count(stages, kOnCpu), std::ranges::count(units, kCpu));
-      EXPECT_TRUE(CanRun(stages, edges));
-      EXPECT_FALSE(FitsIn(CountStages(stages) - 1, units, edges) && CountStages(stages) > 0);
+      const std::vector<int> waves = AssignWaves(units, edges, latest);
+      EXPECT_EQ(std::ranges::count(waves, kOnCpu), std::ranges::count(units, kCpu));
+      EXPECT_TRUE(CanRun(waves, edges));
+      EXPECT_FALSE(FitsIn(CountWaves(waves) - 1, units, edges) && CountWaves(waves) > 0);
     }
   }
 }
 
-TEST(Stages, EachHaveAWorkingUnit) {
+TEST(Waves, EachHaveAWorkingUnit) {
   std::mt19937 random(3);
   for (int trial = 0; trial < 3000; ++trial) {
     std::vector<UnitKind> units(12);
     for (UnitKind& unit : units) unit = static_cast<UnitKind>(random() % 3);
     const Adjacency::Edges edges = RandomEdges(random, 12, true);
-    const std::vector<int> stages = AssignStages(units, edges, trial % 2 == 0);
-    EXPECT_TRUE(CanRun(stages, edges));
+    const std::vector<int> waves = AssignWaves(units, edges, trial % 2 == 0);
+    EXPECT_TRUE(CanRun(waves, edges));
     std::vector<int> working;
     for (size_t i = 0; i < units.size(); ++i) {
-      if (units[i] == kWorking) working.push_back(stages[i]);
+      if (units[i] == kWorking) working.push_back(waves[i]);
     }
     EXPECT_EQ(std::ranges::count(working, kOnCpu), 0);
-    EXPECT_EQ(CountStages(stages), CountStages(working));
+    EXPECT_EQ(CountWaves(waves), CountWaves(working));
   }
 }
 
-TEST(Stages, AnIdleUnitJoinsItsUser) {
+TEST(Waves, AnIdleUnitJoinsItsUser) {
   // 0 could run first, but only beside 3 does it have company.
-  const std::vector<int> stages =
-      AssignStages({kIdle, kIdle, kCpu, kWorking}, {{2, 1}, {3, 2}, {3, 0}}, false);
-  EXPECT_EQ(stages, (std::vector<int>{1, kOnCpu, kOnCpu, 1}));
+  const std::vector<int> waves =
+      AssignWaves({kIdle, kIdle, kCpu, kWorking}, {{2, 1}, {3, 2}, {3, 0}}, false);
+  EXPECT_EQ(waves, (std::vector<int>{1, kOnCpu, kOnCpu, 1}));
 }
 
 }  // namespace
