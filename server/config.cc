@@ -105,6 +105,8 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
       ->check(CLI::IsMember(levels))
       ->type_name("");
 
+  host::AddPassFlags(app, config.engine);
+
   app.option_defaults()->group("Load");
   ServiceSettings& service = config.service;
   service.workers = host::UsableCores();

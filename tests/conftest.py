@@ -1,5 +1,9 @@
+import os
+
 import pytest
 
+# Every compile of every test has its program checked after each pass.
+os.environ["NFORGE_VERIFY_PASSES"] = "1"
 pytest.register_assert_rewrite("tests.support")
 
 from tests.converter.stand_in import StandIn  # noqa: E402

@@ -86,11 +86,17 @@ void Backend::AddFlags(CLI::App& command) {
       ->excludes("--server");
   host::AddCacheFlags(command, local_settings_.engine.cache);
   host::AddConverterFlags(command, local_settings_.engine);
+  host::AddPassFlags(command, local_settings_.engine);
 }
 
 void Backend::AddFallbackFlag(CLI::App& command) {
   command.add_flag("--fallback-local", falls_back_,
                    "Compile here if the daemon is unreachable or stays busy");
+}
+
+void Backend::DumpPasses(decltype(EngineSettings::dump_pass) dump) {
+  is_local_ = true;
+  local_settings_.engine.dump_pass = std::move(dump);
 }
 
 Failure Backend::Open(Program& program) {

@@ -17,6 +17,8 @@ class Backend {
   // For one that can also work in this process.
   void AddFlags(CLI::App& command);
   void AddFallbackFlag(CLI::App& command);
+  // Before Open. The work is then done in this process.
+  void DumpPasses(decltype(EngineSettings::dump_pass) dump);
 
   // Before standard input is read, since connecting may hand it to another program.
   Failure Open(Program& program);

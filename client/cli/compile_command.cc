@@ -9,6 +9,7 @@
 #include "client/cli/backend.h"
 #include "client/cli/delivery.h"
 #include "client/cli/option_flags.h"
+#include "client/cli/pass_dumps.h"
 #include "client/library/output.h"
 #include "client/report/report_page.h"
 #include "core/base/status_macros.h"
@@ -26,6 +27,7 @@ struct Flags {
   std::vector<std::string> files;
   int jobs = 0;
   bool report = false;
+  std::string dump_folder;
   Delivery delivery;
   Backend backend;
   neutron::v1::CompileOptions options;
@@ -142,6 +144,14 @@ ExitCode Run(Program& program, Flags& flags) {
   if (flags.report && flags.job.detach()) return usage("--detach writes nothing, so no --report");
   const std::vector<std::string> folders = OutputFolders(flags);
   if (folders.empty()) return usage("two of the files would share an output folder");
+  PassDumps dumps(flags.dump_folder);
+  if (!flags.dump_folder.empty()) {
+    if (flags.files.size() > 1) return usage("--dump-passes takes one model");
+    if (const absl::Status status = dumps.Create(); !status.ok())
+      return console.Fail({ExitCode::kFileError, status});
+    flags.job.set_cache(neutron::v1::CACHE_POLICY_SKIP);
+    flags.backend.DumpPasses(std::bind_front(&PassDumps::Write, &dumps));
+  }
   if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
   if (flags.job.detach() && flags.backend.remote() == nullptr)
     return usage("--detach needs a daemon");
@@ -173,6 +183,7 @@ ExitCode Run(Program& program, Flags& flags) {
   for (std::jthread& helper : helpers) helper = std::jthread(work);
   work();
   helpers.clear();
+  if (!dumps.status().ok()) return console.Fail({ExitCode::kFileError, dumps.status()});
 
   if (console.json && count == 1) console.Print(absl::StrCat("{", outcomes[0].json, "}\n"));
   for (size_t i = 0; console.json && count > 1 && i < count; ++i) {
@@ -203,6 +214,10 @@ void AddCompileCommand(Program& program) {
       ->type_name("N");
   flags.backend.AddFlags(command);
   flags.backend.AddFallbackFlag(command);
+  command
+      .add_option("--dump-passes", flags.dump_folder, "Write what each pass makes into this folder")
+      ->type_name("DIR")
+      ->excludes("--server");
   AddCompilerFlags(command, flags.options);
   AddJobFlags(command, flags.job);
 }

@@ -33,11 +33,11 @@ std::unique_ptr<Compilation> Compilation::Create(Model model, v1::CompileOptions
 }
 
 absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> conversions,
-                                                       const Checkpoint& checkpoint) {
+                                                       Pipeline& pipeline) {
   for (const Conversion& conversion : conversions) {
     if (!conversion.other_version.empty()) other_version_ = conversion.other_version;
   }
-  NFORGE_ASSIGN_OR_RETURN(Step step, Continue(std::move(conversions), checkpoint));
+  NFORGE_ASSIGN_OR_RETURN(Step step, Continue(std::move(conversions), pipeline));
   if (auto* result = std::get_if<CompileResult>(&step)) {
     v1::Report& report = result->report;
     report.set_format_version(kReportFormatVersion);
@@ -60,12 +60,12 @@ absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> c
   return step;
 }
 
-absl::StatusOr<CompileResult> Compile(Model model, const v1::CompileOptions& options) {
+absl::StatusOr<CompileResult> Compile(Model model, const v1::CompileOptions& options,
+                                      PassHooks hooks) {
   NFORGE_ASSIGN_OR_RETURN(v1::CompileOptions normalized, NormalizeOptions(options, !model.graph));
   const auto compilation = Compilation::Create(std::move(model), std::move(normalized), {});
-  NFORGE_ASSIGN_OR_RETURN(Compilation::Step step, compilation->Advance({}, [](std::string_view) {
-    return absl::OkStatus();
-  }));
+  Pipeline pipeline(std::move(hooks));
+  NFORGE_ASSIGN_OR_RETURN(Compilation::Step step, compilation->Advance({}, pipeline));
   return std::get<CompileResult>(std::move(step));
 }
 

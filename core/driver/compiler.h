@@ -1,7 +1,6 @@
 #ifndef NFORGE_CORE_DRIVER_COMPILER_H_
 #define NFORGE_CORE_DRIVER_COMPILER_H_
 
-#include <functional>
 #include <memory>
 #include <string_view>
 #include <variant>
@@ -11,12 +10,10 @@
 #include "core/backend/neutron/conversion.h"
 #include "core/driver/result.h"
 #include "core/frontend/model.h"
+#include "core/passes/pipeline/pipeline.h"
 #include "neutron/v1/options.pb.h"
 
 namespace nforge::core {
-
-// Called with a stage's name as it starts, and again within a long one. An error ends the compile.
-using Checkpoint = std::function<absl::Status(std::string_view stage)>;
 
 // The compiler at work on one model. NXP's converter takes minutes and a process, so this neither
 // runs it nor waits for it: it returns the models that it needs converted, and goes on when it is
@@ -37,7 +34,7 @@ class Compilation {
 
   // Takes one verified conversion for each model of the last step. A result depends on nothing but
   // what ComputeCacheKey covers, so its report has no origins; AttachOrigins adds them.
-  absl::StatusOr<Step> Advance(std::vector<Conversion> conversions, const Checkpoint& checkpoint);
+  absl::StatusOr<Step> Advance(std::vector<Conversion> conversions, Pipeline& pipeline);
 
  protected:
   Compilation(Model model, neutron::v1::CompileOptions options,
@@ -46,7 +43,7 @@ class Compilation {
 
   // Leaves the report's heading to Advance.
   virtual absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
-                                        const Checkpoint& checkpoint) = 0;
+                                        Pipeline& pipeline) = 0;
 
   const Model model_;
   const neutron::v1::CompileOptions options_;
@@ -57,7 +54,8 @@ class Compilation {
 };
 
 // A whole compile without a converter.
-absl::StatusOr<CompileResult> Compile(Model model, const neutron::v1::CompileOptions& options);
+absl::StatusOr<CompileResult> Compile(Model model, const neutron::v1::CompileOptions& options,
+                                      PassHooks hooks = {});
 
 }  // namespace nforge::core
 

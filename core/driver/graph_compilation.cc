@@ -52,35 +52,33 @@ class CompilationOfGraph final : public Compilation {
       : Compilation(std::move(model), std::move(options), std::move(converter)) {}
 
  private:
-  absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
-                                const Checkpoint& checkpoint) override {
+  absl::StatusOr<Step> Continue(std::vector<Conversion> conversions, Pipeline& pipeline) override {
     if (!graph_) {
-      NFORGE_RETURN_IF_ERROR(checkpoint("import"));
-      NFORGE_ASSIGN_OR_RETURN(VerifiedGraph graph, LoadGraph(model_, rewritten_));
+      NFORGE_ASSIGN_OR_RETURN(VerifiedGraph graph, LoadGraph(model_, rewritten_, pipeline));
       graph_ = std::make_unique<VerifiedGraph>(std::move(graph));
     }
     ledger_.Record(std::move(conversions));
     while (true) {
       if (!plan_) {
-        if (recovery_) NFORGE_RETURN_IF_ERROR(recovery_->Search(checkpoint));
+        if (recovery_) NFORGE_RETURN_IF_ERROR(recovery_->Search(pipeline));
         if (!ledger_.wanted().empty()) return ledger_.wanted();
-        NFORGE_RETURN_IF_ERROR(Replan(checkpoint));
+        NFORGE_RETURN_IF_ERROR(Replan(pipeline));
       }
-      if (converter_.version().empty()) return Finish({}, checkpoint);
+      if (converter_.version().empty()) return Finish({}, pipeline);
       std::vector<const Conversion*> outcomes;
       for (const Artifact& model : plan_->result.artifacts)
         outcomes.push_back(ledger_.Find(model.data));
       if (!ledger_.wanted().empty()) return ledger_.wanted();
       NFORGE_ASSIGN_OR_RETURN(const bool any_failed, SuspectFailures(outcomes));
-      if (!any_failed) return Finish(outcomes, checkpoint);
+      if (!any_failed) return Finish(outcomes, pipeline);
       plan_.reset();
     }
   }
 
-  absl::Status Replan(const Checkpoint& checkpoint) {
+  absl::Status Replan(Pipeline& pipeline) {
     const std::span<const Violation> barred =
         recovery_ ? recovery_->blamed() : std::span<const Violation>();
-    NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(*graph_, options_, barred, checkpoint));
+    NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(*graph_, options_, barred, pipeline));
     plan_ = std::make_unique<Plan>(std::move(plan));
     if (recovery_ && plan_->partitioning.partitions.empty())
       return absl::AbortedError(absl::StrCat("no part of the model converts: ", first_failure_));
@@ -124,9 +122,9 @@ class CompilationOfGraph final : public Compilation {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Step> Finish(std::span<const Conversion* const> conversions,
-                              const Checkpoint& checkpoint) {
-    NFORGE_RETURN_IF_ERROR(checkpoint("program"));
+  absl::StatusOr<Step> Finish(std::span<const Conversion* const> conversions, Pipeline& pipeline) {
+    pipeline.Enter("program");
+    NFORGE_RETURN_IF_ERROR(pipeline.Begin("write_program"));
     CompileResult& result = plan_->result;
     v1::Report& report = result.report;
     report.set_target(options_.target());

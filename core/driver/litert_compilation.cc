@@ -106,9 +106,9 @@ class CompilationOfLiteRt final : public Compilation {
       : Compilation(std::move(model), std::move(options), std::move(converter)) {}
 
  private:
-  absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
-                                const Checkpoint& checkpoint) override {
-    NFORGE_RETURN_IF_ERROR(checkpoint(conversions.empty() ? "import" : "program"));
+  absl::StatusOr<Step> Continue(std::vector<Conversion> conversions, Pipeline& pipeline) override {
+    pipeline.Enter(conversions.empty() ? "import" : "program");
+    NFORGE_RETURN_IF_ERROR(pipeline.Begin("read_litert"));
     NFORGE_ASSIGN_OR_RETURN(const ModelView original, litert::ReadModel(model_.litert.view()));
     NFORGE_RETURN_IF_ERROR(CheckConvertible(original));
     if (converter_.version().empty()) {

@@ -8,8 +8,9 @@
 #include "core/frontend/proto/import_graph.h"
 #include "core/frontend/torch/functionalize.h"
 #include "core/graph/aten_names.h"
+#include "core/graph/print_graph.h"
 #include "core/passes/legalize/keep_on_cpu.h"
-#include "core/report/codegen.h"
+#include "core/passes/partition/link_clusters.h"
 #include "core/report/describe.h"
 #include "core/target/general_rules.h"
 
@@ -46,57 +47,93 @@ std::vector<Violation> KeepAllOnCpu(const VerifiedGraph& graph) {
   return violations;
 }
 
+absl::Status RunLegalize(const VerifiedGraph& graph, const FoldedConstants& constants,
+                         const v1::CompileOptions& options, std::vector<Violation>& violations,
+                         Plan& plan, Pipeline& pipeline) {
+  const Target& target = *FindTarget(options.target());
+  if (!target.has_npu()) return absl::OkStatus();
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("find_clusters"));
+  NFORGE_ASSIGN_OR_RETURN(
+      plan.clusters,
+      Legalize(graph, constants, target, LevelOf(options.rewrites()), violations, pipeline));
+  return absl::OkStatus();
+}
+
+absl::Status RunPartition(const VerifiedGraph& graph, const v1::CompileOptions& options,
+                          std::vector<Violation> violations, Plan& plan, Pipeline& pipeline) {
+  pipeline.Enter("partition");
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("partition"));
+  plan.partitioning =
+      PartitionClusters(graph, plan.clusters, options.allow_no_op_partitions(), violations);
+  pipeline.Made([&plan] { return ToText(plan.partitioning, plan.clusters); });
+  NFORGE_RETURN_IF_ERROR(Verify(graph, plan.partitioning));
+  plan.cpu = FindCpuProgram(graph, plan.partitioning, options.quantized_io());
+
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("describe_graph"));
+  const Target& target = *FindTarget(options.target());
+  v1::Report& report = plan.result.report;
+  if (target.has_npu()) WarnIfNotQuantized(graph, report);
+  DescribeModel(graph, plan.cpu, options.quantized_io(), report);
+  DescribeFallbacks(graph, target, LevelOf(options.rewrites()), std::move(violations), report);
+  return absl::OkStatus();
+}
+
+absl::Status RunCodegen(const VerifiedGraph& graph, const FoldedConstants& constants,
+                        const v1::CompileOptions& options, Plan& plan, Pipeline& pipeline) {
+  pipeline.Enter("codegen");
+  const PassSettings settings = {*FindTarget(options.target()),
+                                 options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME};
+  std::vector<Artifact>& artifacts = plan.result.artifacts;
+  PartitionDescriber describer(graph, constants, plan.clusters, settings.target,
+                               plan.result.report);
+  for (const Partition& partition : plan.partitioning.partitions) {
+    NFORGE_RETURN_IF_ERROR(pipeline.Begin("link"));
+    ir::Program program = LinkClusters(graph, partition, plan.clusters);
+    NFORGE_RETURN_IF_ERROR(pipeline.Made(program));
+    NFORGE_ASSIGN_OR_RETURN(const CompiledPartition compiled,
+                            GenerateCode(std::move(program), graph, settings, pipeline));
+    NFORGE_RETURN_IF_ERROR(pipeline.Begin("describe_partition"));
+    artifacts.push_back(
+        {absl::StrCat("partition_", artifacts.size(), ".tflite"), compiled.model.bytes});
+    describer.Add(partition, compiled, artifacts.back().name);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, v1::Graph& rewritten) {
+absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, v1::Graph& rewritten,
+                                        Pipeline& pipeline) {
+  pipeline.Enter("import");
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("import"));
   NFORGE_ASSIGN_OR_RETURN(Graph graph, ImportGraph(*model.graph, model.blobs));
+  pipeline.Made([&graph] { return ToText(graph); });
+
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("functionalize"));
   if (HasVisibleMutation(graph)) {
     NFORGE_ASSIGN_OR_RETURN(rewritten, Functionalize(*model.graph, graph));
     NFORGE_ASSIGN_OR_RETURN(graph, ImportGraph(rewritten, model.blobs));
   }
   DropViewStrides(graph);
+  pipeline.Made([&graph] { return ToText(graph); });
+
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("verify_graph"));
   return VerifiedGraph::Verify(std::move(graph));
 }
 
 absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptions& options,
-                              std::span<const Violation> barred, const Checkpoint& checkpoint) {
+                              std::span<const Violation> barred, Pipeline& pipeline) {
   const Target& target = *FindTarget(options.target());
-  const RewriteLevel level = LevelOf(options.rewrites());
   Plan plan;
-  CompileResult& result = plan.result;
-  v1::Report& report = result.report;
-
-  NFORGE_RETURN_IF_ERROR(checkpoint("legalize"));
+  pipeline.Enter("legalize");
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("fold_constants"));
   const FoldedConstants constants(graph, target);
   std::vector<Violation> violations =
-      target.has_npu() ? KeepByRequest(graph, options, report) : KeepAllOnCpu(graph);
+      target.has_npu() ? KeepByRequest(graph, options, plan.result.report) : KeepAllOnCpu(graph);
   violations.insert(violations.end(), barred.begin(), barred.end());
-  if (target.has_npu()) plan.clusters = Legalize(graph, constants, target, level, violations);
-
-  NFORGE_RETURN_IF_ERROR(checkpoint("partition"));
-  plan.partitioning =
-      PartitionClusters(graph, plan.clusters, options.allow_no_op_partitions(), violations);
-  NFORGE_RETURN_IF_ERROR(Verify(graph, plan.partitioning));
-  plan.cpu = FindCpuProgram(graph, plan.partitioning, options.quantized_io());
-  if (target.has_npu()) WarnIfNotQuantized(graph, report);
-  DescribeModel(graph, plan.cpu, options.quantized_io(), report);
-  DescribeFallbacks(graph, target, level, std::move(violations), report);
-
-  PartitionDescriber describer(graph, constants, plan.clusters, target, report);
-  const bool runtime_converts = options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME;
-  for (const Partition& partition : plan.partitioning.partitions) {
-    NFORGE_RETURN_IF_ERROR(checkpoint("codegen"));
-    NFORGE_ASSIGN_OR_RETURN(
-        const CompiledPartition compiled,
-        GenerateCode(graph, partition, plan.clusters, target, runtime_converts));
-    result.artifacts.push_back(
-        {absl::StrCat("partition_", result.artifacts.size(), ".tflite"), compiled.model.bytes});
-    describer.Add(partition, compiled, result.artifacts.back().name);
-    v1::Totals& totals = *report.mutable_totals();
-    totals.set_least_npu_seconds(totals.least_npu_seconds() +
-                                 static_cast<double>(report.partitions().rbegin()->macs()) /
-                                     target.macs_per_second);
-  }
+  NFORGE_RETURN_IF_ERROR(RunLegalize(graph, constants, options, violations, plan, pipeline));
+  NFORGE_RETURN_IF_ERROR(RunPartition(graph, options, std::move(violations), plan, pipeline));
+  NFORGE_RETURN_IF_ERROR(RunCodegen(graph, constants, options, plan, pipeline));
   return plan;
 }
 

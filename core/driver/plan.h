@@ -10,7 +10,8 @@
 namespace nforge::core {
 
 // `rewritten` keeps a graph alive that had to be made.
-absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, neutron::v1::Graph& rewritten);
+absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, neutron::v1::Graph& rewritten,
+                                        Pipeline& pipeline);
 
 // A graph divided between NPU and CPU, with a LiteRT model for each partition.
 struct Plan {
@@ -25,7 +26,7 @@ struct Plan {
 // The compiler's stages, in order. The nodes in `barred` stay on the CPU.
 absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph,
                               const neutron::v1::CompileOptions& options,
-                              std::span<const Violation> barred, const Checkpoint& checkpoint);
+                              std::span<const Violation> barred, Pipeline& pipeline);
 
 }  // namespace nforge::core
 

@@ -106,7 +106,7 @@ void Recovery::Blame(std::span<const NodeId> nodes, const std::string& evidence)
 }
 
 absl::StatusOr<const Conversion*> Recovery::FindFailure(const Clusters& clusters,
-                                                        const Checkpoint& checkpoint, bool& known) {
+                                                        Pipeline& pipeline, bool& known) {
   std::vector<bool> inside(graph_.size());
   for (const std::vector<NodeId>& nodes : clusters) {
     for (const NodeId id : nodes) inside[id] = true;
@@ -116,7 +116,7 @@ absl::StatusOr<const Conversion*> Recovery::FindFailure(const Clusters& clusters
     if (!inside[id] && graph_[id].kind == Node::kCall)
       others.push_back({id, &rules::kKeptByRequest});
   }
-  NFORGE_ASSIGN_OR_RETURN(const Plan plan, MakePlan(graph_, options_, others, checkpoint));
+  NFORGE_ASSIGN_OR_RETURN(const Plan plan, MakePlan(graph_, options_, others, pipeline));
   const Conversion* failure = nullptr;
   for (const Artifact& model : plan.result.artifacts) {
     const Conversion* conversion = ledger_.Find(model.data);
@@ -127,7 +127,7 @@ absl::StatusOr<const Conversion*> Recovery::FindFailure(const Clusters& clusters
   return failure;
 }
 
-absl::Status Recovery::Search(const Checkpoint& checkpoint) {
+absl::Status Recovery::Search(Pipeline& pipeline) {
   std::vector<Group> open = std::exchange(suspects_, {});
   for (size_t next = 0; next < open.size(); ++next) {
     Group group = std::move(open[next]);
@@ -141,7 +141,7 @@ absl::Status Recovery::Search(const Checkpoint& checkpoint) {
     bool known = true;
     for (const Clusters& half :
          {Clusters(clusters.begin(), middle), Clusters(middle, clusters.end())}) {
-      NFORGE_ASSIGN_OR_RETURN(const Conversion* failure, FindFailure(half, checkpoint, known));
+      NFORGE_ASSIGN_OR_RETURN(const Conversion* failure, FindFailure(half, pipeline, known));
       if (failure != nullptr) failing.push_back({half, Explain(*failure)});
     }
     if (!known) {

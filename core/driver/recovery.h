@@ -46,7 +46,7 @@ class Recovery {
   void Suspect(const Plan& plan, int partition, const Conversion& failed);
 
   // Goes as far as the known conversions allow. It has finished if the ledger wants no more.
-  absl::Status Search(const Checkpoint& checkpoint);
+  absl::Status Search(Pipeline& pipeline);
 
   const std::vector<Violation>& blamed() const { return blamed_; }
 
@@ -65,8 +65,8 @@ class Recovery {
                       const Clusters& clusters);
   void Blame(std::span<const NodeId> nodes, const std::string& evidence);
   // Null if these clusters convert on their own, or if that is not known yet.
-  absl::StatusOr<const Conversion*> FindFailure(const Clusters& clusters,
-                                                const Checkpoint& checkpoint, bool& known);
+  absl::StatusOr<const Conversion*> FindFailure(const Clusters& clusters, Pipeline& pipeline,
+                                                bool& known);
 
   const VerifiedGraph& graph_;
   const neutron::v1::CompileOptions& options_;

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/backend/litert/generate_code.h"
 #include "core/passes/partition/cpu_program.h"
-#include "core/report/codegen.h"
 #include "neutron/v1/report.pb.h"
 
 namespace nforge::core {

@@ -66,6 +66,8 @@ void PartitionDescriber::Add(const Partition& partition, const CompiledPartition
       DescribeRounding(graph_, rounding, *report_.add_derived_ranges());
   }
   v1::Totals& totals = *report_.mutable_totals();
+  totals.set_least_npu_seconds(totals.least_npu_seconds() +
+                               static_cast<double>(out.macs()) / target_.macs_per_second);
   totals.set_weight_bytes(totals.weight_bytes() + out.weight_bytes());
   totals.set_boundary_bytes(totals.boundary_bytes() + out.boundary_bytes());
   totals.set_transposed_elements(totals.transposed_elements() + out.transposed_elements());

@@ -35,25 +35,16 @@ std::optional<CompileResult> FromRecord(const std::optional<Record>& record) {
   return result;
 }
 
-// Tells the observer how long each stage took.
-class StageTimer {
- public:
-  explicit StageTimer(Observer& observer) : observer_(observer) {}
-  ~StageTimer() { Enter(""); }
-
-  void Enter(std::string_view stage) {
-    if (stage == stage_) return;
-    const Clock::time_point now = Clock::now();
-    if (!stage_.empty()) observer_.OnStage(stage_, Seconds(now - since_));
-    stage_ = stage;
-    since_ = now;
+// A stage's passes come one after the other.
+void Report(std::span<const core::PassTime> times, Observer& observer) {
+  double in_stage = 0;
+  for (size_t i = 0; i < times.size(); ++i) {
+    observer.OnPass(times[i].pass, times[i].seconds);
+    in_stage += times[i].seconds;
+    if (i + 1 == times.size() || times[i + 1].stage != times[i].stage)
+      observer.OnStage(times[i].stage, std::exchange(in_stage, 0));
   }
-
- private:
-  Observer& observer_;
-  std::string_view stage_;
-  Clock::time_point since_;
-};
+}
 
 }  // namespace
 
@@ -74,23 +65,28 @@ class Engine::CompileTask final : public Task {
                                     converter != nullptr ? converter->info : v1::ConverterInfo());
     }
     const bool is_graph = !request_.key.weights().empty();
-    StageTimer timer(engine_.observer_);
     NFORGE_ASSIGN_OR_RETURN(std::vector<core::Conversion> conversions,
                             std::exchange(batch_, {}).Results());
-    NFORGE_ASSIGN_OR_RETURN(
-        core::Compilation::Step step,
-        compilation_->Advance(std::move(conversions), [&](std::string_view stage) {
-          timer.Enter(stage);
-          return check();
-        }));
-    timer.Enter("cache");
-    if (auto* result = std::get_if<CompileResult>(&step)) return Store(std::move(*result));
+    core::Pipeline pipeline({.check = check,
+                             .clock = [] { return Seconds(Clock::now().time_since_epoch()); },
+                             .dump = engine_.dump_pass_,
+                             .verify = engine_.verify_passes_});
+    absl::StatusOr<core::Compilation::Step> step =
+        compilation_->Advance(std::move(conversions), pipeline);
+    Report(pipeline.TakeTimes(), engine_.observer_);
+    NFORGE_RETURN_IF_ERROR(step.status());
+    if (auto* result = std::get_if<CompileResult>(&*step)) {
+      const Clock::time_point start = Clock::now();
+      CompileResult stored = Store(std::move(*result));
+      engine_.observer_.OnStage("cache", Seconds(Clock::now() - start));
+      return stored;
+    }
     ConverterSettings settings = {request_.options.target(),
                                   WantedFeatures(request_.options.converter()), is_graph};
     // As a setting it is in the conversion's key, so the old flow's conversions are not found.
     if (converter->Has("new_flow")) settings.features.emplace_back("new_flow");
     batch_ = engine_.pool_->Convert({converter, settings, request_.tenant, request_.job},
-                                    std::get<core::Compilation::ModelsToConvert>(step));
+                                    std::get<core::Compilation::ModelsToConvert>(*step));
     return std::nullopt;
   }
 
@@ -119,6 +115,8 @@ class Engine::CompileTask final : public Task {
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& settings,
                                                        Observer& observer) {
   std::unique_ptr<Engine> engine(new Engine(observer));
+  engine->verify_passes_ = settings.verify_passes;
+  engine->dump_pass_ = settings.dump_pass;
   NFORGE_ASSIGN_OR_RETURN(engine->cache_, Cache::Open(settings.cache, observer));
   NFORGE_ASSIGN_OR_RETURN(engine->converters_,
                           ProbeConverters(settings.converters, settings.converter_limits));

@@ -22,6 +22,10 @@ struct EngineSettings {
   std::vector<std::string> converters;
   int converter_jobs = 1;
   ProcessLimits converter_limits;
+  // Check the program after every pass. It changes no result, and is in no key.
+  bool verify_passes = false;
+  // Gets what each pass made, as text.
+  std::function<void(std::string_view pass, std::string_view text)> dump_pass;
 };
 
 // A request that has been checked, and has its converter and its key.
@@ -78,6 +82,8 @@ class Engine {
   explicit Engine(Observer& observer) : observer_(observer) {}
 
   Observer& observer_;
+  bool verify_passes_ = false;
+  decltype(EngineSettings::dump_pass) dump_pass_;
   std::unique_ptr<Cache> cache_;
   std::vector<Converter> converters_;
   // Null without converters.

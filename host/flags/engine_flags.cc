@@ -34,6 +34,12 @@ void AddCacheFlags(CLI::App& app, CacheSettings& settings) {
   AddSize(app, "--cache-size", settings.disk_bytes, "Limit of that folder (default: 10GiB)");
 }
 
+void AddPassFlags(CLI::App& app, EngineSettings& settings) {
+  app.add_flag("--verify-passes", settings.verify_passes,
+               "Check the compiler's program after every pass")
+      ->envname("NFORGE_VERIFY_PASSES");
+}
+
 void AddConverterFlags(CLI::App& app, EngineSettings& settings) {
   app.add_option("--converter", settings.converters,
                  "NXP's converter, or a Python environment with its SDK; repeatable")

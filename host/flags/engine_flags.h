@@ -23,6 +23,7 @@ CLI::Option* AddSize(CLI::App& app, const std::string& flag, Integer& bytes,
 
 // The flags that nforged and `nforge --local` share.
 void AddCacheFlags(CLI::App& app, CacheSettings& settings);
+void AddPassFlags(CLI::App& app, EngineSettings& settings);
 void AddConverterFlags(CLI::App& app, EngineSettings& settings);
 
 // The cores that this process may use, within a container's quota.

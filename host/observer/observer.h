@@ -32,6 +32,7 @@ class Observer {
   virtual void OnLease(std::string_view /*outcome*/) {}
 
   virtual void OnStage(std::string_view /*stage*/, double /*seconds*/) {}
+  virtual void OnPass(std::string_view /*pass*/, double /*seconds*/) {}
   virtual void OnCompilation() {}
   virtual void OnConverterRun(std::string_view /*outcome*/, double /*seconds*/) {}
 

@@ -60,6 +60,7 @@ struct Telemetry::Metrics {
   Counters& shared_errors =
       Counter("shared_cache_errors", "Failed uses of the shared cache, by reason.");
   Counters& leases = Counter("leases", "Conversions' leases, taken here or awaited from another.");
+  Counters& pass_seconds = Counter("pass_seconds", "Time in each of the compiler's passes.");
   prometheus::Counter& hits = Counter("cache_hits", "Requests answered from the cache.").Add({});
   prometheus::Counter& misses =
       Counter("cache_misses", "Requests that found no result in the cache.").Add({});
@@ -168,6 +169,10 @@ void Telemetry::OnLease(std::string_view outcome) {
 
 void Telemetry::OnStage(std::string_view stage, double seconds) {
   Observe(metrics_->stage_seconds, Label("stage", stage), seconds);
+}
+
+void Telemetry::OnPass(std::string_view pass, double seconds) {
+  metrics_->pass_seconds.Add(Label("pass", pass)).Increment(seconds);
 }
 
 void Telemetry::OnCompilation() { metrics_->compilations.Increment(); }

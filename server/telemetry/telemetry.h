@@ -29,6 +29,7 @@ class Telemetry : public host::Observer {
   void OnSharedCacheRoundTrip(double seconds) override;
   void OnLease(std::string_view outcome) override;
   void OnStage(std::string_view stage, double seconds) override;
+  void OnPass(std::string_view pass, double seconds) override;
   void OnCompilation() override;
   void OnConverterRun(std::string_view outcome, double seconds) override;
   void OnQueueWait(std::string_view pool, double seconds) override;

@@ -32,7 +32,7 @@ inline void CompileAnything(std::string_view file, size_t variant) {
   if (variant % 2 == 0) options.set_program(v1::PROGRAM_KIND_PREVIEW);
   if (variant % 11 == 0) options.set_target("cpu");
   ComputeCacheKey(*model, options, nullptr);
-  absl::StatusOr<CompileResult> result = Compile(*model, options);
+  absl::StatusOr<CompileResult> result = Compile(*model, options, {.verify = true});
   Require(!absl::IsInternal(result.status()), result.status().message());
   if (result.ok()) AttachOrigins(*model->graph, result->report);
 }

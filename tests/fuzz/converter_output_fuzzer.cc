@@ -9,8 +9,6 @@
 namespace nforge::core {
 namespace {
 
-absl::Status Continue(std::string_view /*stage*/) { return absl::OkStatus(); }
-
 // The converter answers every model with the same bytes.
 void CompileWith(const Model& model, const SharedBytes& output) {
   neutron::v1::CompileOptions options;
@@ -20,9 +18,10 @@ void CompileWith(const Model& model, const SharedBytes& output) {
   const auto compilation =
       Compilation::Create(model, *NormalizeOptions(options, !model.graph), converter);
   std::vector<Conversion> conversions;
+  Pipeline pipeline({.verify = true});
   while (true) {
     const absl::StatusOr<Compilation::Step> step =
-        compilation->Advance(std::exchange(conversions, {}), Continue);
+        compilation->Advance(std::exchange(conversions, {}), pipeline);
     Require(!absl::IsInternal(step.status()), step.status().message());
     const auto* wanted = step.ok() ? std::get_if<Compilation::ModelsToConvert>(&*step) : nullptr;
     if (wanted == nullptr) return;

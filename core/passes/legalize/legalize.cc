@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/ops/lowering.h"
 #include "core/ops/quantization.h"
@@ -31,13 +32,14 @@ class Legalizer {
         is_image_(FindImageTensors(graph)),
         builder_(sketch_) {}
 
-  std::vector<Cluster> Run() {
+  absl::StatusOr<std::vector<Cluster>> Run(Pipeline& pipeline) {
     const Adjacency clusters = FindClusters(graph_, constants_);
     std::vector<Cluster> supported;
     supported.reserve(clusters.size());
     for (int i = 0; i < clusters.size(); ++i) {
       const std::span<const NodeId> nodes = clusters[i];
       if (QuantizesModelInput(nodes)) continue;
+      NFORGE_RETURN_IF_ERROR(pipeline.Begin("lower"));
       Sketch(nodes);
       CheckChain(nodes);
       if (sketch_.outputs.empty() && !AnyRootCause(nodes)) {
@@ -45,11 +47,16 @@ class Legalizer {
             {nodes.front(), &rules::kFloatOutput, "nothing uses or quantizes it"});
       }
       QuantizedProgram quantized;
-      if (!AnyRootCause(nodes)) quantized = Quantize(sketch_, target_, level_, violations_);
+      if (!AnyRootCause(nodes)) {
+        NFORGE_RETURN_IF_ERROR(pipeline.Made(sketch_));
+        NFORGE_RETURN_IF_ERROR(pipeline.Begin("quantize"));
+        quantized = Quantize(sketch_, target_, level_, violations_);
+      }
       if (AnyRootCause(nodes)) {
         BlameNeighbours(nodes);
         continue;
       }
+      NFORGE_RETURN_IF_ERROR(pipeline.Made(quantized.program));
       const bool does_work = DoesWork(quantized.program);
       supported.push_back({{nodes.begin(), nodes.end()},
                            std::move(quantized.program),
@@ -231,10 +238,12 @@ class Legalizer {
 
 }  // namespace
 
-std::vector<Cluster> Legalize(const VerifiedGraph& graph, const FoldedConstants& constants,
-                              const Target& target, RewriteLevel level,
-                              std::vector<Violation>& violations) {
-  return Legalizer(graph, constants, target, level, violations).Run();
+absl::StatusOr<std::vector<Cluster>> Legalize(const VerifiedGraph& graph,
+                                              const FoldedConstants& constants,
+                                              const Target& target, RewriteLevel level,
+                                              std::vector<Violation>& violations,
+                                              Pipeline& pipeline) {
+  return Legalizer(graph, constants, target, level, violations).Run(pipeline);
 }
 
 }  // namespace nforge::core

@@ -6,6 +6,7 @@
 #include "core/base/adjacency.h"
 #include "core/ops/verified_graph.h"
 #include "core/passes/legalize/folded_constants.h"
+#include "core/passes/pipeline/pipeline.h"
 #include "core/passes/quantize/quantize.h"
 #include "core/target/rule.h"
 
@@ -25,9 +26,11 @@ struct Cluster {
 
 // Lowers each cluster to quantized NPU operators. For one that the NPU cannot run, it adds all
 // reasons to `violations` instead. Nodes that `violations` already names stay on the CPU too.
-std::vector<Cluster> Legalize(const VerifiedGraph& graph, const FoldedConstants& constants,
-                              const Target& target, RewriteLevel level,
-                              std::vector<Violation>& violations);
+absl::StatusOr<std::vector<Cluster>> Legalize(const VerifiedGraph& graph,
+                                              const FoldedConstants& constants,
+                                              const Target& target, RewriteLevel level,
+                                              std::vector<Violation>& violations,
+                                              Pipeline& pipeline);
 
 }  // namespace nforge::core
 

@@ -28,6 +28,9 @@ struct Partitioning {
 Partitioning PartitionClusters(const VerifiedGraph& graph, const std::vector<Cluster>& clusters,
                                bool allow_no_op_partitions, std::vector<Violation>& violations);
 
+// One line for each partition, for dumps.
+std::string ToText(const Partitioning& partitioning, const std::vector<Cluster>& clusters);
+
 // Checks that the partitions and the other nodes can run in the partitions' order, and that every
 // tensor which crosses a boundary is a port that the runtime accepts.
 absl::Status Verify(const VerifiedGraph& graph, const Partitioning& partitioning);

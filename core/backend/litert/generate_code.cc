@@ -1,0 +1,19 @@
+#include "core/backend/litert/generate_code.h"
+
+#include "core/backend/litert/verify_model.h"
+#include "core/base/status_macros.h"
+#include "core/passes/partition_passes.h"
+
+namespace nforge::core {
+
+absl::StatusOr<CompiledPartition> GenerateCode(ir::Program program, const Graph& graph,
+                                               const PassSettings& settings, Pipeline& pipeline) {
+  for (const Pass& pass : PartitionPasses())
+    NFORGE_RETURN_IF_ERROR(pipeline.Run(pass, program, settings));
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("write_litert"));
+  NFORGE_RETURN_IF_ERROR(litert::VerifyModel(program, settings.target));
+  NFORGE_ASSIGN_OR_RETURN(litert::WrittenModel model, litert::WriteModel(program, graph));
+  return CompiledPartition{std::move(program), std::move(model)};
+}
+
+}  // namespace nforge::core

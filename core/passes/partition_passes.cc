@@ -1,0 +1,45 @@
+#include "core/passes/partition_passes.h"
+
+#include "core/passes/expand/expand.h"
+#include "core/passes/fuse/fuse.h"
+#include "core/passes/layout/apply_layouts.h"
+#include "core/passes/layout/choose_layouts.h"
+
+namespace nforge::core {
+namespace {
+
+using enum ir::Phase;
+
+template <void (*kRun)(ir::Program&)>
+void Plain(ir::Program& program, const PassSettings& /*settings*/) {
+  kRun(program);
+}
+
+template <void (*kRun)(ir::Program&, const Target&)>
+void ForChip(ir::Program& program, const PassSettings& settings) {
+  kRun(program, settings.target);
+}
+
+void Choose(ir::Program& program, const PassSettings& settings) {
+  ChooseLayouts(program, settings.runtime_converts_layouts);
+}
+
+constexpr Pass kPasses[] = {
+    {"merge_reshapes", kQuantized, Plain<MergeReshapes>},
+    {"fuse_activations", kQuantized, Plain<FuseActivations>},
+    {"fuse_padding", kQuantized, Plain<FusePadding>},
+    {"absorb_flattening", kQuantized, Plain<AbsorbFlattening>},
+    {"expand_clamps", kQuantized, Plain<ExpandClamps>},
+    {"choose_layouts", kQuantized, Choose},
+    {"apply_layouts", kFramed, ForChip<ApplyLayouts>},
+    {"expand_requantization", kLaidOut, ForChip<ExpandRequantization>},
+    {"convolve_fully_connected", kLaidOut, ForChip<ConvolveFullyConnected>},
+    {"remove_depth_multipliers", kLaidOut, Plain<RemoveDepthMultipliers>},
+    {"guard_shared_buffers", kLaidOut, Plain<GuardSharedBuffers>},
+};
+
+}  // namespace
+
+std::span<const Pass> PartitionPasses() { return kPasses; }
+
+}  // namespace nforge::core
