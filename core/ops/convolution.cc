@@ -210,6 +210,7 @@ OperatorList ConvolutionOperators() {
   all.insert(all.end(), {&kTransposedStride, &kTransposedDilation, &kTransposedPadding});
   return {
       {{"aten.convolution.default"},
+       QuantizerKind::kFilter,
        "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
        "bool transposed, int[] output_padding, int groups",
        InferConvolution,
@@ -218,6 +219,7 @@ OperatorList ConvolutionOperators() {
        Role::kImage,
        ConvolutionMacs},
       {{"aten.conv1d.default", "aten.conv2d.default"},
+       QuantizerKind::kFilter,
        "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, int[] padding=0, int[] "
        "dilation=1, int groups=1",
        InferConvolution,
@@ -226,6 +228,7 @@ OperatorList ConvolutionOperators() {
        Role::kImage,
        ConvolutionMacs},
       {{"aten.conv1d.padding", "aten.conv2d.padding"},
+       QuantizerKind::kFilter,
        "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, str padding=valid, int[] "
        "dilation=1, int groups=1",
        InferConvolution,
@@ -234,6 +237,7 @@ OperatorList ConvolutionOperators() {
        Role::kImage,
        ConvolutionMacs},
       {{"aten.conv_transpose1d.default", "aten.conv_transpose2d.input"},
+       QuantizerKind::kFilter,
        "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, int[] padding=0, int[] "
        "output_padding=0, int groups=1, int[] dilation=1",
        InferConvolution,

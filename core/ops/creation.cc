@@ -23,16 +23,18 @@ OperatorList CreationOperators() {
       "int[] size, dtype? dtype=None, any layout=None, any device=None, bool? pin_memory=None";
   return {
       {{"aten.full.default"},
+       QuantizerKind::kNone,
        "int[] size, Scalar fill_value, dtype? dtype=None, any layout=None, any device=None, bool? "
        "pin_memory=None",
        InferFilled,
        LowerFilled<0>},
       {{"aten.scalar_tensor.default"},
+       QuantizerKind::kNone,
        "Scalar s, dtype? dtype=None, any layout=None, any device=None, bool? pin_memory=None",
        InferFilled,
        LowerFilled<0>},
-      {{"aten.zeros.default"}, kSized, InferFilled, LowerFilled<0>},
-      {{"aten.ones.default"}, kSized, InferFilled, LowerFilled<1>},
+      {{"aten.zeros.default"}, QuantizerKind::kNone, kSized, InferFilled, LowerFilled<0>},
+      {{"aten.ones.default"}, QuantizerKind::kNone, kSized, InferFilled, LowerFilled<1>},
   };
 }
 

@@ -88,6 +88,7 @@ void LowerBatchNorm(Lowering& call) {
 OperatorList NormalizationOperators() {
   return {
       {.names = {"aten.batch_norm.default", "aten._native_batch_norm_legit_no_training.default"},
+       .quantizer_kind = QuantizerKind::kRescales,
        .signature =
            "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
            "running_var, bool training=False, float momentum, float eps, any cudnn_enabled=None",

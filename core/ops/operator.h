@@ -28,10 +28,32 @@ enum class Role : uint8_t {
   kAssertion,
 };
 
+// How the Python quantizer chooses an operator's parameters. tools/generate hands this on to it.
+enum class QuantizerKind : uint8_t {
+  // It computes nothing from an activation.
+  kNone,
+  // With constant weights and a bias.
+  kFilter,
+  // Of two activations, whose zero points must be 0; or a filter, if the second is constant.
+  kProduct,
+  // The result has a range of its own.
+  kRescales,
+  // So has that of a ReLU, which the layer before it can also do.
+  kClamps,
+  // The NPU dictates the result's parameters.
+  kProbability,
+  kTanh,
+  // The result has the parameters of the first operand.
+  kMoves,
+  // All operands and the result share theirs.
+  kJoins,
+};
+
 // All that the compiler knows of one PyTorch operator, in the Edge or the ATen dialect.
 struct Operator {
   // Its spellings, which share the signature.
   std::vector<std::string_view> names;
+  QuantizerKind quantizer_kind = QuantizerKind::kRescales;
   std::string_view signature;
   // Checks the arguments and gives the shapes of the results.
   void (*infer)(Inference&) = nullptr;

@@ -183,12 +183,14 @@ ir::Quant NpuQuant(const Call& call) {
 OperatorList QuantizationOperators() {
   return {
       {{"quantized_decomposed.quantize_per_tensor.default"},
+       QuantizerKind::kNone,
        "Tensor input, Scalar scale, int zero_point, int quant_min, int quant_max, dtype dtype",
        InferQuantize,
        LowerQuantize,
        {},
        Role::kQuantize},
       {{"quantized_decomposed.quantize_per_channel.default"},
+       QuantizerKind::kNone,
        "Tensor input, Tensor scales, Tensor zero_points, int axis, int quant_min, int quant_max, "
        "dtype dtype",
        InferQuantize,
@@ -196,6 +198,7 @@ OperatorList QuantizationOperators() {
        {},
        Role::kQuantize},
       {{"quantized_decomposed.dequantize_per_tensor.default"},
+       QuantizerKind::kNone,
        "Tensor input, Scalar scale, int zero_point, int quant_min, int quant_max, dtype dtype, "
        "dtype? out_dtype=None",
        InferDequantize,
@@ -203,6 +206,7 @@ OperatorList QuantizationOperators() {
        {},
        Role::kDequantize},
       {{"quantized_decomposed.dequantize_per_channel.default"},
+       QuantizerKind::kNone,
        "Tensor input, Tensor scales, Tensor? zero_points, int axis, int quant_min, int quant_max, "
        "dtype dtype, dtype? out_dtype=None",
        InferDequantize,

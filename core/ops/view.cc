@@ -83,16 +83,17 @@ void LowerIdentity(Lowering& call) {
 OperatorList ViewOperators() {
   const auto view = [](std::vector<std::string_view> names, std::string_view signature,
                        void (*infer)(Inference&)) {
-    return Operator{std::move(names), signature, infer, LowerAsView, {}, Role::kView};
+    return Operator{std::move(names), QuantizerKind::kMoves, signature, infer, LowerAsView, {},
+                    Role::kView};
   };
   const auto identity = [](std::vector<std::string_view> names, std::string_view signature,
                            void (*infer)(Inference&)) {
-    return Operator{std::move(names), signature, infer, LowerIdentity, {&kIdentity}, Role::kView};
+    return Operator{std::move(names), QuantizerKind::kMoves, signature,  infer,
+                    LowerIdentity,    {&kIdentity},          Role::kView};
   };
   const auto dropout = [](std::vector<std::string_view> names, std::string_view signature) {
-    return Operator{
-        std::move(names), signature, InferSameTensor, LowerIdentity, {&kIdentity, &kTrainingMode},
-        Role::kView};
+    return Operator{std::move(names), QuantizerKind::kMoves,        signature,  InferSameTensor,
+                    LowerIdentity,    {&kIdentity, &kTrainingMode}, Role::kView};
   };
   return {
       view({"aten.view_copy.default", "aten.view.default", "aten._unsafe_view.default"},
@@ -139,6 +140,7 @@ OperatorList ViewOperators() {
       dropout({"aten.dropout_.default", "aten.feature_dropout_.default"},
               "Tensor self, Scalar p, bool train"),
       {{"aten._assert_tensor_metadata.default"},
+       QuantizerKind::kNone,
        "Tensor a, int[]? size=None, int[]? stride=None, dtype? dtype=None, any device=None, any "
        "layout=None",
        [](Inference&) {},
