@@ -1,34 +1,29 @@
 #include "core/passes/quantize/quantize.h"
 
-#include <cmath>
-#include <utility>
+#include <algorithm>
+#include <limits>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "core/ir/builder.h"
 #include "core/passes/quantize/averaging.h"
 #include "core/passes/quantize/demands.h"
 #include "core/passes/quantize/kernel_limits.h"
-#include "core/passes/quantize/noise.h"
+#include "core/passes/quantize/versions.h"
 #include "core/passes/quantize/wide_constants.h"
 #include "core/target/general_rules.h"
 
 namespace nforge::core {
 namespace {
 
-using ir::Interval;
 using ir::Op;
 using ir::Quant;
 using ir::TensorId;
+using Inputs = decltype(Op::inputs);
 using enum ir::OpKind;
 
 constexpr Quant kProbability = {1.0F / 256, -128};
 constexpr Quant kTanhResult = {1.0F / 128, 0};
 
-std::string ToString(Quant quant) {
-  return absl::StrCat("scale ", quant.scale, " and zero point ", quant.zero_point);
-}
-
+// Goes through the sketch once, and emits each operator in the versions that its readers demand.
+// How depends on its sort: with forced parameters, selecting, averaging or arithmetic.
 class Quantizer {
  public:
   Quantizer(const ir::Program& sketch, const Target& target, RewriteLevel level,
@@ -38,47 +33,35 @@ class Quantizer {
         level_(level),
         violations_(violations),
         demands_(ComputeDemands(sketch)),
-        versions_(sketch.tensors.size()),
-        builder_(result_.program) {}
+        source_of_(sketch.tensors.size(), kNoNode),
+        versions_(sketch, level, violations, result_) {}
 
   QuantizedProgram Run() && {
     ir::Program& program = result_.program;
     program.phase = ir::Phase::kQuantized;
     const size_t known_violations = violations_.size();
     for (const ir::Port& port : sketch_.inputs) {
-      SetPrimary(port.tensor,
-                 program.AddTensor(sketch_.shape(port.tensor), sketch_.quant(port.tensor)));
-      program.inputs.push_back({port.node, Primary(port.tensor)});
+      const TensorId input =
+          program.AddTensor(sketch_.shape(port.tensor), sketch_.quant(port.tensor));
+      versions_.SetPrimary(port.tensor, input);
+      program.inputs.push_back({port.node, input});
     }
     for (const Op& op : sketch_.ops) Visit(op);
     for (const ir::Port& port : sketch_.outputs)
-      program.outputs.push_back({port.node, Primary(port.tensor)});
+      program.outputs.push_back({port.node, versions_.Primary(port.tensor)});
     program.RemoveUnusedOps();
     if (violations_.size() == known_violations) CheckKernelLimits(program, target_, violations_);
-    if (violations_.size() == known_violations) CheckNoise();
+    if (violations_.size() == known_violations) versions_.CheckNoise();
     return std::move(result_);
   }
 
  private:
-  // The quantized tensors that stand for one tensor of the sketch. The primary one holds all values
-  // that matter, so any other can be made from it.
-  struct Versions {
-    NodeId source = kNoNode;
-    TensorId primary = -1;
-    absl::InlinedVector<TensorId, 2> all;
-  };
-
   void Visit(const Op& op) {
-    source_ = op.source;
-    builder_.set_source(op.source);
+    source_of_[op.output] = op.source;
+    versions_.set_source(op.source);
+    versions_.builder().set_source(op.source);
+    if (op.kind == kRequantize) return EmitQuantizeCall(op);
     const Demand& demand = demands_[op.output];
-    versions_[op.output].source = op.source;
-    if (op.kind == kRequantize) {
-      // If that is refused, the user wants to hear of the operator, not of its quantize.
-      if (const NodeId producer = versions_[op.inputs[0]].source; producer != kNoNode)
-        source_ = producer;
-      return SetPrimary(op.output, Version(op.inputs[0], sketch_.quant(op.output)));
-    }
     if (!demand.any()) return;
     if (op.filter && op.filter->weights.is_rounded()) {
       const float coarsest = std::ranges::max(op.filter->weights.quantization()->scales);
@@ -91,37 +74,45 @@ class Quantizer {
     EmitArithmetic(op, demand);
   }
 
+  void EmitQuantizeCall(const Op& op) {
+    // If that is refused, the user wants to hear of the operator, not of its quantize.
+    if (const NodeId producer = source_of_[op.inputs[0]]; producer != kNoNode)
+      versions_.set_source(producer);
+    versions_.SetPrimary(op.output, versions_.With(op.inputs[0], sketch_.quant(op.output)));
+  }
+
   // The kernel dictates the result's parameters. Readers that want others requantize.
   void EmitWithForcedQuant(const Op& op, Quant quant) {
     const Demand& demand = demands_[op.output];
-    SetPrimary(op.output, Emit(op, PrimaryInputs(op), quant));
-    const auto is_served = [&](Quant wanted) { return Find(op.output, wanted) >= 0; };
+    const TensorId version = Emit(op, PrimaryInputs(op), quant);
+    versions_.SetPrimary(op.output, version);
+    const auto is_served = [&](Quant wanted) { return versions_.Find(op.output, wanted) >= 0; };
     if (demand.needs_range() || !std::ranges::all_of(demand.exact, is_served))
-      NoteRounding(op, Primary(op.output));
+      NoteRounding(op, version);
   }
 
   void EmitSelection(const Op& op, const Demand& demand) {
-    const TensorId first = op.inputs[0];
     bool needs_primary = demand.needs_range();
-    for (const Quant quant : demand.exact) {
-      const bool available = Find(first, quant) >= 0;
-      if (!available && op.kind == kClamp && ir::IsReluLike(op.bounds)) {
-        AddVersion(op.output, Emit(op, {Primary(first)}, quant));  // These operators rescale.
-      } else if (available || op.inputs.size() > 1 || op.kind == kClamp ||
-                 NumElements(sketch_.shape(op.output)) > NumElements(sketch_.shape(first))) {
-        AddVersion(op.output, Emit(op, InputsIn(op, quant), quant));
-      } else {
-        needs_primary = true;  // Requantizing is cheaper afterwards.
-      }
-    }
+    for (const Quant quant : demand.exact) needs_primary |= !SelectStraightTo(op, quant);
     if (!needs_primary) return;
     const Quant quant = SelectionQuant(op, demand);
-    const auto inputs = InputsIn(op, quant);
+    const Inputs inputs = InputsWith(op, quant);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i] != versions_[op.inputs[i]].primary) NoteRounding(op, inputs[i]);
+      if (!versions_.IsPrimary(op.inputs[i], inputs[i])) NoteRounding(op, inputs[i]);
     }
-    const TensorId existing = Find(op.output, quant);
-    SetPrimary(op.output, existing >= 0 ? existing : Emit(op, inputs, quant));
+    const TensorId existing = versions_.Find(op.output, quant);
+    versions_.SetPrimary(op.output, existing >= 0 ? existing : Emit(op, inputs, quant));
+  }
+
+  // False if it is cheaper to select first and to requantize afterwards.
+  bool SelectStraightTo(const Op& op, Quant quant) {
+    const TensorId first = op.inputs[0];
+    const bool is_available = versions_.Find(first, quant) >= 0;
+    const bool grows = NumElements(sketch_.shape(op.output)) > NumElements(sketch_.shape(first));
+    if (!is_available && !grows && op.inputs.size() == 1 && op.kind != kClamp) return false;
+    const bool rescales = !is_available && op.kind == kClamp && ir::IsReluLike(op.bounds);
+    versions_.Add(op.output, Emit(op, rescales ? PrimaryInputs(op) : InputsWith(op, quant), quant));
+    return true;
   }
 
   // An input's own parameters if they hold all that is needed, since that rounds nothing.
@@ -129,61 +120,79 @@ class Quantizer {
     const bool adds_values = op.inputs.size() > 1 || op.kind == kPad || op.kind == kClamp;
     for (const TensorId input : op.inputs) {
       if (sketch_.constant(input) != nullptr) continue;
-      const Quant quant = QuantOf(Primary(input));
+      const Quant quant = PrimaryQuant(input);
       if (!adds_values || quant.range().Contains(demand.range, quant.scale * 0.51)) return quant;
     }
     return Derive(demand.range);
   }
 
+  // The operator itself keeps its input's parameters. A convolution can give any others.
   void EmitAverage(const Op& op, const Demand& demand) {
-    const TensorId input = Primary(op.inputs[0]);
-    const Quant shared = QuantOf(input);
+    const TensorId input = versions_.Primary(op.inputs[0]);
+    const Quant shared = versions_.QuantOf(input);
+    const bool is_sum = op.kind == kSum;
+    const auto refuse_sum = [&] {
+      versions_.Violate(rules::kRequantization, "a sum must keep its input's ", InWords(shared));
+    };
     std::optional<AveragingConvolution> convolution;
-    if (level_ > RewriteLevel::kNone && op.kind != kResizeBilinear) {
+    if (level_ > RewriteLevel::kNone && op.kind != kResizeBilinear)
       convolution = AveragingConvolution::Plan(op, sketch_.shape(op.inputs[0]),
                                                sketch_.shape(op.output), target_);
-    }
-    bool needs_shared = demand.needs_range() && op.kind != kSum;
+
+    bool needs_itself = !convolution || (demand.needs_range() && !is_sum);
     for (const Quant quant : demand.exact) {
       if (convolution && (quant != shared || AveragingConvolution::BreaksTiesBetter(op, quant))) {
         result_.requantizes |= quant != shared;
-        AddVersion(op.output, convolution->Build(builder_, input, quant));
-      } else if (quant != shared && op.kind == kSum) {
-        Violate(rules::kRequantization, "a sum must keep its input's ", ToString(shared));
+        versions_.Add(op.output, convolution->Build(versions_.builder(), input, quant));
+      } else if (quant != shared && is_sum) {
+        refuse_sum();
       } else {
-        needs_shared = true;
+        needs_itself = true;
       }
     }
-    if (op.kind == kSum && demand.needs_range()) {
+    if (is_sum && demand.needs_range()) {
       if (convolution)
-        return SetDerived(op, convolution->Build(builder_, input, Derive(demand.range)));
-      Violate(rules::kRequantization, "a sum must keep its input's ", ToString(shared));
+        return SetDerived(op, convolution->Build(versions_.builder(), input, Derive(demand.range)));
+      refuse_sum();
     }
-    if (needs_shared || !convolution) EmitWithForcedQuant(op, shared);
+    if (needs_itself) EmitWithForcedQuant(op, shared);
   }
 
   void EmitArithmetic(const Op& op, const Demand& demand) {
-    const std::optional<Scaling> scaling = AsScaling(sketch_, op);
-    const ir::Constant* factors = scaling ? nullptr : FloatFactors(op);
+    if (const std::optional<Scaling> scaling = AsScaling(sketch_, op))
+      return EmitScaling(op, *scaling, demand);
+    const ir::Constant* factors = FloatFactors(op);
     for (const Quant quant : demand.exact) {
-      if (factors != nullptr && !op.filter && EmitWideProduct(op, *factors, quant)) continue;
-      const TensorId lossless = scaling ? Find(scaling->input, scaling->InputFor(quant)) : -1;
-      Inputs inputs;
-      for (const TensorId id : op.inputs)
-        inputs.push_back(scaling && lossless >= 0 && id == scaling->input ? lossless : Primary(id));
-      AddVersion(op.output, Emit(op, std::move(inputs), quant));
+      if (factors == nullptr || op.filter || !EmitWideProduct(op, *factors, quant))
+        versions_.Add(op.output, Emit(op, PrimaryInputs(op), quant));
     }
     if (!demand.needs_range()) return;
-    if (scaling)
-      return SetPrimary(op.output, Emit(op, PrimaryInputs(op),
-                                        scaling->OutputFor(QuantOf(Primary(scaling->input)))));
     if (factors != nullptr && DerivedRangeLosesFactors(*factors))
-      Violate(rules::kDerivedNoise, "one range would lose the products of its smaller factors");
-    // A version that the graph asks for anyway serves, unless it clips or is much too coarse.
-    const Quant derived = Derive(demand.range);
-    for (const TensorId version : versions_[op.output].all) {
-      const Quant quant = QuantOf(version);
-      if (quant.range().Contains(demand.range, quant.scale) && quant.scale <= 1.5F * derived.scale)
+      versions_.Violate(rules::kDerivedNoise,
+                        "one range would lose the products of its smaller factors");
+    EmitWithDerivedRange(op, demand.range);
+  }
+
+  // It loses nothing where the scale changes by its factor.
+  void EmitScaling(const Op& op, const Scaling& scaling, const Demand& demand) {
+    for (const Quant quant : demand.exact) {
+      const TensorId lossless = versions_.Find(scaling.input, scaling.InputFor(quant));
+      Inputs inputs;
+      for (const TensorId id : op.inputs)
+        inputs.push_back(id == scaling.input && lossless >= 0 ? lossless : versions_.Primary(id));
+      versions_.Add(op.output, Emit(op, std::move(inputs), quant));
+    }
+    if (!demand.needs_range()) return;
+    const Quant quant = scaling.OutputFor(PrimaryQuant(scaling.input));
+    versions_.SetPrimary(op.output, Emit(op, PrimaryInputs(op), quant));
+  }
+
+  // A version that the graph asks for anyway serves, unless it clips or is much too coarse.
+  void EmitWithDerivedRange(const Op& op, ir::Interval range) {
+    const Quant derived = Derive(range);
+    for (const TensorId version : versions_.All(op.output)) {
+      const Quant quant = versions_.QuantOf(version);
+      if (quant.range().Contains(range, quant.scale) && quant.scale <= 1.5F * derived.scale)
         return SetDerived(op, version);
     }
     SetDerived(op, Emit(op, PrimaryInputs(op), derived));
@@ -202,138 +211,60 @@ class Quantizer {
 
   // False if the factors are alike enough for the plain operator.
   bool EmitWideProduct(const Op& op, const ir::Constant& factors, Quant quant) {
-    const TensorId x = Primary(op.inputs[sketch_.constant(op.inputs[1]) == &factors ? 0 : 1]);
-    if (!RoundingLosesFactors(factors, QuantOf(x), quant)) return false;
+    const TensorId x =
+        versions_.Primary(op.inputs[sketch_.constant(op.inputs[1]) == &factors ? 0 : 1]);
+    if (!RoundingLosesFactors(factors, versions_.QuantOf(x), quant)) return false;
     const std::optional<TensorId> product =
-        op.kind == kMul ? MultiplyByConvolution(builder_, target_, x, factors, quant)
+        op.kind == kMul ? MultiplyByConvolution(versions_.builder(), target_, x, factors, quant)
                         : std::nullopt;
     if (product) {
-      AddVersion(op.output, *product);
+      versions_.Add(op.output, *product);
     } else {
-      Violate(rules::kDerivedNoise, "one scale would lose the smaller of its constant factors");
+      versions_.Violate(rules::kDerivedNoise,
+                        "one scale would lose the smaller of its constant factors");
     }
     return product.has_value();
   }
 
-  using Inputs = decltype(Op::inputs);
-
   TensorId Emit(Op op, Inputs inputs, Quant quant) {
     Shape shape = sketch_.shape(op.output);
     op.inputs = std::move(inputs);
-    if (op.filter) op.filter = MakeRoomForBias(op.filter, QuantOf(op.inputs[0]));
+    const Quant in = versions_.QuantOf(op.inputs[0]);
+    if (op.filter) op.filter = MakeRoomForBias(op.filter, in);
     // At this slope one step below zero already saturates. A steeper one could overflow the kernel.
-    if (op.kind == kLeakyRelu)
-      op.value = std::min(op.value, 256.0 * quant.scale / QuantOf(op.inputs[0]).scale);
-    return builder_.Add(std::move(op), std::move(shape), quant);
+    if (op.kind == kLeakyRelu) op.value = std::min(op.value, 256.0 * quant.scale / in.scale);
+    return versions_.builder().Add(std::move(op), std::move(shape), quant);
   }
 
   Inputs PrimaryInputs(const Op& op) {
     Inputs inputs;
-    for (const TensorId input : op.inputs) inputs.push_back(Primary(input));
+    for (const TensorId input : op.inputs) inputs.push_back(versions_.Primary(input));
     return inputs;
   }
 
-  Inputs InputsIn(const Op& op, Quant quant) {
+  Inputs InputsWith(const Op& op, Quant quant) {
     Inputs inputs;
-    for (const TensorId input : op.inputs) inputs.push_back(Version(input, quant));
+    for (const TensorId input : op.inputs) inputs.push_back(versions_.With(input, quant));
     return inputs;
   }
 
-  Quant QuantOf(TensorId quantized) const { return result_.program.quant(quantized); }
+  Quant PrimaryQuant(TensorId id) { return versions_.QuantOf(versions_.Primary(id)); }
 
-  TensorId Find(TensorId id, Quant quant) const {
-    const auto& all = versions_[id].all;
-    const auto found =
-        std::ranges::find_if(all, [&](TensorId version) { return QuantOf(version) == quant; });
-    return found == all.end() ? -1 : *found;
-  }
-
-  TensorId AddVersion(TensorId id, TensorId version) {
-    // Beyond this, looking for an existing version would make a tensor with many readers quadratic.
-    constexpr size_t kMaxRemembered = 16;
-    if (versions_[id].all.size() < kMaxRemembered) versions_[id].all.push_back(version);
-    return version;
-  }
-
-  void SetPrimary(TensorId id, TensorId version) {
-    versions_[id].primary = AddVersion(id, version);
-  }
-
-  void SetDerived(const Op& op, TensorId version) {
-    SetPrimary(op.output, version);
-    NoteRounding(op, version);
-  }
-
-  TensorId Primary(TensorId id) {
-    if (versions_[id].primary < 0) SetPrimary(id, QuantizeConstant(*sketch_.constant(id)));
-    return versions_[id].primary;
-  }
-
-  TensorId Version(TensorId id, Quant quant) {
-    if (const TensorId found = Find(id, quant); found >= 0) return found;
-    if (const ir::Constant* constant = sketch_.constant(id)) {
-      return AddVersion(id, result_.program.AddConstant(constant->Quantized(quant)));
-    }
-    result_.requantizes = true;
-    if (level_ < rules::kRequantization.level) {
-      Violate(rules::kRequantization, "a tensor has ", ToString(QuantOf(Primary(id))),
-              ", and is needed with ", ToString(quant));
-    }
-    return AddVersion(id, builder_.Requantize(Primary(id), quant));
-  }
-
-  TensorId QuantizeConstant(const ir::Constant& constant) {
-    if (constant.int8_quant()) return result_.program.AddConstant(constant);
-    const Interval range = constant.RealRange();
-    if (!std::isfinite(range.magnitude())) {
-      Violate(rules::kNotFinite, "a constant operand has an infinity or a NaN");
-      return result_.program.AddTensor(constant.shape(), Quant{});
-    }
-    // Zero is exact at any scale, and a tiny one takes no precision from an addition's other
-    // operand.
-    const Quant quant = range.magnitude() == 0 ? Quant{0x1p-40F, 0} : Quant::Covering(range);
-    const TensorId id = result_.program.AddConstant(constant.Quantized(quant));
-    if (range.lo != range.hi) MarkRounded(id);
-    return id;
-  }
-
-  Quant Derive(Interval range) {
+  Quant Derive(ir::Interval range) {
     if (range.magnitude() < std::numeric_limits<float>::max()) return Quant::Covering(range);
-    Violate(rules::kDerivedNoise, "its range cannot be bounded");
+    versions_.Violate(rules::kDerivedNoise, "its range cannot be bounded");
     return {};
   }
 
+  void SetDerived(const Op& op, TensorId version) {
+    versions_.SetPrimary(op.output, version);
+    NoteRounding(op, version);
+  }
+
   void NoteRounding(const Op& op, TensorId version) {
-    if (demands_[op.output].feeds_arithmetic && level_ < rules::kFloatStretch.level) {
-      Violate(rules::kFloatStretch, "its result is read in float");
-    }
-    MarkRounded(version);
-  }
-
-  void MarkRounded(TensorId version) {
-    rounded_.resize(result_.program.tensors.size());
-    if (rounded_[version]) return;
-    rounded_[version] = true;
-    result_.roundings.push_back(
-        {source_, QuantOf(version), result_.program.constant(version) != nullptr});
-  }
-
-  void CheckNoise() {
-    if (result_.roundings.empty()) return;
-    rounded_.resize(result_.program.tensors.size());
-    const double ratio = AddedNoiseRatio(result_.program, rounded_);
-    if (ratio <= kMaxAddedNoiseRatio) return;
-    source_ = std::ranges::max(result_.roundings, {}, [](const Rounding& r) {
-                return r.quant.scale;
-              }).node;
-    Violate(rules::kDerivedNoise,
-            absl::StrFormat("it would be about %.1f times as large, and %.0f is the limit", ratio,
-                            kMaxAddedNoiseRatio));
-  }
-
-  template <typename... Parts>
-  void Violate(const Rule& rule, const Parts&... actual) {
-    violations_.push_back({source_, &rule, absl::StrCat(actual...)});
+    if (demands_[op.output].feeds_arithmetic && level_ < rules::kFloatStretch.level)
+      versions_.Violate(rules::kFloatStretch, "its result is read in float");
+    versions_.MarkRounded(version);
   }
 
   const ir::Program& sketch_;
@@ -341,11 +272,9 @@ class Quantizer {
   const RewriteLevel level_;
   std::vector<Violation>& violations_;
   const std::vector<Demand> demands_;
-  std::vector<Versions> versions_;
+  std::vector<NodeId> source_of_;
   QuantizedProgram result_;
-  ir::Builder builder_;
-  std::vector<bool> rounded_;
-  NodeId source_ = kNoNode;
+  Versions versions_;
 };
 
 }  // namespace
