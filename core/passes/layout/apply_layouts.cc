@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/passes/layout/choose_layouts.h"
 #include "core/passes/layout/op_layouts.h"
 
 namespace nforge::core {

@@ -19,9 +19,6 @@ namespace nforge::core {
 // updated.
 void ChooseLayouts(ir::Program& program, bool runtime_converts);
 
-// The layout in which the model has a port.
-Permutation PortLayout(const ir::Program& program, const ir::Port& port);
-
 }  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LAYOUT_CHOOSE_LAYOUTS_H_

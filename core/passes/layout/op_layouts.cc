@@ -68,4 +68,9 @@ Permutation OutputLayout(const ir::Program& program, const ir::Op& op, const Per
   }
 }
 
+Permutation PortLayout(const ir::Program& program, const ir::Port& port) {
+  return port.channels_last ? ChannelsLast()
+                            : IdentityPermutation(Rank(program.shape(port.tensor)));
+}
+
 }  // namespace nforge::core

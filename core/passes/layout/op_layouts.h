@@ -20,6 +20,9 @@ Permutation FrameForOutput(const ir::Program& program, const ir::Op& op, const P
 // A transpose moves nothing: its result is the same bytes in another layout.
 Permutation OutputLayout(const ir::Program& program, const ir::Op& op, const Permutation& frame);
 
+// The layout in which the model has a port.
+Permutation PortLayout(const ir::Program& program, const ir::Port& port);
+
 }  // namespace nforge::core
 
 #endif  // NFORGE_CORE_PASSES_LAYOUT_OP_LAYOUTS_H_
