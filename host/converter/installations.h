@@ -18,11 +18,6 @@ absl::StatusOr<std::vector<Converter>> ProbeConverters(std::span<const std::stri
 // Asks a converter for its version again.
 absl::Status CheckUnchanged(const Converter& converter, const ProcessLimits& limits);
 
-// The converter for normalized options; null if none is to run. FAILED_PRECONDITION if none has the
-// version or the features that they ask for, and INVALID_ARGUMENT if it does not know the target.
-absl::StatusOr<const Converter*> ChooseConverter(std::span<const Converter> converters,
-                                                 const neutron::v1::CompileOptions& options);
-
 }  // namespace nforge::host
 
 #endif  // NFORGE_HOST_CONVERTER_INSTALLATIONS_H_

@@ -9,6 +9,7 @@
 #include "core/driver/version.h"
 #include "core/graph/limits.h"
 #include "core/target/target.h"
+#include "host/converter/choose_converter.h"
 #include "host/converter/installations.h"
 
 namespace nforge::host {
