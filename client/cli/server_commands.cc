@@ -1,13 +1,12 @@
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "client/cli/backend.h"
 #include "client/cli/delivery.h"
 #include "client/library/output.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "host/engine/job_stage.h"
 
 namespace nforge {
 namespace {
@@ -38,10 +37,7 @@ absl::StatusOr<std::string> Jobs(Flags& flags, bool json) {
   constexpr std::string_view kRow = "%-16s  %-18s %8s %8s  %s\n";
   std::string text = absl::StrFormat(kRow, "Job", "State", "Seconds", "Priority", "Graph");
   for (const v1::Job& job : list.jobs()) {
-    const std::string state =
-        job.code().empty()
-            ? absl::AsciiStrToLower(absl::StripPrefix(v1::JobStage_Name(job.stage()), "JOB_STAGE_"))
-            : Printable(job.code());
+    const std::string state = job.code().empty() ? host::Name(job.stage()) : Printable(job.code());
     absl::StrAppendFormat(&text, kRow, Printable(job.id()), state,
                           absl::StrFormat("%.1f", job.seconds()), absl::StrCat(job.priority()),
                           Printable(job.name()));

@@ -27,10 +27,7 @@ class LocalCompiler final : public Compiler, private host::Observer {
     NFORGE_ASSIGN_OR_RETURN(const core::Model model,
                             core::ReadModel(core::IsLiteRt(file) ? SharedBytes(std::string(file))
                                                                  : SharedBytes::Borrow(file)));
-    // Where only the manifest needs the key, the weights are hashed beside the compile.
-    const host::EngineSettings& engine = settings_.engine;
-    const bool needs_key =
-        !engine.cache.folder.empty() || engine.cache.memory_bytes > 0 || !engine.converters.empty();
+    const bool needs_key = engine_->needs_key();
     NFORGE_ASSIGN_OR_RETURN(
         host::Request request,
         std::invoke(needs_key ? &host::Engine::Prepare : &host::Engine::Check, *engine_,

@@ -19,6 +19,10 @@ namespace v1 = neutron::v1;
 
 constexpr uint32_t kMaxLingerSeconds = 600;
 
+CacheName ResultName(std::string_view tenant, std::string_view key) {
+  return {"result", tenant, key};
+}
+
 // The serialized Report, then each artifact's name and data.
 Record ToRecord(const CompileResult& result) {
   Record record = {SharedBytes(result.report.SerializeAsString())};
@@ -101,7 +105,7 @@ class Engine::CompileTask final : public Task {
     if (request_.job.cache() == v1::CACHE_POLICY_SKIP || !result.repeatable) return result;
     // The cache's own parts keep the entry from being evicted while it is sent.
     const Record stored =
-        engine_.cache_->Put({"result", request_.tenant, request_.key.digest()}, ToRecord(result));
+        engine_.cache_->Put(ResultName(request_.tenant, request_.key.digest()), ToRecord(result));
     for (size_t i = 0; i < result.artifacts.size(); ++i)
       result.artifacts[i].data = stored[2 * i + 2];
     return result;
@@ -116,6 +120,8 @@ class Engine::CompileTask final : public Task {
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& settings,
                                                        Observer& observer) {
   std::unique_ptr<Engine> engine(new Engine(observer));
+  engine->needs_key_ = !settings.cache.folder.empty() || settings.cache.memory_bytes > 0 ||
+                       settings.cache.shared != nullptr || !settings.converters.empty();
   engine->verify_passes_ = settings.verify_passes;
   engine->dump_pass_ = settings.dump_pass;
   NFORGE_ASSIGN_OR_RETURN(engine->cache_, Cache::Open(settings.cache, observer));
@@ -165,7 +171,7 @@ std::optional<CompileResult> Engine::Lookup(const Request& request) const {
 
 std::optional<CompileResult> Engine::Lookup(std::string_view tenant, std::string_view key,
                                             Reach reach) const {
-  std::optional<CompileResult> result = FromRecord(cache_->Get({"result", tenant, key}, reach));
+  std::optional<CompileResult> result = FromRecord(cache_->Get(ResultName(tenant, key), reach));
   if (!result) return std::nullopt;
   result->cache_hit = true;
   observer_.OnCacheHit();
@@ -189,7 +195,7 @@ std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,
 }
 
 absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key) const {
-  return cache_->Remove({"result", tenant, key});
+  return cache_->Remove(ResultName(tenant, key));
 }
 
 v1::GetCapabilitiesResponse Engine::Capabilities() const {

@@ -54,6 +54,9 @@ class Engine {
   absl::StatusOr<Request> Check(std::string tenant, core::Model model,
                                 const neutron::v1::CompileOptions& options,
                                 const neutron::v1::JobOptions& job) const;
+  // False if only the manifest has a use for a request's key, which can then be computed beside the
+  // compile.
+  bool needs_key() const { return needs_key_; }
   std::optional<CompileResult> Lookup(const Request& request) const;
   // For a key that Prepare has given before. It counts no miss.
   std::optional<CompileResult> Lookup(std::string_view tenant, std::string_view key,
@@ -82,6 +85,7 @@ class Engine {
   explicit Engine(Observer& observer) : observer_(observer) {}
 
   Observer& observer_;
+  bool needs_key_ = true;
   bool verify_passes_ = false;
   decltype(EngineSettings::dump_pass) dump_pass_;
   std::unique_ptr<Cache> cache_;

@@ -14,6 +14,7 @@ namespace nforge::server {
 // not be fetched, parsed and hashed. The result itself is always looked up.
 class KnownRequests {
  public:
+  // Empty for a Start that is never answered from the cache.
   static std::string NameOf(std::string_view tenant, const neutron::v1::Start& start);
 
   // `graph` is null for a .tflite.

@@ -83,7 +83,7 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
 
   bool started_ = false;
   bool is_unary_ = false;
-  // Among the known requests. Empty for a unary call.
+  // Among the known requests. Empty if it cannot be one.
   std::string name_;
   // All that it has reserved.
   int64_t reserved_bytes_ = 0;

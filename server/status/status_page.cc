@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "core/base/text.h"
+#include "host/engine/job_stage.h"
 #include "server/status/status_style.h"
 
 namespace nforge::server {
@@ -91,8 +90,7 @@ std::vector<Row> JobRows(const Scheduler& scheduler, const Caller& caller) {
     std::ranges::stable_sort(list, {}, &Listed::place);
     list.resize(std::min<size_t>(list.size(), kMaxJobs));
     for (const auto& [tenant, job, place] : list) {
-      const std::string stage =
-          absl::AsciiStrToLower(absl::StripPrefix(v1::JobStage_Name(job.stage()), "JOB_STAGE_"));
+      const std::string stage = host::Name(job.stage());
       rows.push_back({Text(job.id()), UsersText(tenant), UsersText(job.name()),
                       job.code().empty() ? Text(stage) : Verdict(job.code() == "OK", job.code()),
                       Text(absl::StrFormat("%.2f", job.seconds())), UsersText(job.error())});
