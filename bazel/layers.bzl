@@ -28,6 +28,7 @@ CORE_LAYERS = [
 ]
 
 _HOST_LAYERS = [
+    "host/lock",
     "host/observer",
     "host/files",
     "host/net",

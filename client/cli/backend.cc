@@ -124,7 +124,7 @@ Failure Backend::Open(Program& program) {
 }
 
 Failure Backend::OpenLocal(Console& console) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (local_) return {};
   if (!local_settings_.engine.converters.empty()) {
     CatchInterrupts();

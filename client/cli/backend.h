@@ -2,10 +2,10 @@
 #define NFORGE_CLIENT_CLI_BACKEND_H_
 
 #include <memory>
-#include <mutex>
 
 #include "client/cli/command.h"
 #include "client/library/local_compiler.h"
+#include "host/lock/mutex.h"
 
 namespace nforge {
 
@@ -41,7 +41,8 @@ class Backend {
   bool is_local_ = false;
   bool falls_back_ = false;
   std::unique_ptr<RemoteCompiler> remote_;
-  std::mutex mutex_;
+  // Held while `local_` is made, which several threads that fall back may ask for at once.
+  Mutex mutex_;
   std::unique_ptr<Compiler> local_;
 };
 

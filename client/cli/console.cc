@@ -81,7 +81,7 @@ Failure ReadInput(const std::string& path, SharedBytes& bytes) {
 }
 
 void Console::Write(std::FILE* stream, std::string_view text) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (!std::exchange(progress_, "").empty())
     std::fwrite(kClearLine.data(), 1, kClearLine.size(), stderr);
   std::fwrite(text.data(), 1, text.size(), stream);
@@ -118,7 +118,7 @@ void Console::Progress(std::string_view text) {
   const std::string line =
       absl::StrCat(kClearLine, std::chrono::duration_cast<std::chrono::seconds>(elapsed).count(),
                    " s  ", Printable(text, width));
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (std::exchange(progress_, line) != line) std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

@@ -2,13 +2,13 @@
 #define NFORGE_CLIENT_CLI_CONSOLE_H_
 
 #include <chrono>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "client/cli/exit_code.h"
 #include "core/base/shared_bytes.h"
+#include "host/lock/mutex.h"
 
 namespace nforge {
 
@@ -49,9 +49,9 @@ class Console {
  private:
   void Write(std::FILE* stream, std::string_view text);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
-  std::string progress_;
+  std::string progress_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace nforge

@@ -78,7 +78,7 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(RemoteSettings settings) 
 }
 
 std::shared_ptr<grpc::Channel> Channel::Current(const grpc::Channel* failed) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (!channel_ || channel_.get() == failed)
     channel_ = Connect(replica_.empty() ? kInTurn : kAnyOne);
   return channel_;

@@ -8,10 +8,10 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "client/library/remote_compiler.h"
+#include "host/lock/mutex.h"
 #include "neutron/v1/compile_service.grpc.pb.h"
 
 namespace nforge {
@@ -51,8 +51,8 @@ class Channel {
   // Empty if it balances.
   const std::string replica_;
   std::atomic<bool> has_called_ = false;
-  std::mutex mutex_;
-  std::shared_ptr<grpc::Channel> channel_;
+  Mutex mutex_;
+  std::shared_ptr<grpc::Channel> channel_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace nforge

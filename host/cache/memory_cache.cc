@@ -3,7 +3,7 @@
 namespace nforge::host {
 
 std::optional<Record> MemoryCache::Load(std::string_view key) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = positions_.find(key);
   if (found == positions_.end()) return std::nullopt;
   entries_.splice(entries_.end(), entries_, found->second);
@@ -13,7 +13,7 @@ std::optional<Record> MemoryCache::Load(std::string_view key) {
 bool MemoryCache::Store(std::string_view key, const Record& record) {
   constexpr int64_t kBookkeepingBytes = 256;
   const int64_t bytes = static_cast<int64_t>(EntryBytes(record)) + kBookkeepingBytes;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (const auto old = positions_.find(key); old != positions_.end()) Erase(old->second);
   if (bytes > max_bytes_ / 4) return false;
   for (auto entry = entries_.begin(); bytes_ + bytes > max_bytes_;) {
@@ -32,7 +32,7 @@ bool MemoryCache::Store(std::string_view key, const Record& record) {
 }
 
 bool MemoryCache::Remove(std::string_view key) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = positions_.find(key);
   if (found == positions_.end()) return false;
   Erase(found->second);
@@ -40,7 +40,7 @@ bool MemoryCache::Remove(std::string_view key) {
 }
 
 int64_t MemoryCache::bytes() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return bytes_;
 }
 

@@ -3,13 +3,13 @@
 
 #include <functional>
 #include <list>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
 #include "host/cache/entry.h"
+#include "host/lock/mutex.h"
 #include "host/observer/observer.h"
 
 namespace nforge::host {
@@ -36,16 +36,16 @@ class MemoryCache {
   };
   using Position = std::list<Entry>::iterator;
 
-  Position Erase(Position position);
+  Position Erase(Position position) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int64_t max_bytes_;
   const std::function<bool(std::string_view)> in_use_;
   Observer& observer_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   // The least recently used first.
-  std::list<Entry> entries_;
-  absl::flat_hash_map<std::string_view, Position> positions_;
-  int64_t bytes_ = 0;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string_view, Position> positions_ ABSL_GUARDED_BY(mutex_);
+  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace nforge::host

@@ -17,11 +17,11 @@ Record Pins::Grant(const std::string& key, Record record) {
   const std::shared_ptr<const Record> pin(
       new Record(std::move(record)), [table = table_, key](const Record* ended) {
         delete ended;
-        const std::lock_guard lock(table->mutex);
+        const Lock lock(table->mutex);
         const auto found = table->records.find(key);
         if (found != table->records.end() && found->second.expired()) table->records.erase(found);
       });
-  const std::lock_guard lock(table_->mutex);
+  const Lock lock(table_->mutex);
   table_->records[key] = pin;
   return PartsOf(pin);
 }
@@ -29,7 +29,7 @@ Record Pins::Grant(const std::string& key, Record record) {
 std::optional<Record> Pins::Share(std::string_view key) const {
   std::shared_ptr<const Record> pin;
   {
-    const std::lock_guard lock(table_->mutex);
+    const Lock lock(table_->mutex);
     if (const auto found = table_->records.find(key); found != table_->records.end())
       pin = found->second.lock();
   }
@@ -37,12 +37,12 @@ std::optional<Record> Pins::Share(std::string_view key) const {
 }
 
 bool Pins::InUse(std::string_view key) const {
-  const std::lock_guard lock(table_->mutex);
+  const Lock lock(table_->mutex);
   return table_->records.contains(key);
 }
 
 void Pins::Forget(std::string_view key) {
-  const std::lock_guard lock(table_->mutex);
+  const Lock lock(table_->mutex);
   table_->records.erase(key);
 }
 

@@ -2,13 +2,13 @@
 #define NFORGE_HOST_CACHE_PINS_H_
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
 #include "host/cache/entry.h"
+#include "host/lock/mutex.h"
 
 namespace nforge::host {
 
@@ -25,8 +25,8 @@ class Pins {
 
  private:
   struct Table {
-    std::mutex mutex;
-    absl::flat_hash_map<std::string, std::weak_ptr<const Record>> records;
+    Mutex mutex;
+    absl::flat_hash_map<std::string, std::weak_ptr<const Record>> records ABSL_GUARDED_BY(mutex);
   };
 
   // A pin may outlive the cache.

@@ -8,6 +8,7 @@
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "host/converter/installations.h"
+#include "host/lock/mutex.h"
 
 namespace nforge::host {
 namespace {
@@ -55,10 +56,13 @@ class ConverterPool::Run {
   explicit Run(SharedBytes model) : model_(std::move(model)) {}
 
   const SharedBytes& model() const { return model_; }
-  const absl::StatusOr<core::Conversion>& result() const { return result_; }
+  absl::StatusOr<core::Conversion> result() const {
+    const Lock lock(mutex_);
+    return result_;
+  }
 
   void Finish(absl::StatusOr<core::Conversion> result) {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     result_ = std::move(result);
     finished_ = true;
     const std::vector<std::function<void()>> listeners = std::move(listeners_);
@@ -67,7 +71,7 @@ class ConverterPool::Run {
   }
 
   void WhenDone(std::function<void()> listener) {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (!finished_) return listeners_.push_back(std::move(listener));
     lock.unlock();
     listener();
@@ -75,10 +79,10 @@ class ConverterPool::Run {
 
  private:
   const SharedBytes model_;
-  std::mutex mutex_;
-  bool finished_ = false;
-  absl::StatusOr<core::Conversion> result_;
-  std::vector<std::function<void()>> listeners_;
+  mutable Mutex mutex_;
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::StatusOr<core::Conversion> result_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::function<void()>> listeners_ ABSL_GUARDED_BY(mutex_);
 };
 
 void ConverterPool::Batch::WhenDone(std::function<void()> done) const {
@@ -118,7 +122,7 @@ std::shared_ptr<ConverterPool::Run> ConverterPool::Start(const Order& order,
   const std::string name = NameOf(order, model.view()), key = FlightKey(order, name);
   auto run = std::make_shared<Run>(model);
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     std::weak_ptr<Run>& slot = runs_[key];
     if (std::shared_ptr<Run> running = slot.lock()) {
       observer_.OnMerge("conversion");
@@ -152,7 +156,7 @@ void ConverterPool::Execute(const Ticket& ticket) {
   if (cache_.shared() != nullptr && order.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
     lease = cache_.shared()->TryLease(KeyOf(order, name));
     if (!lease) {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       return leased_elsewhere_.push_back(ticket);
     }
     if (std::optional<core::Conversion> cached = Lookup(cache_, order, name))
@@ -194,7 +198,7 @@ absl::StatusOr<core::Conversion> ConverterPool::RunConverter(const Ticket& ticke
 void ConverterPool::Conclude(const Ticket& ticket, absl::StatusOr<core::Conversion> result) {
   const std::shared_ptr<Run> wanted = ticket.run.lock();
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     // If this run was given up, another may have taken its place.
     const auto slot = runs_.find(FlightKey(ticket.order, ticket.name));
     if (slot != runs_.end() && (wanted || slot->second.expired())) runs_.erase(slot);
@@ -205,14 +209,14 @@ void ConverterPool::Conclude(const Ticket& ticket, absl::StatusOr<core::Conversi
 void ConverterPool::CheckLeases() {
   std::vector<Ticket> tickets;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     tickets.swap(leased_elsewhere_);
   }
   for (Ticket& ticket : tickets) {
     if (ticket.run.expired()) {
       Conclude(ticket, absl::CancelledError());
     } else if (cache_.shared()->IsLeased(KeyOf(ticket.order, ticket.name))) {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       leased_elsewhere_.push_back(std::move(ticket));
     } else if (std::optional<core::Conversion> cached = Lookup(cache_, ticket.order, ticket.name)) {
       Conclude(ticket, *std::move(cached));

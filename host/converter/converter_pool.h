@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "host/cache/cache.h"
 #include "host/converter/converter.h"
+#include "host/lock/mutex.h"
 #include "host/pool/fair_pool.h"
 #include "host/pool/ticker.h"
 #include "neutron/v1/compile_service.pb.h"
@@ -68,10 +68,10 @@ class ConverterPool {
   const ProcessLimits limits_;
   Cache& cache_;
   Observer& observer_;
-  std::mutex mutex_;
-  absl::flat_hash_map<std::string, std::weak_ptr<Run>> runs_;
+  Mutex mutex_;
+  absl::flat_hash_map<std::string, std::weak_ptr<Run>> runs_ ABSL_GUARDED_BY(mutex_);
   // Those that another replica is converting. They hold no thread.
-  std::vector<Ticket> leased_elsewhere_;
+  std::vector<Ticket> leased_elsewhere_ ABSL_GUARDED_BY(mutex_);
   // Last, since their threads use the rest.
   FairPool pool_;
   std::optional<Ticker> lease_checks_;

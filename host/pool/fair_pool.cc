@@ -18,7 +18,7 @@ FairPool::~FairPool() { threads_->join(); }
 
 void FairPool::Post(const std::string& tenant, int priority, std::function<void()> task) {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     Tenant& owner = tenants_[tenant];
     // Time spent without waiting earns no credit.
     if (owner.waiting.empty()) owner.turns = std::max(owner.turns, turns_);
@@ -30,12 +30,12 @@ void FairPool::Post(const std::string& tenant, int priority, std::function<void(
 }
 
 FairPool::Load FairPool::load() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return load_;
 }
 
 void FairPool::RunNext() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const auto cost = [](const Tenant& tenant) {
     return tenant.waiting.empty()
                ? 0

@@ -4,10 +4,10 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 
+#include "host/lock/mutex.h"
 #include "host/observer/observer.h"
 
 namespace boost::asio {
@@ -55,11 +55,11 @@ class FairPool {
 
   const std::string_view name_;
   Observer& observer_;
-  mutable std::mutex mutex_;
-  std::map<std::string, Tenant> tenants_;
+  mutable Mutex mutex_;
+  std::map<std::string, Tenant> tenants_ ABSL_GUARDED_BY(mutex_);
   // The turns of whoever was served last, which is where a newcomer starts.
-  double turns_ = 0;
-  Load load_;
+  double turns_ ABSL_GUARDED_BY(mutex_) = 0;
+  Load load_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<boost::asio::thread_pool> threads_;
 };
 

@@ -21,7 +21,7 @@ absl::StatusOr<Reservation> Quota::Reserve(const std::string& tenant, int64_t am
         "the request needs ", amount + beside, " ", what_, ", and the server's limit is ", limit_));
   }
   {
-    const std::lock_guard lock(usage_->mutex);
+    const Lock lock(usage_->mutex);
     const auto own = usage_->by_tenant.find(tenant);
     const int64_t held = own == usage_->by_tenant.end() ? 0 : own->second;
     const bool is_small = held + amount <= std::max<int64_t>(limit_ / 16, 1);
@@ -36,7 +36,7 @@ absl::StatusOr<Reservation> Quota::Reserve(const std::string& tenant, int64_t am
 }
 
 Reservation Quota::Force(const std::string& tenant, int64_t amount) {
-  const std::lock_guard lock(usage_->mutex);
+  const Lock lock(usage_->mutex);
   return Take(tenant, amount);
 }
 
@@ -45,7 +45,7 @@ Reservation Quota::Take(const std::string& tenant, int64_t amount) {
   usage_->total += amount;
   usage_->by_tenant[tenant] += amount;
   return {nullptr, [usage = usage_, tenant, amount](const void*) {
-            const std::lock_guard lock(usage->mutex);
+            const Lock lock(usage->mutex);
             usage->total -= amount;
             usage->by_tenant[tenant] -= amount;
             if (usage->by_tenant[tenant] == 0) usage->by_tenant.erase(tenant);
@@ -53,7 +53,7 @@ Reservation Quota::Take(const std::string& tenant, int64_t amount) {
 }
 
 int64_t Quota::used() const {
-  const std::lock_guard lock(usage_->mutex);
+  const Lock lock(usage_->mutex);
   return usage_->total;
 }
 

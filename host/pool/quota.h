@@ -4,13 +4,13 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "host/lock/mutex.h"
 #include "host/observer/observer.h"
 
 namespace nforge::host {
@@ -38,12 +38,13 @@ class Quota {
 
  private:
   struct Usage {
-    std::mutex mutex;
-    absl::flat_hash_map<std::string, int64_t> by_tenant;
-    int64_t total = 0;
+    Mutex mutex;
+    absl::flat_hash_map<std::string, int64_t> by_tenant ABSL_GUARDED_BY(mutex);
+    int64_t total ABSL_GUARDED_BY(mutex) = 0;
   };
 
-  Reservation Take(const std::string& tenant, int64_t amount);
+  Reservation Take(const std::string& tenant, int64_t amount)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(usage_->mutex);
 
   const std::string_view reason_;
   const std::string_view what_;

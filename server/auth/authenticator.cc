@@ -62,7 +62,7 @@ absl::StatusOr<bool> Authenticator::Reload() {
   if (std::exchange(last_seen_, seen) == seen) return false;
   NFORGE_RETURN_IF_ERROR(file.status());
   NFORGE_ASSIGN_OR_RETURN(auto tenants, ParseTokens(DecodeText(file->view())));
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   tenants_ = std::move(tenants);
   return true;
 }
@@ -82,7 +82,7 @@ absl::StatusOr<Caller> Authenticator::Identify(const Credentials& credentials,
       return absl::UnauthenticatedError("the server needs a bearer token");
     const std::string digest =
         Sha256(absl::StripAsciiWhitespace(credentials.authorization.substr(kScheme.size())));
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     const auto found = tenants_.find(digest);
     if (found == tenants_.end()) return absl::UnauthenticatedError("the token is not valid");
     tenant = found->second;

@@ -1,13 +1,13 @@
 #ifndef NFORGE_SERVER_AUTH_AUTHENTICATOR_H_
 #define NFORGE_SERVER_AUTH_AUTHENTICATOR_H_
 
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "host/lock/mutex.h"
 
 namespace nforge::server {
 
@@ -54,9 +54,9 @@ class Authenticator {
  private:
   const AuthSettings settings_;
   std::string last_seen_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   // By the token's SHA-256, so that the time of a lookup tells nothing of a token.
-  absl::flat_hash_map<std::string, std::string> tenants_;
+  absl::flat_hash_map<std::string, std::string> tenants_ ABSL_GUARDED_BY(mutex_);
 };
 
 // That the files can be read, and that the key is the certificate's.

@@ -77,7 +77,7 @@ CallType* CompileService::Open(std::string_view rpc, Context& context, const Sta
     return call.get();
   }
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     calls_.push_back(call);
   }
   start(*call, *session);
@@ -87,7 +87,7 @@ CallType* CompileService::Open(std::string_view rpc, Context& context, const Sta
 void CompileService::EndStalledCalls(Clock::duration patience) {
   std::vector<std::shared_ptr<GrpcCall>> open;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     std::erase_if(calls_, [&open](const std::weak_ptr<GrpcCall>& call) {
       return open.emplace_back(call.lock()) == nullptr;
     });

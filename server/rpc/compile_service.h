@@ -4,8 +4,8 @@
 #include <atomic>
 #include <list>
 #include <memory>
-#include <mutex>
 
+#include "host/lock/mutex.h"
 #include "neutron/v1/compile_service.grpc.pb.h"
 #include "server/auth/authenticator.h"
 #include "server/session/services.h"
@@ -73,8 +73,8 @@ class CompileService final : public CompileServiceBase {
   const Authenticator& authenticator_;
   Telemetry& telemetry_;
   std::atomic<bool> stopping_ = false;
-  std::mutex mutex_;
-  std::list<std::weak_ptr<GrpcCall>> calls_;
+  Mutex mutex_;
+  std::list<std::weak_ptr<GrpcCall>> calls_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace nforge::server

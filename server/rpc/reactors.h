@@ -6,11 +6,11 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
+#include "host/lock/mutex.h"
 #include "server/rpc/reply_chunks.h"
 #include "server/rpc/request_record.h"
 #include "server/session/session.h"
@@ -40,7 +40,7 @@ class GrpcCall : public Call {
   // Ends a call whose client has not sent or taken a message since then.
   void EndIfStalled(Clock::time_point cutoff) {
     {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       if (finished_ || waiting_since_ >= cutoff) return;
       // No status can pass a write that is stuck.
       if (writing_) return context_.TryCancel();
@@ -66,11 +66,11 @@ class GrpcCall : public Call {
   grpc::CallbackServerContext& context_;
   const RequestRecord record_;
   std::shared_ptr<Session> session_;
-  std::mutex mutex_;
-  bool reading_ = false;
-  bool writing_ = false;
-  bool finished_ = false;
-  Clock::time_point waiting_since_;
+  Mutex mutex_;
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  Clock::time_point waiting_since_ ABSL_GUARDED_BY(mutex_);
 
  private:
   std::shared_ptr<GrpcCall> self_;
@@ -86,7 +86,7 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
   void Send(neutron::v1::CompileStreamResponse /*message*/) override {}
 
   void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
-    if (const std::lock_guard lock(mutex_); std::exchange(finished_, true)) return;
+    if (const Lock lock(mutex_); std::exchange(finished_, true)) return;
     std::optional<CompileResult> result = outcome.ok() ? std::move(*outcome) : std::nullopt;
     const grpc::Status status = record_.Close(outcome.status(), result ? &*result : nullptr);
     if (result) response_ = UnaryResponse(*std::move(result));
@@ -110,25 +110,27 @@ class StreamCall : public Reactor, public GrpcCall {
   void ReadMore() override {}
 
   void Send(neutron::v1::CompileStreamResponse message) override {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (status_) return;
     // A slow client needs the latest status only.
     if (message.has_job() && !outbox_.empty() && outbox_.back().has_job()) outbox_.pop_back();
     outbox_.push_back(std::move(message));
-    Pump(lock);
+    lock.unlock();
+    Pump();
   }
 
   void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (status_) return;
     std::optional<CompileResult> result = outcome.ok() ? std::move(*outcome) : std::nullopt;
     status_ = record_.Close(outcome.status(), result ? &*result : nullptr);
     if (result) chunks_.emplace(*std::move(result));
-    Pump(lock);
+    lock.unlock();
+    Pump();
   }
 
   void OnWriteDone(bool ok) override {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     writing_ = false;
     if (!ok) {
       outbox_.clear();
@@ -136,7 +138,8 @@ class StreamCall : public Reactor, public GrpcCall {
       if (!status_) record_.Close(WhyCancelled());
       status_ = grpc::Status::CANCELLED;
     }
-    Pump(lock);
+    lock.unlock();
+    Pump();
   }
 
   void OnCancel() override { End(WhyCancelled()); }
@@ -145,7 +148,8 @@ class StreamCall : public Reactor, public GrpcCall {
  private:
   // Starts the next write, or finishes. gRPC may run a reaction at once, so the lock is let go
   // first.
-  void Pump(std::unique_lock<std::mutex>& lock) {
+  void Pump() {
+    Lock lock(mutex_);
     if (writing_ || finished_) return;
     if (!outbox_.empty()) {
       response_ = Serialized(outbox_.front());
@@ -163,11 +167,11 @@ class StreamCall : public Reactor, public GrpcCall {
     this->StartWrite(&response_);
   }
 
-  std::deque<neutron::v1::CompileStreamResponse> outbox_;
-  std::optional<ReplyChunks> chunks_;
+  std::deque<neutron::v1::CompileStreamResponse> outbox_ ABSL_GUARDED_BY(mutex_);
+  std::optional<ReplyChunks> chunks_ ABSL_GUARDED_BY(mutex_);
   grpc::ByteBuffer response_;
   // Set once the call's outcome is known.
-  std::optional<grpc::Status> status_;
+  std::optional<grpc::Status> status_ ABSL_GUARDED_BY(mutex_);
 };
 
 using WatchCall = StreamCall<grpc::ServerWriteReactor<grpc::ByteBuffer>>;
@@ -181,7 +185,7 @@ class CompileStreamCall final
 
   void ReadMore() override {
     // Under the lock, since a read must not start after Finish.
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (finished_) return;
     reading_ = true;
     waiting_since_ = Clock::now();
@@ -190,7 +194,7 @@ class CompileStreamCall final
 
   void OnReadDone(bool ok) override {
     {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       reading_ = false;
     }
     if (ok) {

@@ -102,7 +102,7 @@ Scheduler::~Scheduler() {
 
 bool Scheduler::Join(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher) {
   Notices notices;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = work_.find(WorkKey(submission));
   if (found == work_.end()) return false;
   AddJob(submission, watcher, found->second.lock(), notices);
@@ -113,7 +113,7 @@ absl::Status Scheduler::Submit(const Submission& submission,
                                const std::shared_ptr<JobWatcher>& watcher,
                                std::unique_ptr<host::Task> task) {
   Notices notices;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const std::string key = WorkKey(submission);
   if (const auto found = work_.find(key); found != work_.end()) {
     AddJob(submission, watcher, found->second.lock(), notices);
@@ -158,7 +158,7 @@ void Scheduler::RunStep(const std::weak_ptr<Work>& queued) {
   const std::shared_ptr<Work> work = queued.lock();
   {
     Notices notices;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (!work || work->abandoned || work->stage != v1::JOB_STAGE_QUEUED) return;
     SetStage(*work, v1::JOB_STAGE_COMPILING, notices);
   }
@@ -167,13 +167,13 @@ void Scheduler::RunStep(const std::weak_ptr<Work>& queued) {
   if (std::optional<CompileResult>& result = *step) return Deliver(work, *std::move(result));
   {
     Notices notices;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     SetStage(*work, v1::JOB_STAGE_CONVERTING, notices);
   }
   work->task->WhenReady([this, queued] {
     const std::shared_ptr<Work> waiting = queued.lock();
     if (!waiting) return;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     waiting->stage = v1::JOB_STAGE_QUEUED;
     if (!waiting->abandoned) Enqueue(waiting);
   });
@@ -184,7 +184,7 @@ void Scheduler::Deliver(const std::shared_ptr<Work>& work,
   work->task.reset();
   std::vector<std::shared_ptr<Job>> jobs;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     Unlist(*work);
     work->place_in_queue = nullptr;
     for (Job* job : work->jobs) jobs.push_back(job->shared_from_this());
@@ -194,7 +194,7 @@ void Scheduler::Deliver(const std::shared_ptr<Work>& work,
     absl::StatusOr<CompileResult> own = result;
     if (own.ok()) submission.personalize(*own);
     Notices notices;
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (own.ok() && job->work && (submission.options.detach() || job->watchers.empty())) {
       // Before the job ends, so that a client always finds one or the other.
       lock.unlock();
@@ -248,7 +248,7 @@ void Scheduler::EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileRe
 bool Scheduler::Watch(const std::string& tenant, const std::string& id,
                       const std::shared_ptr<JobWatcher>& watcher) {
   Notices notices;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || found->second->submission.tenant != tenant) return false;
   Job& job = *found->second;
@@ -260,7 +260,7 @@ bool Scheduler::Watch(const std::string& tenant, const std::string& id,
 
 bool Scheduler::Cancel(const std::string& tenant, const std::string& id) {
   Notices notices;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || found->second->submission.tenant != tenant) return false;
   EndJob(std::shared_ptr(found->second), absl::CancelledError("the job was cancelled"), notices);
@@ -269,7 +269,7 @@ bool Scheduler::Cancel(const std::string& tenant, const std::string& id) {
 
 void Scheduler::Unwatch(const std::string& id) {
   Notices notices;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = jobs_.find(id);
   if (found == jobs_.end()) return;
   const std::shared_ptr<Job> job = found->second;
@@ -282,13 +282,13 @@ void Scheduler::Unwatch(const std::string& id) {
 
 void Scheduler::CancelAll(const absl::Status& reason) {
   Notices notices;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const auto& [id, job] : decltype(jobs_)(jobs_)) EndJob(job, reason, notices);
 }
 
 void Scheduler::Tick() {
   Notices notices;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const Clock::time_point now = now_();
   std::vector<std::shared_ptr<Job>> expired;
   for (const auto& [id, job] : jobs_) {
@@ -309,7 +309,7 @@ void Scheduler::Tick() {
 }
 
 std::vector<v1::Job> Scheduler::List(const std::string& tenant) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<v1::Job> listed;
   for (const auto& [id, job] : jobs_) {
     if (job->submission.tenant == tenant) listed.push_back(StatusOf(*job));
@@ -323,7 +323,7 @@ std::vector<v1::Job> Scheduler::List(const std::string& tenant) const {
 
 std::vector<std::string> Scheduler::Tenants() const {
   std::set<std::string> tenants;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const auto& [id, job] : jobs_) tenants.insert(job->submission.tenant);
   for (const auto& [tenant, jobs] : finished_) tenants.insert(tenant);
   return {tenants.begin(), tenants.end()};

@@ -4,12 +4,12 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "host/engine/task.h"
+#include "host/lock/mutex.h"
 #include "host/pool/fair_pool.h"
 #include "host/pool/quota.h"
 #include "neutron/v1/compile_service.pb.h"
@@ -80,26 +80,29 @@ class Scheduler {
   class Notices;
 
   void AddJob(const Submission& submission, const std::shared_ptr<JobWatcher>& watcher,
-              const std::shared_ptr<Work>& work, Notices& notices);
+              const std::shared_ptr<Work>& work, Notices& notices)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileResult> result,
-              Notices& notices);
-  void SetStage(Work& work, neutron::v1::JobStage stage, Notices& notices) const;
+              Notices& notices) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SetStage(Work& work, neutron::v1::JobStage stage, Notices& notices) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Enqueue(const std::shared_ptr<Work>& work);
   void RunStep(const std::weak_ptr<Work>& queued);
   void Deliver(const std::shared_ptr<Work>& work, const absl::StatusOr<CompileResult>& result);
-  void Remember(const std::string& tenant, neutron::v1::Job status);
-  void Unlist(const Work& work);
-  neutron::v1::Job StatusOf(const Job& job) const;
+  void Remember(const std::string& tenant, neutron::v1::Job status)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Unlist(const Work& work) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  neutron::v1::Job StatusOf(const Job& job) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   host::Observer& observer_;
   const std::function<Clock::time_point()> now_;
   host::Quota queue_;
-  mutable std::mutex mutex_;
-  absl::flat_hash_map<std::string, std::shared_ptr<Job>> jobs_;
-  absl::flat_hash_map<std::string, std::weak_ptr<Work>> work_;
+  mutable Mutex mutex_;
+  absl::flat_hash_map<std::string, std::shared_ptr<Job>> jobs_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, std::weak_ptr<Work>> work_ ABSL_GUARDED_BY(mutex_);
   // By tenant, the latest first.
-  absl::flat_hash_map<std::string, std::deque<neutron::v1::Job>> finished_;
-  size_t finished_count_ = 0;
+  absl::flat_hash_map<std::string, std::deque<neutron::v1::Job>> finished_ ABSL_GUARDED_BY(mutex_);
+  size_t finished_count_ ABSL_GUARDED_BY(mutex_) = 0;
   // Last, since its threads use the rest.
   host::FairPool pool_;
 };

@@ -12,7 +12,7 @@ int64_t ArtifactBytes(const CompileResult& result) {
 
 host::Reservation ResultCharges::Charge(const std::string& tenant, const CompileResult& result) {
   if (result.artifacts.empty()) return nullptr;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::weak_ptr<const void>& shared = charges_[result.artifacts.front().data.data()];
   host::Reservation charge = shared.lock();
   if (charge.use_count() == 0) shared = charge = bytes_.Force(tenant, ArtifactBytes(result));
@@ -21,12 +21,12 @@ host::Reservation ResultCharges::Charge(const std::string& tenant, const Compile
 
 void ResultCharges::Hold(const std::string& tenant, const CompileResult& result, SharedBytes pin) {
   Held held = {std::move(pin), Charge(tenant, result), Clock::now()};
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   held_.push_back(std::move(held));
 }
 
 void ResultCharges::DropOld() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   while (!held_.empty() && Clock::now() - held_.front().since > kHoldFor) held_.pop_front();
   absl::erase_if(charges_, [](const auto& entry) { return entry.second.expired(); });
 }

@@ -3,11 +3,11 @@
 
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
 #include "core/driver/result.h"
+#include "host/lock/mutex.h"
 #include "host/pool/quota.h"
 
 namespace nforge::server {
@@ -37,10 +37,10 @@ class ResultCharges {
   };
 
   host::Quota& bytes_;
-  std::mutex mutex_;
-  absl::flat_hash_map<const void*, std::weak_ptr<const void>> charges_;
+  Mutex mutex_;
+  absl::flat_hash_map<const void*, std::weak_ptr<const void>> charges_ ABSL_GUARDED_BY(mutex_);
   // The oldest first.
-  std::list<Held> held_;
+  std::list<Held> held_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace nforge::server

@@ -48,7 +48,7 @@ absl::Status Upload::Append(const neutron::v1::BlobChunk& chunk) {
 void ParkedUploads::Park(const std::string& tenant, std::unique_ptr<Upload> upload) {
   if (upload->received() == 0 || upload->received() > max_bytes_) return;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     parked_.push_back({tenant, std::move(upload), Clock::now()});
   }
   DropOld();
@@ -56,7 +56,7 @@ void ParkedUploads::Park(const std::string& tenant, std::unique_ptr<Upload> uplo
 
 std::unique_ptr<Upload> ParkedUploads::Resume(const std::string& tenant,
                                               const neutron::v1::Blob& blob) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = std::ranges::find_if(parked_, [&](const Parked& parked) {
     return parked.upload->blob().sha256() == blob.sha256() &&
            parked.upload->blob().size() == blob.size() && parked.tenant == tenant;
@@ -68,7 +68,7 @@ std::unique_ptr<Upload> ParkedUploads::Resume(const std::string& tenant,
 }
 
 void ParkedUploads::DropOld() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::erase_if(parked_,
                 [](const Parked& parked) { return Clock::now() - parked.since > kLifetime; });
   while (true) {

@@ -3,12 +3,12 @@
 
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "core/base/sha256.h"
 #include "core/base/shared_bytes.h"
+#include "host/lock/mutex.h"
 #include "host/observer/observer.h"
 #include "neutron/v1/compile_service.pb.h"
 
@@ -57,9 +57,9 @@ class ParkedUploads {
   };
 
   const uint64_t max_bytes_;
-  std::mutex mutex_;
+  Mutex mutex_;
   // The oldest first.
-  std::list<Parked> parked_;
+  std::list<Parked> parked_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace nforge::server

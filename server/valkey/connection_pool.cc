@@ -55,7 +55,7 @@ void ValkeyPool::Probe() {
   is_up_ = status.ok();
   observer_.OnSharedCacheState(status.ok());
   std::vector<Connection> closing, stale;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   closing.swap(broken_);
   if (!answered.ok()) stale.swap(idle_);
 }
@@ -63,7 +63,7 @@ void ValkeyPool::Probe() {
 absl::StatusOr<ValkeyReplies> ValkeyPool::Attempt(std::span<const ValkeyCommand> commands,
                                                   uint64_t bytes) try {
   Connection connection;
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+  if (const Lock lock(mutex_); !idle_.empty()) {
     connection = std::move(idle_.back());
     idle_.pop_back();
   }
@@ -90,7 +90,7 @@ absl::StatusOr<ValkeyReplies> ValkeyPool::AttemptOn(Connection connection,
   absl::StatusOr<ValkeyReplies> replies = connection->Execute(commands, Timeout(bytes));
   if (replies.ok()) observer_.OnSharedCacheRoundTrip(Seconds(Clock::now() - start));
   const bool is_usable = replies.ok() || absl::IsResourceExhausted(replies.status());
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   (is_usable ? idle_ : broken_).push_back(std::move(connection));
   return replies;
 }

@@ -3,10 +3,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "host/lock/mutex.h"
 #include "server/valkey/connection.h"
 
 namespace nforge::server {
@@ -40,10 +40,10 @@ class ValkeyPool {
   std::atomic<bool> is_up_ = false;
   // A moving average of round trips, without connecting and transferring.
   std::atomic<double> usual_seconds_ = 0;
-  std::mutex mutex_;
-  std::vector<Connection> idle_;
+  Mutex mutex_;
+  std::vector<Connection> idle_ ABSL_GUARDED_BY(mutex_);
   // Closing one can take long, so it is left to Probe.
-  std::vector<Connection> broken_;
+  std::vector<Connection> broken_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace nforge::server

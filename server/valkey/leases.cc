@@ -33,14 +33,14 @@ std::optional<std::string> ValkeyLeases::Take(const std::string& key) {
   const ValkeyCommand command = Hold(key, token);
   const absl::StatusOr<ValkeyReplies> replies = pool_.Execute(std::span(&command, 1));
   if (replies.ok() && replies->front() == "0") return std::nullopt;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   keys_.emplace(token, key);
   return token;
 }
 
 void ValkeyLeases::GiveUp(const std::string& token) {
-  const std::lock_guard changing(changing_);
-  std::unique_lock lock(mutex_);
+  const Lock changing(changing_);
+  Lock lock(mutex_);
   const ValkeyCommand command = {"EVAL", kGiveUpScript, "1", NameOf(keys_[token]), token};
   keys_.erase(token);
   lock.unlock();
@@ -54,10 +54,10 @@ bool ValkeyLeases::IsTaken(const std::string& key) {
 }
 
 void ValkeyLeases::RenewAll() {
-  const std::lock_guard changing(changing_);
+  const Lock changing(changing_);
   std::vector<ValkeyCommand> commands;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     for (const auto& [token, key] : keys_) commands.push_back(Hold(key, token));
   }
   if (!commands.empty()) pool_.Execute(commands).IgnoreError();

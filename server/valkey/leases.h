@@ -2,10 +2,10 @@
 #define NFORGE_SERVER_VALKEY_LEASES_H_
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "host/lock/mutex.h"
 #include "server/valkey/connection_pool.h"
 
 namespace nforge::server {
@@ -29,10 +29,10 @@ class ValkeyLeases {
   ValkeyPool& pool_;
   const std::string milliseconds_;
   // Keeps a renewal from bringing back a lease that is being given up.
-  std::mutex changing_;
-  std::mutex mutex_;
+  Mutex changing_;
+  Mutex mutex_;
   // By token.
-  std::map<std::string, std::string> keys_;
+  std::map<std::string, std::string> keys_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace nforge::server

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "host/lock/mutex.h"
 #include "host/pool/ticker.h"
 #include "server/valkey/entries.h"
 #include "server/valkey/leases.h"
@@ -37,8 +38,8 @@ class ValkeyTier final : public host::SharedTier {
   }
 
   ~ValkeyTier() override {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, kFlushAtExit, [this] { return done_ == queued_; });
+    Lock lock(mutex_);
+    WaitFor(queued_, kFlushAtExit, lock);
     backlog_.clear();
   }
 
@@ -51,7 +52,7 @@ class ValkeyTier final : public host::SharedTier {
   void Store(const std::string& key, host::Record record, bool wait) override {
     if (!pool_.is_up()) return;
     const uint64_t bytes = std::max(host::EntryBytes(record), kLeastRecordBytes);
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     // What others may be waiting for has room of its own.
     if (bytes > kMaxSharedEntryBytes ||
         backlog_bytes_ + bytes > (wait ? 2 : 1) * kMaxBacklogBytes) {
@@ -60,14 +61,14 @@ class ValkeyTier final : public host::SharedTier {
     }
     const uint64_t number =
         Enqueue({[this, key, record = std::move(record)] { entries_.Write(key, record); }, bytes});
-    if (wait) changed_.wait_for(lock, pool_.Timeout(0), [&] { return done_ >= number; });
+    if (wait) WaitFor(number, pool_.Timeout(0), lock);
   }
 
   absl::StatusOr<bool> Remove(const std::string& key) override {
     {
       // It may still be waiting to be written.
-      std::unique_lock lock(mutex_);
-      changed_.wait_for(lock, pool_.Timeout(0), [this, last = queued_] { return done_ >= last; });
+      Lock lock(mutex_);
+      WaitFor(queued_, pool_.Timeout(0), lock);
     }
     return entries_.Remove(key);
   }
@@ -77,7 +78,7 @@ class ValkeyTier final : public host::SharedTier {
     observer_.OnLease(token ? "taken" : "awaited");
     if (!token) return std::nullopt;
     return host::Lease(this, [this, token = *token](const void*) {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       Enqueue({[this, token] { leases_.GiveUp(token); }});
     });
   }
@@ -90,17 +91,28 @@ class ValkeyTier final : public host::SharedTier {
     uint64_t bytes = 0;
   };
 
-  // Under the lock. Returns what `done_` will be once it is applied.
-  uint64_t Enqueue(Change change) {
+  // Returns what `done_` will be once it is applied.
+  uint64_t Enqueue(Change change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     backlog_bytes_ += change.bytes;
     backlog_.push_back(std::move(change));
     changed_.notify_all();
     return ++queued_;
   }
 
+  void WaitFor(uint64_t number, Clock::duration longest, Lock& lock)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    changed_.wait_for(lock, longest, [&] {
+      mutex_.AssertHeld();
+      return done_ >= number;
+    });
+  }
+
   void WriteBacklog(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    while (changed_.wait(lock, stop, [this] { return !backlog_.empty(); })) {
+    Lock lock(mutex_);
+    while (changed_.wait(lock, stop, [this] {
+      mutex_.AssertHeld();
+      return !backlog_.empty();
+    })) {
       Change change = std::move(backlog_.front());
       backlog_.pop_front();
       lock.unlock();
@@ -116,12 +128,12 @@ class ValkeyTier final : public host::SharedTier {
   ValkeyPool pool_;
   ValkeyEntries entries_;
   ValkeyLeases leases_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
-  std::deque<Change> backlog_;
-  uint64_t backlog_bytes_ = 0;
-  uint64_t queued_ = 0;
-  uint64_t done_ = 0;
+  std::deque<Change> backlog_ ABSL_GUARDED_BY(mutex_);
+  uint64_t backlog_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t queued_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t done_ ABSL_GUARDED_BY(mutex_) = 0;
   // Last, since their threads use the rest.
   std::optional<host::Ticker> upkeep_;
   std::jthread writer_;
