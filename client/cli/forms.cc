@@ -117,7 +117,7 @@ absl::StatusOr<CompileResult> Compile(Compiler& compiler, const Form& form,
   options.set_layout_conversion(v1::LAYOUT_CONVERSION_RUNTIME);
   options.set_program(convert ? v1::PROGRAM_KIND_DEPLOYABLE : v1::PROGRAM_KIND_PREVIEW);
   options.mutable_converter()->set_skip(!convert);
-  options.mutable_converter()->set_no_recovery(true);
+  options.mutable_converter()->set_no_recovery(convert);
   CallOptions call;
   call.job.set_cache(v1::CACHE_POLICY_SKIP);
   return compiler.Compile(form.graph, options, call);
