@@ -7,6 +7,7 @@
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/frontend/model.h"
+#include "core/frontend/proto/import_graph.h"
 
 namespace nforge {
 namespace {

@@ -32,9 +32,6 @@ absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_v
 // About how much memory ReadModel will take beyond the file's own. Finding out takes none.
 uint64_t ParseCostOfModel(std::string_view file);
 
-// The limits that can be checked before a graph's blobs are fetched. Returns the constants' bytes.
-absl::StatusOr<uint64_t> CheckGraphSize(const neutron::v1::Graph& graph);
-
 }  // namespace nforge::core
 
 #endif  // NFORGE_CORE_FRONTEND_MODEL_H_

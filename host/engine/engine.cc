@@ -7,6 +7,7 @@
 #include "core/driver/compiler.h"
 #include "core/driver/options.h"
 #include "core/driver/version.h"
+#include "core/frontend/proto/import_graph.h"
 #include "core/graph/limits.h"
 #include "core/target/target.h"
 #include "host/converter/choose_converter.h"

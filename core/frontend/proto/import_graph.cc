@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/graph/limits.h"
@@ -250,6 +251,31 @@ class Importer {
 };
 
 }  // namespace
+
+absl::StatusOr<uint64_t> CheckGraphSize(const neutron::v1::Graph& graph) {
+  if (graph.nodes_size() > kMaxNodes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the graph has ", graph.nodes_size(), " nodes; the limit is ", kMaxNodes));
+  }
+  uint64_t total = 0;
+  for (const neutron::v1::Node& node : graph.nodes()) {
+    const neutron::v1::Constant& constant = node.constant();
+    if (constant.has_blob() &&
+        (constant.blob().sha256().size() != kSha256Bytes || !constant.data().empty())) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("node ", Quoted(node.name()),
+                       ": a blob must have a digest of 32 bytes, and no data beside it"));
+    }
+    const uint64_t size = constant.has_blob() ? constant.blob().size() : constant.data().size();
+    if (size > kMaxWeightBytes - total) {
+      return absl::InvalidArgumentError(absl::StrCat("node ", Quoted(node.name()),
+                                                     ": the constants are over the limit of ",
+                                                     FormatBytes(kMaxWeightBytes)));
+    }
+    total += size;
+  }
+  return total;
+}
 
 absl::StatusOr<Graph> ImportGraph(const v1::Graph& message, const Blobs& blobs) {
   return Importer(message, blobs).Run();

@@ -8,6 +8,9 @@
 
 namespace nforge::core {
 
+// The limits that can be checked before a graph's blobs are fetched. Returns the constants' bytes.
+absl::StatusOr<uint64_t> CheckGraphSize(const neutron::v1::Graph& graph);
+
 // Resolves names to ids, and checks all that can be checked without knowing the operators. The
 // result points into `message`.
 absl::StatusOr<Graph> ImportGraph(const neutron::v1::Graph& message, const Blobs& blobs);
