@@ -36,8 +36,7 @@ struct Flags {
 
 struct Outcome {
   Failure failure;
-  // The members of its JSON object.
-  std::string json;
+  neutron::v1::CommandOutput output;
 };
 
 // Each of several files gets a folder with its stem, or if those repeat, with its own folder's name
@@ -116,7 +115,9 @@ Outcome CompileFile(Flags& flags, const std::string& path, const std::string& fo
         console.json
             ? ""
             : absl::StrCat(*id, flags.files.size() > 1 ? " " + Printable(path, 1000) : "", "\n"));
-    return {{}, absl::StrCat(R"("job": )", JsonString(*id))};
+    Outcome queued;
+    queued.output.set_job(*id);
+    return queued;
   }
   CompileResult result;
   const std::string name = fs::path(path).filename();
@@ -129,8 +130,21 @@ Outcome CompileFile(Flags& flags, const std::string& path, const std::string& fo
     if (!page.ok()) return {{ExitCode::kBadGraph, page.status()}};
     result.artifacts.push_back({std::string(kReportName), SharedBytes(*std::move(page))});
   }
-  return {flags.delivery.Write(result, name, folder, console),
-          console.json ? JsonMembers(result) : ""};
+  const Failure failure = flags.delivery.Write(result, name, folder, console);
+  return {failure, console.json ? OutputOf(std::move(result)) : neutron::v1::CommandOutput()};
+}
+
+std::string AsJson(std::span<Outcome> outcomes, const Flags& flags,
+                   std::span<const std::string> folders) {
+  if (outcomes.size() == 1) return ToJson(outcomes[0].output);
+  std::vector<std::string> items;
+  for (size_t i = 0; i < outcomes.size(); ++i) {
+    outcomes[i].output.set_file(AsUtf8(flags.files[i]));
+    outcomes[i].output.set_out(AsUtf8(folders[i]));
+    items.push_back(ToJson(outcomes[i].output));
+  }
+  // A message cannot be a bare list.
+  return absl::StrCat("[", absl::StrJoin(items, ","), "]\n");
 }
 
 ExitCode Run(Program& program, Flags& flags) {
@@ -172,7 +186,7 @@ ExitCode Run(Program& program, Flags& flags) {
       if (!outcome.failure) continue;
       console.Error(outcome.failure,
                     count > 1 || outcome.failure.code == ExitCode::kBadGraph ? path : "");
-      outcome.json = absl::StrCat(R"("error": )", ToJson(outcome.failure));
+      outcome.output = OutputOf(outcome.failure);
     }
   };
   // Most of a remote compile is waiting.
@@ -185,12 +199,7 @@ ExitCode Run(Program& program, Flags& flags) {
   helpers.clear();
   if (!dumps.status().ok()) return console.Fail({ExitCode::kFileError, dumps.status()});
 
-  if (console.json && count == 1) console.Print(absl::StrCat("{", outcomes[0].json, "}\n"));
-  for (size_t i = 0; console.json && count > 1 && i < count; ++i) {
-    console.Print(absl::StrCat(i == 0 ? "[" : "", R"({"file": )", JsonString(flags.files[i]),
-                               R"(, "out": )", JsonString(folders[i]), ", ", outcomes[i].json,
-                               i + 1 < count ? "},\n" : "}]\n"));
-  }
+  if (console.json) console.Print(AsJson(outcomes, flags, folders));
   const auto failed = std::ranges::find_if(
       outcomes, [](const Outcome& outcome) { return static_cast<bool>(outcome.failure); });
   return failed == outcomes.end() ? ExitCode::kSuccess : failed->failure.code;

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/library/output.h"
 #include "core/base/text.h"
 #include "core/graph/limits.h"
 #include "host/files/files.h"
@@ -59,10 +60,13 @@ Failure CompilerFailure(absl::Status status, bool remote) {
   return {ExitCodeFor(status.code(), remote), std::move(status)};
 }
 
-std::string ToJson(const Failure& failure) {
-  return absl::StrCat(R"({"code": ")", absl::StatusCodeToString(failure.status.code()),
-                      R"(", "exit_code": )", static_cast<int>(failure.code), R"(, "message": )",
-                      JsonString(MessageOf(failure)), "}");
+neutron::v1::CommandOutput OutputOf(const Failure& failure) {
+  neutron::v1::CommandOutput output;
+  neutron::v1::CommandOutput::Error& error = *output.mutable_error();
+  error.set_code(absl::StatusCodeToString(failure.status.code()));
+  error.set_exit_code(static_cast<int>(failure.code));
+  error.set_message(MessageOf(failure));
+  return output;
 }
 
 Failure ReadInput(const std::string& path, SharedBytes& bytes) {
@@ -103,7 +107,7 @@ void Console::Error(const Failure& failure, std::string_view subject) {
 
 ExitCode Console::Fail(const Failure& failure, std::string_view subject) {
   Error(failure, subject);
-  if (json) Print(absl::StrCat(R"({"error": )", ToJson(failure), "}\n"));
+  if (json) Print(ToJson(OutputOf(failure)));
   return failure.code;
 }
 

@@ -9,6 +9,7 @@
 #include "client/cli/exit_code.h"
 #include "core/base/shared_bytes.h"
 #include "host/lock/mutex.h"
+#include "neutron/v1/cli.pb.h"
 
 namespace nforge {
 
@@ -23,8 +24,8 @@ struct Failure {
 // For what a compiler returned.
 Failure CompilerFailure(absl::Status status, bool remote);
 
-// {"code": ..., "exit_code": ..., "message": ...}
-std::string ToJson(const Failure& failure);
+// What --json prints of it.
+neutron::v1::CommandOutput OutputOf(const Failure& failure);
 
 // Maps a file that the user has named; "-" is standard input.
 Failure ReadInput(const std::string& path, SharedBytes& bytes);

@@ -3,7 +3,6 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/summary.h"
 #include "client/library/output.h"
-#include "core/base/text.h"
 
 namespace nforge {
 
@@ -21,10 +20,12 @@ Failure Delivery::Write(const CompileResult& result, std::string_view name,
   return {};
 }
 
-std::string JsonMembers(const CompileResult& result) {
-  return absl::StrCat(R"("cache": {"key": )", JsonString(result.report.cache_key().digest()),
-                      R"(, "hit": )", result.cache_hit ? "true" : "false",
-                      "},\n\"manifest\": ", ToJson(result.report));
+neutron::v1::CommandOutput OutputOf(CompileResult result) {
+  neutron::v1::CommandOutput output;
+  output.mutable_cache()->set_key(result.report.cache_key().digest());
+  output.mutable_cache()->set_hit(result.cache_hit);
+  *output.mutable_manifest() = std::move(result.report);
+  return output;
 }
 
 }  // namespace nforge

@@ -19,8 +19,8 @@ struct Delivery {
                 Console& console) const;
 };
 
-// The members "cache" and "manifest" of what --json prints.
-std::string JsonMembers(const CompileResult& result);
+// What --json prints of it.
+neutron::v1::CommandOutput OutputOf(CompileResult result);
 
 }  // namespace nforge
 

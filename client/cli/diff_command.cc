@@ -68,7 +68,7 @@ std::string AsText(const Difference& difference, std::span<const v1::Report> sid
   };
   row("", "A", "B", "Change");
   row("Share of MACs on the NPU", Coverage(sides[0]), Coverage(sides[1]), "");
-  for (const auto& [key, label, in_bytes, before, after] : difference.figures) {
+  for (const auto& [field, label, in_bytes, before, after] : difference.figures) {
     if (before != 0 || after != 0)
       row(label, Amount(before, in_bytes), Amount(after, in_bytes),
           Change(before, after, in_bytes));
@@ -97,36 +97,38 @@ std::string AsText(const Difference& difference, std::span<const v1::Report> sid
   return text;
 }
 
+void SetName(const v1::Partition* partition, google::protobuf::Value& out) {
+  partition != nullptr ? out.set_string_value(partition->litert()) : out.set_null_value({});
+}
+
+void SetCosts(const Difference::Costs& costs, v1::DiffOutput::Costs& out) {
+  out.set_macs(costs.macs);
+  out.set_weight_bytes(costs.weight_bytes);
+  out.set_scratch_bytes(costs.scratch_bytes);
+}
+
 std::string AsJson(const Difference& difference) {
-  const auto join = [](const auto& items, const auto& describe) {
-    return absl::StrJoin(items, ",\n",
-                         [&](std::string* out, const auto& item) { *out += describe(item); });
-  };
-  const auto sides = [](const auto& a, const auto& b) {
-    return absl::StrCat(R"("a": )", a, R"(, "b": )", b);
-  };
-  const auto figure = [&](const Difference::Figure& f) {
-    return absl::StrCat(JsonString(f.key), ": {", sides(f.before, f.after), "}");
-  };
-  const auto partitions = [&](const Difference::PartitionPair& pair) {
-    const auto name = [](const v1::Partition* p) { return p ? JsonString(p->litert()) : "null"; };
-    return absl::StrCat("{", sides(name(pair.before), name(pair.after)), "}");
-  };
-  const auto fallback = [](const v1::Fallback* f) { return ToJson(*f, /*indented=*/false); };
-  const auto node = [&](const Difference::NodeCosts& n) {
-    const auto costs = [](const Difference::Costs& c) {
-      return absl::StrCat(R"({"macs": )", c.macs, R"(, "weight_bytes": )", c.weight_bytes,
-                          R"(, "scratch_bytes": )", c.scratch_bytes, "}");
-    };
-    return absl::StrCat(R"({"node": )", JsonString(n.node), ", ",
-                        sides(costs(n.before), costs(n.after)), "}");
-  };
-  return absl::StrCat(R"({"changed": )", difference.empty() ? "false" : "true", ",\n",
-                      R"("figures": {)", join(difference.figures, figure), "},\n",
-                      R"("partitions": [)", join(difference.partitions, partitions), "],\n",
-                      R"("onto_cpu": [)", join(difference.onto_cpu, fallback), "],\n",
-                      R"("off_cpu": [)", join(difference.off_cpu, fallback), "],\n",
-                      R"("nodes": [)", join(difference.nodes, node), "]}\n");
+  v1::DiffOutput output;
+  output.set_changed(!difference.empty());
+  for (const Difference::Figure& figure : difference.figures) {
+    v1::DiffOutput::Figure& out = *(output.mutable_figures()->*figure.field)();
+    out.set_a(figure.before);
+    out.set_b(figure.after);
+  }
+  for (const auto& [before, after] : difference.partitions) {
+    v1::DiffOutput::PartitionPair& out = *output.add_partitions();
+    SetName(before, *out.mutable_a());
+    SetName(after, *out.mutable_b());
+  }
+  for (const v1::Fallback* fallback : difference.onto_cpu) *output.add_onto_cpu() = *fallback;
+  for (const v1::Fallback* fallback : difference.off_cpu) *output.add_off_cpu() = *fallback;
+  for (const auto& [node, before, after] : difference.nodes) {
+    v1::DiffOutput::NodeCosts& out = *output.add_nodes();
+    out.set_node(node);
+    SetCosts(before, *out.mutable_a());
+    SetCosts(after, *out.mutable_b());
+  }
+  return ToJson(output);
 }
 
 ExitCode Run(Program& program, Flags& flags) {

@@ -1,9 +1,9 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "client/cli/backend.h"
 #include "client/cli/forms.h"
+#include "client/library/output.h"
 #include "core/backend/neutron/conversion.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
@@ -97,7 +97,7 @@ ExitCode Run(Program& program, Flags& flags) {
              "there is no converter to check. Name one with --converter, here or on the daemon")});
 
   bool healthy = true;
-  std::vector<std::string> json;
+  v1::DoctorOutput output;
   std::set<std::pair<std::string, std::string>> checked;
   for (const v1::ConverterInfo& converter : capabilities->converters()) {
     const std::string version = Printable(converter.version());
@@ -112,9 +112,11 @@ ExitCode Run(Program& program, Flags& flags) {
       healthy &= outcome.ok();
       const std::string detail =
           Printable(outcome.ok() ? *outcome : outcome.status().message(), 2000);
-      json.push_back(absl::StrCat(R"({"converter": )", JsonString(version), R"(, "check": )",
-                                  JsonString(name), R"(, "ok": )", outcome.ok() ? "true" : "false",
-                                  R"(, "detail": )", JsonString(detail), "}"));
+      v1::DoctorOutput::Check& row = *output.add_checks();
+      row.set_converter(version);
+      row.set_check(name);
+      row.set_ok(outcome.ok());
+      row.set_detail(detail);
       console.Print(console.json ? ""
                                  : absl::StrCat(outcome.ok() ? "  ok      " : "  FAILED  ",
                                                 Printable(name), ": ", detail, "\n"));
@@ -127,8 +129,8 @@ ExitCode Run(Program& program, Flags& flags) {
       check(feature, [&] { return doctor.CheckModel(feature); });
   }
   if (console.json) {
-    console.Print(absl::StrCat(R"({"ok": )", healthy ? "true" : "false", R"(, "checks": [)",
-                               absl::StrJoin(json, ",\n"), "]}\n"));
+    output.set_ok(healthy);
+    console.Print(ToJson(output));
   } else if (healthy) {
     console.Print(
         "All checks passed. They show that the converter runs and that its output is well-formed, "

@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/command.h"
 #include "client/cli/manifest_file.h"
+#include "client/library/output.h"
 #include "core/base/text.h"
 #include "core/driver/cache_key.h"
 #include "core/driver/options.h"
@@ -102,15 +103,17 @@ ExitCode Run(Program& program, Flags& flags) {
   const bool has_keys = sides[0].is_manifest && sides[1].is_manifest;
   if (has_keys) CompareSettings(sides[0].key, sides[1].key, differences);
 
-  std::vector<std::string> lines;
-  for (const auto& [part, detail] : differences)
-    lines.push_back(console.json ? absl::StrCat(R"({"part": ")", part, R"(", "detail": )",
-                                                JsonString(detail), "}")
-                                 : absl::StrCat(part, ": ", detail, "\n"));
   if (console.json) {
-    console.Print(absl::StrCat(R"({"differences": [)", absl::StrJoin(lines, ",\n"), "]}\n"));
-  } else if (!lines.empty()) {
-    console.Print(absl::StrJoin(lines, ""));
+    v1::ExplainMissOutput output;
+    for (const auto& [part, detail] : differences) {
+      v1::ExplainMissOutput::Difference& row = *output.add_differences();
+      row.set_part(part);
+      row.set_detail(detail);
+    }
+    console.Print(ToJson(output));
+  } else if (!differences.empty()) {
+    for (const auto& [part, detail] : differences)
+      console.Print(absl::StrCat(part, ": ", detail, "\n"));
   } else if (!has_keys) {
     console.Print(
         "The two are the same model to the cache. Compare two output folders to see options and "

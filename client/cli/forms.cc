@@ -19,7 +19,7 @@ namespace v1 = neutron::v1;
 struct Form {
   std::string name;
   // The error that is allowed in each element.
-  std::string steps;
+  int steps = 0;
   std::string graph;
   std::string expected;
   std::vector<std::string> inputs;
@@ -32,8 +32,11 @@ std::vector<Form> ReadForms() {
     std::vector<std::string> fields = absl::StrSplit(line, ' ');
     for (std::string& field : std::span(fields).subspan(2))
       absl::Base64Unescape(std::string(field), &field);
-    forms.push_back(
-        {fields[0], fields[1], fields[2], fields[3], {fields.begin() + 4, fields.end()}});
+    forms.push_back({fields[0],
+                     std::stoi(fields[1]),
+                     fields[2],
+                     fields[3],
+                     {fields.begin() + 4, fields.end()}});
   }
   return forms;
 }
@@ -144,7 +147,7 @@ ExitCode CheckForms(Compiler& compiler, const std::string& target,
   if (!capabilities.ok()) return console.Fail(CompilerFailure(capabilities.status(), true));
   const bool has_converter = !capabilities->converters().empty();
   FirmwareTable table;
-  std::vector<std::string> rows;
+  v1::FormsOutput output;
   int failed = 0;
   for (const Form& form : ReadForms()) {
     console.Progress(form.name);
@@ -161,13 +164,14 @@ ExitCode CheckForms(Compiler& compiler, const std::string& target,
     failed += failure.empty() ? 0 : 1;
     if (!failure.empty() && !console.json)
       console.Print(absl::StrCat("  FAILED  ", form.name, ": ", failure, "\n"));
-    rows.push_back(absl::StrCat(R"({"form": )", JsonString(form.name), R"(, "ok": )",
-                                converted ? "true" : "false", R"(, "steps": )", form.steps,
-                                R"(, "detail": )", JsonString(failure), "}"));
+    v1::FormsOutput::Form& row = *output.add_forms();
+    row.set_form(form.name);
+    row.set_ok(converted);
+    row.set_steps(form.steps);
+    row.set_detail(failure);
   }
-  const std::string json =
-      absl::StrCat(R"({"ok": )", has_converter && failed == 0 ? "true" : "false", R"(, "forms": [)",
-                   absl::StrJoin(rows, ",\n"), "]}\n");
+  output.set_ok(has_converter && failed == 0);
+  const std::string json = ToJson(output);
   absl::Status written = WriteText(folder / "forms.json", json);
   written.Update(WriteText(folder / "forms.h", table.Text()));
   if (!written.ok()) return console.Fail({ExitCode::kFileError, written});
@@ -181,7 +185,7 @@ ExitCode CheckForms(Compiler& compiler, const std::string& target,
   console.Print(
       console.json
           ? json
-          : absl::StrCat(std::ssize(rows) - failed, " of ", rows.size(),
+          : absl::StrCat(output.forms_size() - failed, " of ", output.forms_size(),
                          " forms converted. Only a board shows what they compute: run those in ",
                          Printable((folder / "forms.h").string(), 4096), ".\n"));
   return failed == 0 ? ExitCode::kSuccess : ExitCode::kConverterFailed;

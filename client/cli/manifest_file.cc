@@ -11,18 +11,17 @@ namespace {
 std::optional<neutron::v1::Report> ParseManifest(std::string_view file) {
   if (!IsUtf16(file) && file.substr(0, 256).find('{') == std::string_view::npos)
     return std::nullopt;
-  std::string text = DecodeText(file);
+  const std::string text = DecodeText(file);
+  const auto parse = [&text](google::protobuf::Message& message) {
+    return google::protobuf::json::JsonStringToMessage(text, &message,
+                                                       {.ignore_unknown_fields = true})
+        .ok();
+  };
+  if (neutron::v1::Report report; parse(report) && report.has_cache_key()) return report;
   // What --json prints has the manifest inside it.
-  constexpr std::string_view kMember = "\"manifest\":";
-  if (const size_t inner = text.find(kMember); inner != std::string::npos)
-    text = text.substr(inner + kMember.size(), text.rfind('}') - inner - kMember.size());
-  google::protobuf::json::ParseOptions options;
-  options.ignore_unknown_fields = true;
-  neutron::v1::Report report;
-  if (!google::protobuf::json::JsonStringToMessage(text, &report, options).ok() ||
-      !report.has_cache_key())
-    return std::nullopt;
-  return report;
+  if (neutron::v1::CommandOutput output; parse(output) && output.manifest().has_cache_key())
+    return output.manifest();
+  return std::nullopt;
 }
 
 }  // namespace

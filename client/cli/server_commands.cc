@@ -47,7 +47,7 @@ absl::StatusOr<std::string> Jobs(Flags& flags, bool json) {
 
 absl::StatusOr<std::string> Cancel(Flags& flags, bool json) {
   NFORGE_RETURN_IF_ERROR(flags.backend.remote()->CancelJob(flags.subject));
-  return json ? "{}\n" : "Cancelled.\n";
+  return json ? ToJson(v1::CancelJobResponse()) : "Cancelled.\n";
 }
 
 absl::StatusOr<std::string> Evict(Flags& flags, bool json) {
@@ -56,7 +56,7 @@ absl::StatusOr<std::string> Evict(Flags& flags, bool json) {
   request.set_tenant(Printable(flags.owner, 4096));
   NFORGE_ASSIGN_OR_RETURN(const bool found, flags.backend.remote()->Evict(request));
   if (!found) return absl::NotFoundError("the tenant has no result with that key");
-  return json ? "{}\n" : "Evicted.\n";
+  return json ? ToJson(v1::CommandOutput()) : "Evicted.\n";
 }
 
 absl::StatusOr<std::string> Capabilities(Flags& flags, bool json) {
@@ -97,7 +97,7 @@ ExitCode Attach(Program& program, Flags& flags) {
   if (const Failure failure =
           flags.delivery.Write(*result, flags.subject, flags.delivery.out, console))
     return console.Fail(failure);
-  if (console.json) console.Print(absl::StrCat("{", JsonMembers(*result), "}\n"));
+  if (console.json) console.Print(ToJson(OutputOf(*result)));
   return ExitCode::kSuccess;
 }
 

@@ -20,7 +20,7 @@ uint64_t CyclesOf(const v1::Report& report) {
 }
 
 struct Measure {
-  std::string_view key;
+  Difference::Field field;
   std::string_view label;
   bool in_bytes;
   uint64_t value;
@@ -29,28 +29,36 @@ struct Measure {
 };
 
 std::vector<Measure> Measures(const v1::Report& report) {
+  using Figures = v1::DiffOutput::Figures;
   const v1::Totals& totals = report.totals();
   const core::Needs converted = report.has_microcode() ? core::NeedsOf(report) : core::Needs();
   const uint64_t partitions =
       report.partitions_size() + report.converted_model().neutron_graphs_size();
   return {
-      {"partitions", "Partitions", false, partitions},
-      {"npu_nodes", "Operators on the NPU", false, totals.delegated_nodes()},
-      {"cpu_nodes", "Operators on the CPU", false,
+      {&Figures::mutable_partitions, "Partitions", false, partitions},
+      {&Figures::mutable_npu_nodes, "Operators on the NPU", false, totals.delegated_nodes()},
+      {&Figures::mutable_cpu_nodes, "Operators on the CPU", false,
        totals.computing_nodes() - totals.delegated_nodes()},
-      {"npu_macs", "MACs on the NPU", false, totals.delegated_macs()},
-      {"cpu_macs", "MACs on the CPU", false, totals.macs() - totals.delegated_macs()},
-      {"weight_bytes", "Weights on the NPU", true, totals.weight_bytes()},
-      {"cpu_constant_bytes", "Constants on the CPU", true, totals.cpu_constant_bytes()},
-      {"scratch_bytes", "Scratch (est.)", true, totals.scratch_bytes()},
-      {"boundary_bytes", "In + out of partitions", true, totals.boundary_bytes()},
-      {"transposed_elements", "Transposed elements", false, totals.transposed_elements()},
-      {"warnings", "Warnings", false, static_cast<uint64_t>(report.warnings_size())},
-      {"converted_flash_bytes", "Flash, once converted", true, converted.flash, true},
-      {"converted_sram_bytes", "Scratch, once converted", true, converted.sram, true},
-      {"cycles", "Converter's cycles (est.)", false, CyclesOf(report), true},
-      {"program_bytes", "Program", true, report.program().bytes(), true},
-      {"planned_bytes", "Planned memory", true, report.program().planned_bytes(), true},
+      {&Figures::mutable_npu_macs, "MACs on the NPU", false, totals.delegated_macs()},
+      {&Figures::mutable_cpu_macs, "MACs on the CPU", false,
+       totals.macs() - totals.delegated_macs()},
+      {&Figures::mutable_weight_bytes, "Weights on the NPU", true, totals.weight_bytes()},
+      {&Figures::mutable_cpu_constant_bytes, "Constants on the CPU", true,
+       totals.cpu_constant_bytes()},
+      {&Figures::mutable_scratch_bytes, "Scratch (est.)", true, totals.scratch_bytes()},
+      {&Figures::mutable_boundary_bytes, "In + out of partitions", true, totals.boundary_bytes()},
+      {&Figures::mutable_transposed_elements, "Transposed elements", false,
+       totals.transposed_elements()},
+      {&Figures::mutable_warnings, "Warnings", false,
+       static_cast<uint64_t>(report.warnings_size())},
+      {&Figures::mutable_converted_flash_bytes, "Flash, once converted", true, converted.flash,
+       true},
+      {&Figures::mutable_converted_sram_bytes, "Scratch, once converted", true, converted.sram,
+       true},
+      {&Figures::mutable_cycles, "Converter's cycles (est.)", false, CyclesOf(report), true},
+      {&Figures::mutable_program_bytes, "Program", true, report.program().bytes(), true},
+      {&Figures::mutable_planned_bytes, "Planned memory", true, report.program().planned_bytes(),
+       true},
   };
 }
 
@@ -137,7 +145,7 @@ Difference Compare(const v1::Report& before, const v1::Report& after) {
   const std::vector<Measure> a = Measures(before), b = Measures(after);
   for (size_t i = 0; i < a.size(); ++i) {
     if (a[i].is_optional && (a[i].value == 0 || b[i].value == 0)) continue;
-    difference.figures.push_back({a[i].key, a[i].label, a[i].in_bytes, a[i].value, b[i].value});
+    difference.figures.push_back({a[i].field, a[i].label, a[i].in_bytes, a[i].value, b[i].value});
   }
   ComparePartitions(before, after, difference);
   CompareFallbacks(before, after, difference);

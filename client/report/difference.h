@@ -6,15 +6,16 @@
 #include <string_view>
 #include <vector>
 
-#include "neutron/v1/report.pb.h"
+#include "neutron/v1/cli.pb.h"
 
 namespace nforge {
 
 // What a change did. It points into the two reports.
 struct Difference {
+  using Field = neutron::v1::DiffOutput::Figure* (neutron::v1::DiffOutput::Figures::*)();
   struct Figure {
-    // The key for scripts, and the words for people.
-    std::string_view key;
+    // Its place in the JSON, and the words for people.
+    Field field;
     std::string_view label;
     bool in_bytes = false;
     uint64_t before = 0;

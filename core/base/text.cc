@@ -8,22 +8,43 @@
 namespace nforge {
 namespace {
 
-// The length of the printable UTF-8 character that starts `text`, or 0.
-size_t PrintableLength(std::string_view text) {
-  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<uint8_t>(text[i]) : 0; };
-  const int lead = byte(0);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7F ? 1 : 0;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
+struct Character {
+  uint32_t code = 0;
+  size_t length = 1;
+  // If not, `code` is the first byte.
+  bool is_valid = false;
+
+  // Some terminals obey the C1 controls too.
+  bool IsPrintable() const {
+    const bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
+    return is_valid && !is_control;
+  }
+};
+
+Character FirstCharacter(std::string_view text) {
+  const auto byte = [&](size_t i) -> uint32_t {
+    return i < text.size() ? static_cast<uint8_t>(text[i]) : 0;
+  };
+  const uint32_t lead = byte(0);
+  if (lead < 0xC2 || lead > 0xF4) return {lead, 1, lead < 0x80};
   const size_t length = 2 + (lead >= 0xE0 ? 1 : 0) + (lead >= 0xF0 ? 1 : 0);
   uint32_t code = lead & (0x7F >> length);
   for (size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
+    if ((byte(i) & 0xC0) != 0x80) return {lead};
     code = code << 6 | (byte(i) & 0x3F);
   }
-  // 0xA0 also keeps out the C1 controls, which some terminals obey.
-  constexpr uint32_t kSmallest[] = {0, 0, 0xA0, 0x800, 0x10000};
+  constexpr uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
   const bool surrogate = code >= 0xD800 && code < 0xE000;
-  return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+  return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate ? Character{code, length, true}
+                                                                     : Character{lead};
+}
+
+void AppendUtf8(uint32_t code, std::string& text) {
+  const int trailing = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
+  constexpr uint32_t kLead[] = {0, 0xC0, 0xE0, 0xF0};
+  text += static_cast<char>(kLead[trailing] | code >> (6 * trailing));
+  for (int k = trailing - 1; k >= 0; --k)
+    text += static_cast<char>(0x80 | (code >> (6 * k) & 0x3F));
 }
 
 // Windows PowerShell's `>` writes UTF-16.
@@ -40,12 +61,7 @@ std::string Utf16ToUtf8(std::string_view bytes, bool little_endian) {
       i += 2;
       code = 0x10000 + ((code & 0x3FF) << 10 | (unit(i) & 0x3FF));
     }
-    const int trailing =
-        (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-    constexpr uint32_t kLead[] = {0, 0xC0, 0xE0, 0xF0};
-    text += static_cast<char>(kLead[trailing] | code >> (6 * trailing));
-    for (int k = trailing - 1; k >= 0; --k)
-      text += static_cast<char>(0x80 | (code >> (6 * k) & 0x3F));
+    AppendUtf8(code, text);
   }
   return text;
 }
@@ -63,32 +79,38 @@ std::string DecodeText(std::string_view bytes) {
   return absl::StrReplaceAll(bytes, {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
+std::string AsUtf8(std::string_view bytes) {
+  std::string text;
+  for (Character next; !bytes.empty(); bytes.remove_prefix(next.length))
+    AppendUtf8((next = FirstCharacter(bytes)).code, text);
+  return text;
+}
+
 std::string JsonString(std::string_view text) {
   std::string json = "\"";
-  while (!text.empty()) {
-    const size_t length = PrintableLength(text);
+  for (Character next; !text.empty(); text.remove_prefix(next.length)) {
+    next = FirstCharacter(text);
     if (text[0] == '"' || text[0] == '\\') json += '\\';
-    if (length > 0) {
-      json += text.substr(0, length);
+    if (next.IsPrintable()) {
+      json += text.substr(0, next.length);
     } else {
-      absl::StrAppendFormat(&json, "\\u%04x", static_cast<uint8_t>(text[0]));
+      absl::StrAppendFormat(&json, "\\u%04x", next.code);
     }
-    text.remove_prefix(std::max<size_t>(length, 1));
   }
   return json + '"';
 }
 
 std::string Printable(std::string_view text, size_t max_bytes) {
   std::string result;
-  while (!text.empty()) {
+  for (Character next; !text.empty(); text.remove_prefix(next.length)) {
     if (result.size() >= max_bytes) return result + "...";
-    if (const size_t length = PrintableLength(text); length > 0) {
-      result.append(text.substr(0, length));
-      text.remove_prefix(length);
-    } else {
-      absl::StrAppendFormat(&result, "\\x%02x", static_cast<uint8_t>(text[0]));
-      text.remove_prefix(1);
+    next = FirstCharacter(text);
+    if (next.IsPrintable()) {
+      result.append(text.substr(0, next.length));
+      continue;
     }
+    for (const char byte : text.substr(0, next.length))
+      absl::StrAppendFormat(&result, "\\x%02x", static_cast<uint8_t>(byte));
   }
   return result;
 }

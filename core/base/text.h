@@ -14,6 +14,9 @@ std::string Printable(std::string_view text, size_t max_bytes = 200);
 // Printable text in single quotes.
 std::string Quoted(std::string_view text);
 
+// For a proto's string: bytes that are not UTF-8, as in some file names, are read as Latin-1.
+std::string AsUtf8(std::string_view bytes);
+
 // In double quotes, with all escaped that is not printable.
 std::string JsonString(std::string_view text);
 
