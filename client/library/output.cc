@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "client/library/earlier_result.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "google/protobuf/json/json.h"
@@ -31,24 +33,12 @@ bool IsPlainFileName(std::string_view name) {
 
 // Only what the folder's own manifest names is taken for ours.
 std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
-  const absl::StatusOr<SharedBytes> text = host::ReadFile(folder / kManifestName, size_t{1} << 31);
-  std::vector<std::string> names;
+  std::vector<std::string> names =
+      FilesNamedBy(folder / kManifestName).value_or(std::vector<std::string>());
+  std::erase_if(names, std::not_fn(IsPlainFileName));
   if (const absl::StatusOr<SharedBytes> page = host::MapFile(folder / kReportName, size_t{1} << 31);
       page.ok() && page->view().starts_with(kReportStart))
     names.emplace_back(kReportName);
-  if (!text.ok()) return names;
-  // Parsing it all would take longer than the compile. Quotes inside a JSON string are escaped.
-  const std::string_view view = text->view();
-  for (const std::string_view key :
-       {R"("litert": ")", R"("pte": ")", R"("c_header": ")", R"("kernel_list": ")",
-        R"("cmake_settings": ")", R"("payload": ")", R"("tflite": ")", R"("kernel_selection": ")",
-        R"("converter_log": ")"}) {
-    for (size_t at = view.find(key); at != std::string_view::npos; at = view.find(key, at)) {
-      at += key.size();
-      const std::string_view name = view.substr(at, view.find('"', at) - at);
-      if (IsPlainFileName(name)) names.emplace_back(name);
-    }
-  }
   return names;
 }
 
