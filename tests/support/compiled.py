@@ -18,7 +18,7 @@ NFORGE = BIN / "client/nforge"
 
 
 def nforge(*arguments, env=None, **more):
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("NFORGE_")}
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("NFORGE_") or "PASSES" in name}
     return subprocess.run(
         [NFORGE, *map(str, arguments)],
         capture_output=True,
