@@ -89,9 +89,7 @@ void ReportMissedBudget(Flags& flags, const SharedBytes& file, std::string_view 
     NFORGE_ASSIGN_OR_RETURN(const std::string page,
                             ReportPage(flags, file, name, result, failure.status.message()));
     NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
-    NFORGE_ASSIGN_OR_RETURN(host::PendingFile pending,
-                            host::PendingFile::Write(folder / kReportName, page));
-    return pending.Commit();
+    return host::ReplaceFile(folder / kReportName, page);
   }();
   console.Warn(written.ok()
                    ? absl::StrCat("only ", Quoted((folder / kReportName).native()), " was written")

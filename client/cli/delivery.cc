@@ -14,7 +14,9 @@ void Delivery::AddFlags(CLI::App& command, Console& console) {
 
 Failure Delivery::Write(const CompileResult& result, std::string_view name,
                         const std::string& folder, Console& console) const {
-  if (const absl::Status written = WriteOutput(result, folder); !written.ok())
+  if (const absl::Status written =
+          WriteOutput(result, folder, std::bind_front(&Console::Warn, &console));
+      !written.ok())
     return {absl::IsInternal(written) ? ExitCode::kInternalError : ExitCode::kFileError, written};
   console.Print(console.json || console.quiet ? "" : Summarize(result, name, folder, verbose));
   return {};

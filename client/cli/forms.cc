@@ -134,11 +134,6 @@ absl::Status WriteForm(const Form& form, CompileResult result,
   return WriteOutput(result, folder / form.name);
 }
 
-absl::Status WriteText(const std::filesystem::path& path, std::string_view text) {
-  NFORGE_ASSIGN_OR_RETURN(host::PendingFile file, host::PendingFile::Write(path, text));
-  return file.Commit();
-}
-
 }  // namespace
 
 ExitCode CheckForms(Compiler& compiler, const std::string& target,
@@ -172,8 +167,8 @@ ExitCode CheckForms(Compiler& compiler, const std::string& target,
   }
   output.set_ok(has_converter && failed == 0);
   const std::string json = ToJson(output);
-  absl::Status written = WriteText(folder / "forms.json", json);
-  written.Update(WriteText(folder / "forms.h", table.Text()));
+  absl::Status written = host::ReplaceFile(folder / "forms.json", json);
+  written.Update(host::ReplaceFile(folder / "forms.h", table.Text()));
   if (!written.ok()) return console.Fail({ExitCode::kFileError, written});
   if (!has_converter) {
     return console.Fail(

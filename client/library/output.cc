@@ -3,10 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <functional>
+#include <cstdio>
+#include <ranges>
+#include <thread>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "client/library/earlier_result.h"
@@ -31,15 +32,108 @@ bool IsPlainFileName(std::string_view name) {
          std::ranges::all_of(name, is_plain);
 }
 
-// Only what the folder's own manifest names is taken for ours.
-std::vector<std::string> EarlierArtifacts(const fs::path& folder) {
-  std::vector<std::string> names =
-      FilesNamedBy(folder / kManifestName).value_or(std::vector<std::string>());
-  std::erase_if(names, std::not_fn(IsPlainFileName));
-  if (const absl::StatusOr<SharedBytes> page = host::MapFile(folder / kReportName, size_t{1} << 31);
-      page.ok() && page->view().starts_with(kReportStart))
-    names.emplace_back(kReportName);
-  return names;
+using Warn = std::function<void(std::string_view)>;
+
+// Where the file system has locks.
+absl::StatusOr<std::unique_ptr<host::FileLock>> LockFolder(const fs::path& folder,
+                                                           const Warn& warn) {
+  constexpr int kTriesPerSecond = 100, kSeconds = 15;
+  for (int tries = 0; tries < kSeconds * kTriesPerSecond; ++tries) {
+    if (auto lock = std::make_unique<host::FileLock>(folder, /*wait=*/false); lock->held())
+      return lock;
+    if (tries == kTriesPerSecond)
+      warn(absl::StrCat("waiting for the lock on ", Quoted(folder.native())));
+    std::this_thread::sleep_for(std::chrono::milliseconds(1000 / kTriesPerSecond));
+  }
+  return absl::UnavailableError(absl::StrCat("cannot write to ", Quoted(folder.native()),
+                                             ": another process has held its lock for ", kSeconds,
+                                             " s"));
+}
+
+// Under the lock, all of them are of writers that were interrupted.
+void RemoveTemporaryFiles(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != end(entry);
+       entry.increment(error)) {
+    if (host::IsTemporaryName(entry->path().filename().native())) unlink(entry->path().c_str());
+  }
+}
+
+// Renames that are undone, in reverse, unless all succeed.
+class Renames {
+ public:
+  explicit Renames(fs::path folder) : folder_(std::move(folder)) {}
+
+  // A missing file needs no moving, and a folder is left for the next rename to fail on.
+  void MoveAway(std::string_view name, const std::string& to) {
+    std::error_code ignored;
+    const fs::file_status file = fs::symlink_status(folder_ / name, ignored);
+    if (fs::exists(file) && !fs::is_directory(file)) Rename(name, to, name);
+  }
+
+  void MoveIn(std::string_view from, std::string_view name) { Rename(from, name, name); }
+
+  absl::Status Finish() && {
+    if (status_.ok()) return absl::OkStatus();
+    for (const auto& [from, to] : std::views::reverse(done_)) std::rename(to.c_str(), from.c_str());
+    return std::move(status_);
+  }
+
+ private:
+  void Rename(std::string_view from, std::string_view to, std::string_view subject) {
+    if (!status_.ok()) return;
+    if (std::rename((folder_ / from).c_str(), (folder_ / to).c_str()) == 0) {
+      done_.emplace_back(folder_ / from, folder_ / to);
+    } else {
+      status_ = host::FileError("write", folder_ / subject);
+    }
+  }
+
+  const fs::path folder_;
+  std::vector<std::pair<fs::path, fs::path>> done_;
+  absl::Status status_;
+};
+
+bool HasOurReport(const fs::path& folder) {
+  const absl::StatusOr<SharedBytes> page = host::MapFile(folder / kReportName, size_t{1} << 31);
+  return page.ok() && page->view().starts_with(kReportStart);
+}
+
+// The first of manifest.json.1, manifest.json.2, ... that is free.
+std::string NameForForeignManifest(const fs::path& folder) {
+  std::error_code ignored;
+  for (int number = 1;; ++number) {
+    std::string name = absl::StrCat(kManifestName, ".", number);
+    if (!fs::exists(fs::symlink_status(folder / name, ignored))) return name;
+  }
+}
+
+// `files` end with the manifest.
+absl::Status Replace(const fs::path& folder, const std::vector<Artifact>& files, const Warn& warn) {
+  std::vector<std::string> staged;
+  for (const Artifact& file : files) {
+    NFORGE_ASSIGN_OR_RETURN(staged.emplace_back(),
+                            host::WriteTemporary(folder / file.name, file.data.view()));
+  }
+  std::error_code ignored;
+  const std::optional<std::vector<std::string>> earlier = FilesNamedBy(folder / kManifestName);
+  const bool is_foreign = !earlier && fs::is_regular_file(folder / kManifestName, ignored);
+  const std::string kept = is_foreign ? NameForForeignManifest(folder) : host::TemporaryName();
+  Renames renames(folder);
+  renames.MoveAway(kManifestName, kept);
+  for (const std::string& name : earlier.value_or(std::vector<std::string>())) {
+    if (IsPlainFileName(name)) renames.MoveAway(name, host::TemporaryName());
+  }
+  if (HasOurReport(folder)) renames.MoveAway(kReportName, host::TemporaryName());
+  for (size_t i = 0; i < files.size(); ++i) {
+    renames.MoveAway(files[i].name, host::TemporaryName());
+    renames.MoveIn(staged[i], files[i].name);
+  }
+  NFORGE_RETURN_IF_ERROR(std::move(renames).Finish());
+  if (is_foreign)
+    warn(absl::StrCat("the manifest.json that was there is not one of ours, and is now ",
+                      Quoted((folder / kept).native())));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -57,32 +151,22 @@ std::string ToJson(const google::protobuf::Message& message, bool indented) {
 }
 
 absl::Status WriteOutput(const CompileResult& result, const fs::path& folder) {
+  return WriteOutput(result, folder, [](std::string_view) {});
+}
+
+absl::Status WriteOutput(const CompileResult& result, const fs::path& folder, const Warn& warn) {
   NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
-  std::vector<host::PendingFile> files;
-  const auto stage = [&](std::string_view name, std::string_view bytes) -> absl::Status {
-    NFORGE_ASSIGN_OR_RETURN(host::PendingFile file, host::PendingFile::Write(folder / name, bytes));
-    files.push_back(std::move(file));
-    return absl::OkStatus();
-  };
-  absl::flat_hash_set<std::string_view> names;
   for (const Artifact& artifact : result.artifacts) {
     if (!IsPlainFileName(artifact.name))
       return absl::InternalError(
           absl::StrCat("an artifact has the unsafe name ", Quoted(artifact.name)));
-    NFORGE_RETURN_IF_ERROR(stage(artifact.name, artifact.data.view()));
-    names.insert(artifact.name);
   }
-  NFORGE_RETURN_IF_ERROR(stage(kManifestName, ToJson(result.report)));
-
-  // Two compiles into one folder take turns, where the file system has locks.
-  const host::FileLock lock(folder, /*wait=*/true);
-  const std::vector<std::string> earlier = EarlierArtifacts(folder);
-  unlink((folder / kManifestName).c_str());
-  for (const std::string& name : earlier) {
-    if (!names.contains(name)) unlink((folder / name).c_str());
-  }
-  for (host::PendingFile& file : files) NFORGE_RETURN_IF_ERROR(file.Commit());
-  return absl::OkStatus();
+  std::vector<Artifact> files = result.artifacts;
+  files.push_back({std::string(kManifestName), SharedBytes(ToJson(result.report))});
+  NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<host::FileLock> lock, LockFolder(folder, warn));
+  absl::Status status = Replace(folder, files, warn);
+  RemoveTemporaryFiles(folder);
+  return status;
 }
 
 }  // namespace nforge

@@ -2,6 +2,7 @@
 #define NFORGE_CLIENT_LIBRARY_OUTPUT_H_
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -18,10 +19,14 @@ inline constexpr std::string_view kReportName = "report.html";
 inline constexpr std::string_view kReportStart =
     "<!doctype html><!-- nforge compile --report -->\n";
 
-// Writes the artifacts and manifest.json into a folder, which may hold other files. Nothing is
-// replaced until all is written, and the manifest is there only while every file that it names is
-// its own. Artifacts of an earlier result that this one lacks are removed.
+// Writes the artifacts and manifest.json into a folder, which may hold other files. It writes all
+// or nothing, and the manifest is there only while every file that it names is its own. Artifacts
+// of an earlier result that this one lacks are removed, and another tool's manifest.json is
+// renamed. Writers of one folder take turns. `warn` is told of a renamed manifest and of a long
+// wait.
 absl::Status WriteOutput(const CompileResult& result, const std::filesystem::path& folder);
+absl::Status WriteOutput(const CompileResult& result, const std::filesystem::path& folder,
+                         const std::function<void(std::string_view)>& warn);
 
 }  // namespace nforge
 

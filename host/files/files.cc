@@ -14,6 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 
 namespace nforge::host {
@@ -89,27 +90,31 @@ absl::Status WriteNewFile(const std::filesystem::path& path,
   return absl::OkStatus();
 }
 
-absl::StatusOr<PendingFile> PendingFile::Write(std::filesystem::path path, std::string_view bytes) {
-  PendingFile pending;
+std::string TemporaryName() { return absl::StrCat(".nforge-", RandomName(), ".tmp"); }
+
+bool IsTemporaryName(std::string_view name) {
+  return name.starts_with(".nforge-") && name.ends_with(".tmp") &&
+         name.size() == TemporaryName().size();
+}
+
+absl::StatusOr<std::string> WriteTemporary(const std::filesystem::path& path,
+                                           std::string_view bytes) {
   // Not mkstemp, whose files ignore the umask and are private.
-  pending.temporary_ = path.parent_path() / absl::StrCat(".nforge-", RandomName(), ".tmp");
-  pending.path_ = std::move(path);
-  if (const absl::Status status = WriteNewFile(pending.temporary_, std::span(&bytes, 1));
-      !status.ok())
-    return absl::Status(status.code(), absl::StrReplaceAll(status.message(),
-                                                           {{pending.temporary_.filename().native(),
-                                                             pending.path_.filename().native()}}));
-  return pending;
+  std::string name = TemporaryName();
+  const absl::Status status = WriteNewFile(path.parent_path() / name, std::span(&bytes, 1));
+  if (status.ok()) return name;
+  unlink((path.parent_path() / name).c_str());
+  return absl::Status(status.code(),
+                      absl::StrReplaceAll(status.message(), {{name, path.filename().native()}}));
 }
 
-PendingFile::~PendingFile() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-absl::Status PendingFile::Commit() {
-  if (rename(temporary_.c_str(), path_.c_str()) != 0) return FileError("write", path_);
-  temporary_.clear();
-  return absl::OkStatus();
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view bytes) {
+  NFORGE_ASSIGN_OR_RETURN(const std::string name, WriteTemporary(path, bytes));
+  const std::filesystem::path temporary = path.parent_path() / name;
+  if (rename(temporary.c_str(), path.c_str()) == 0) return absl::OkStatus();
+  absl::Status status = FileError("write", path);
+  unlink(temporary.c_str());
+  return status;
 }
 
 FileLock::FileLock(const std::filesystem::path& path, bool wait) {

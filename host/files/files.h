@@ -28,25 +28,14 @@ std::string RandomName();
 absl::Status WriteNewFile(const std::filesystem::path& path,
                           std::span<const std::string_view> parts);
 
-// A file that is written under a temporary name, and takes its own only when it is complete. It is
-// removed if it is never committed.
-class PendingFile {
- public:
-  static absl::StatusOr<PendingFile> Write(std::filesystem::path path, std::string_view bytes);
-
-  PendingFile(PendingFile&& other) noexcept
-      : path_(std::move(other.path_)), temporary_(std::exchange(other.temporary_, {})) {}
-  PendingFile& operator=(PendingFile&&) = delete;
-  ~PendingFile();
-
-  absl::Status Commit();
-
- private:
-  PendingFile() = default;
-
-  std::filesystem::path path_;
-  std::filesystem::path temporary_;
-};
+// ".nforge-RANDOM.tmp"
+std::string TemporaryName();
+bool IsTemporaryName(std::string_view name);
+// Writes what is to become `path` under a temporary name beside it, and returns that name.
+absl::StatusOr<std::string> WriteTemporary(const std::filesystem::path& path,
+                                           std::string_view bytes);
+// The file is the old one or the new one, and never a part of it.
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view bytes);
 
 // Keeps other threads and processes from locking the same file or folder.
 class FileLock {
