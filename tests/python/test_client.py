@@ -111,3 +111,24 @@ def test_a_result_is_saved_only_inside_its_folder(tmp_path):
     with pytest.raises(nf.ForgeError, match="unsafe"):
         nf.Result(Report(), {"../escaped": b""}).save(tmp_path / "out")
     assert not list(tmp_path.iterdir())
+
+
+def test_save_treats_a_folder_as_nforge_does(graph, tmp_path):
+    out = tmp_path / "out"
+    run_on(graph, tmp_path, "--report", "--emit=preview-pte,c-header").check_returncode()
+    (out / "notes.txt").write_text("mine")
+    before = files_in(out)
+    result = nf.connect().compile_file(graph.SerializeToString())
+
+    (out / "blocked").mkdir()
+    with pytest.raises(IsADirectoryError):
+        nf.Result(result.report, {**result.artifacts, "blocked": b""}).save(out)
+    (out / "blocked").rmdir()
+    assert files_in(out) == before
+
+    (out / ".nforge-0123456789abcdef.tmp").touch()
+    assert files_in(result.save(out)).keys() == {*result.artifacts, "manifest.json", "notes.txt"}
+
+    (out / "manifest.json").write_text('{"partitions": [{"litert": "notes.txt"}]}')
+    with pytest.warns(UserWarning, match=r"manifest\.json\.1"):
+        assert files_in(result.save(out)).keys() == {*result.artifacts, "manifest.json", "manifest.json.1", "notes.txt"}

@@ -3,7 +3,6 @@
 import html
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf import descriptor, json_format
 from google.protobuf.message import Message
 
-from .errors import ForgeError, RequirementNotMet
+from .errors import RequirementNotMet
+from .output import write_output
 from .proto.graph_pb2 import Origin
 from .proto.report_pb2 import Fallback, Partition, Report, Warning
 
@@ -121,24 +121,9 @@ class Result:
         self._deployed.reset()
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes the artifacts and then manifest.json, each by rename."""
-        for name in self.artifacts:
-            if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or name == "manifest.json":
-                raise ForgeError(f"an artifact has the unsafe name {name!r}")
-        out = Path(folder)
-        out.mkdir(parents=True, exist_ok=True)
-        files = {**self.artifacts, "manifest.json": json.dumps(_as_manifest(self.report), indent=1).encode()}
-        staged = {name: out / f".nforge-{os.urandom(8).hex()}.tmp" for name in files}
-        try:
-            for name, path in staged.items():
-                path.write_bytes(files[name])
-            (out / "manifest.json").unlink(missing_ok=True)
-            for name, path in staged.items():
-                path.replace(out / name)
-        finally:
-            for path in staged.values():
-                path.unlink(missing_ok=True)
-        return out
+        """Writes the artifacts and manifest.json, as nforge writes its output folder."""
+        write_output(Path(folder), self.artifacts, json.dumps(_as_manifest(self.report), indent=1).encode())
+        return Path(folder)
 
     def _headline(self) -> str:
         report, totals = self.report, self.report.totals

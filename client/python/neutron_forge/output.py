@@ -1,0 +1,123 @@
+"""Writes a result's folder by the rules of docs/cli.md, so that it and nforge can take turns on one."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from .errors import ForgeError
+
+_MANIFEST = "manifest.json"
+_REPORT_START = b"<!doctype html><!-- nforge compile --report -->\n"
+# The fields of Partition, Program and ConvertedModel that name a file.
+_FILE_FIELDS = (
+    "litert",
+    "payload",
+    "kernel_selection",
+    "converter_log",
+    "pte",
+    "c_header",
+    "kernel_list",
+    "cmake_settings",
+    "tflite",
+)
+_LOCK_SECONDS = 15
+
+
+def _is_plain(name: object) -> bool:
+    """The name may come from a server, and must not lead out of the folder."""
+    return isinstance(name, str) and name != _MANIFEST and bool(re.fullmatch(r"[\w-][\w.-]*", name, re.ASCII))
+
+
+def _temporary_name() -> str:
+    return f".nforge-{os.urandom(8).hex()}.tmp"
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Where the file system has locks."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_SECONDS
+    try:
+        while True:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"another process has held the lock on {folder} for {_LOCK_SECONDS} s") from None
+                time.sleep(0.01)
+                continue
+            except OSError:
+                pass
+            break
+        yield
+    finally:
+        os.close(handle)
+
+
+def _files_named_by(manifest: Path) -> list[str] | None:
+    """None unless it is one of ours."""
+    try:
+        root = json.loads(manifest.read_bytes())
+        if not isinstance(root["compiler_version"], str) or not isinstance(root["cache_key"], dict):
+            return None
+        entries = [root.get("program", {}), root.get("converted_model", {}), *root.get("partitions", [])]
+        return [entry[field] for entry in entries for field in _FILE_FIELDS if _is_plain(entry.get(field))]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+
+
+def _has_our_report(folder: Path) -> bool:
+    with contextlib.suppress(OSError), (folder / "report.html").open("rb") as page:
+        return page.read(len(_REPORT_START)) == _REPORT_START
+    return False
+
+
+def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
+    """`files` end with the manifest."""
+    staged = {name: _temporary_name() for name in files}
+    for name, data in files.items():
+        (folder / staged[name]).write_bytes(data)
+    earlier = _files_named_by(folder / _MANIFEST)
+    is_foreign = earlier is None and (folder / _MANIFEST).is_file()
+    spare_names = (f"{_MANIFEST}.{number}" for number in itertools.count(1))
+    kept = next(name for name in spare_names if not os.path.lexists(folder / name)) if is_foreign else _temporary_name()
+
+    with contextlib.ExitStack() as undo:
+
+        def rename(old: str, new: str) -> None:
+            (folder / old).rename(folder / new)
+            undo.callback((folder / new).rename, folder / old)
+
+        for name in [_MANIFEST, *(earlier or []), *["report.html"] * _has_our_report(folder), *files]:
+            if (folder / name).is_symlink() or (folder / name).is_file():
+                rename(name, kept if name == _MANIFEST else _temporary_name())
+        for name in files:
+            rename(staged[name], name)
+        undo.pop_all()
+    if is_foreign:
+        warnings.warn(f"the manifest.json that was there is not one of ours, and is now {folder / kept}", stacklevel=4)
+
+
+def write_output(folder: Path, artifacts: Mapping[str, bytes], manifest: bytes) -> None:
+    for name in artifacts:
+        if not _is_plain(name):
+            raise ForgeError(f"an artifact has the unsafe name {name!r}")
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        try:
+            _replace(folder, {**artifacts, _MANIFEST: manifest})
+        finally:
+            # Under the lock, the others are of writers that were interrupted.
+            for path in folder.glob(f".nforge-{'?' * 16}.tmp"):
+                path.unlink(missing_ok=True)
