@@ -113,7 +113,7 @@ def add_elementwise():
         model(f"{name}_rank_5", itself, DEEP, activation=bounds)
     model("leaky_relu_steep", call("leaky_relu", negative_slope=1.5))
     model("leaky_relu_negative", call("leaky_relu", negative_slope=-0.5))
-    model("requantize", lambda b, x: b.call("clone", self=b.quantized(b.call("abs", self=x), WIDE)), [3, 8])
+    model("requantize", lambda b, x: b.call("clone", self=b.quantized(b.call("abs", self=x), x.quant)), [3, 8])
 
 
 def add_windows():

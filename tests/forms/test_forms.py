@@ -48,7 +48,8 @@ int main(void) {
   for (const struct form* form = forms; form->name; ++form) {
     int8_t output[4096];
     memcpy(output, form->expected.data, form->expected.size);
-    if (!form_passes(form, output) || form->pte.size > FORMS_PTE_SIZE || memcmp(form->pte.data + 4, "ET12", 4)) return 1;
+    if (!form_passes(form, output) || form->pte.size > FORMS_PTE_SIZE) return 1;
+    if (memcmp(form->pte.data + 4, "ET12", 4)) return 1;
     output[form->expected.size - 1] ^= 8;
     if (form_passes(form, output)) return 2;
     puts(form->name);
