@@ -1,6 +1,8 @@
 #include "core/base/shape.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -24,6 +26,29 @@ Dims ContiguousStrides(const Shape& shape) {
     strides[axis] = strides[axis + 1] * shape[axis + 1];
   }
   return strides;
+}
+
+std::optional<Dims> ReshapedStrides(const Shape& from, const Dims& strides, const Shape& to) {
+  // Evenly spaced runs of elements, as (count, stride), with the innermost last.
+  std::vector<std::pair<int64_t, int64_t>> runs;
+  for (int axis = 0; axis < Rank(from); ++axis) {
+    if (from[axis] == 1) continue;
+    if (!runs.empty() && runs.back().second == NumElements({from[axis], strides[axis]})) {
+      runs.back() = {runs.back().first * from[axis], strides[axis]};
+    } else {
+      runs.emplace_back(from[axis], strides[axis]);
+    }
+  }
+  Dims result(to.size(), 1);
+  for (int axis = Rank(to) - 1; axis >= 0; --axis) {
+    if (to[axis] <= 1) continue;
+    if (runs.empty() || runs.back().first % to[axis] != 0) return std::nullopt;
+    auto& [count, stride] = runs.back();
+    result[axis] = std::exchange(stride, NumElements({stride, to[axis]}));
+    count /= to[axis];
+    if (count == 1) runs.pop_back();
+  }
+  return result;
 }
 
 Shape PadToRank(const Shape& shape, int rank) {

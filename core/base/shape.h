@@ -22,6 +22,10 @@ inline int64_t NumElements(const Shape& shape) { return Product(shape, 0, Rank(s
 
 Dims ContiguousStrides(const Shape& shape);
 
+// The strides with which the same memory has the shape `to`. Nothing if a new axis would have to
+// span two old ones that are not adjacent in memory.
+std::optional<Dims> ReshapedStrides(const Shape& from, const Dims& strides, const Shape& to);
+
 // Prepends axes of size 1.
 Shape PadToRank(const Shape& shape, int rank);
 

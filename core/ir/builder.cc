@@ -12,6 +12,8 @@ using enum OpKind;
 constexpr int kMaxPreluRank = 4;
 // Operands of one concatenation, before copies of a tensor are doubled instead.
 constexpr int64_t kMaxCopies = 8;
+// Up to this many elements, an expanded constant operand is written out as the graph has it.
+constexpr int64_t kMaxRepeatedOperand = 1 << 16;
 
 Shape With(Shape shape, int axis, int64_t size) {
   shape[axis] = size;
@@ -156,10 +158,21 @@ TensorId Builder::Pad(OpKind kind, TensorId x, const Dims& before, const Dims& a
 }
 
 TensorId Builder::FoldPointwise(const Op& op, const Shape& shape) {
-  std::vector<double> values = constant(op.inputs.front())->Expanded(shape).Reals();
-  const std::vector<double> others = constant(op.inputs.back())->Expanded(shape).Reals();
+  // Along an axis where both operands only repeat, so does the result.
+  const Constant a = constant(op.inputs.front())->Compact(),
+                 b = constant(op.inputs.back())->Compact();
+  const Shape distinct = Broadcast(a.shape(), b.shape()).value_or(shape);
+  std::vector<double> values = a.Expanded(distinct).Reals();
+  const std::vector<double> others = b.Expanded(distinct).Reals();
   for (size_t i = 0; i < values.size(); ++i) values[i] = Evaluate(op, values[i], others[i]);
-  return program_.AddConstant(Constant::FromReals(shape, values));
+  return program_.AddConstant(Constant::FromReals(distinct, values).Expanded(shape));
+}
+
+TensorId Builder::LeftToBroadcast(TensorId x) {
+  if (constant(x) == nullptr || NumElements(program_.shape(x)) <= kMaxRepeatedOperand ||
+      !constant(x)->repeats())
+    return x;
+  return program_.AddConstant(constant(x)->Compact());
 }
 
 TensorId Builder::Unary(Op op, TensorId x) {
@@ -195,6 +208,8 @@ TensorId Builder::Binary(OpKind kind, TensorId a, TensorId b) {
     TensorId& grown = constant(a) == nullptr ? a : b;
     grown = Expand(grown, out);
   }
+  if (constant(a) == nullptr && shape(a) == out) b = LeftToBroadcast(b);
+  if (constant(b) == nullptr && shape(b) == out) a = LeftToBroadcast(a);
   const int max_rank = kind == kPrelu ? kMaxPreluRank : kMaxKernelRank;
   if (Rank(out) <= max_rank) return Add({.kind = kind, .inputs = {a, b}}, out);
 

@@ -58,6 +58,8 @@ class Builder {
   TensorId AroundAxis(TensorId x, int axis);
   TensorId StridedSlice(TensorId x, int axis, int64_t start, int64_t count, int64_t step);
   TensorId FoldPointwise(const Op& op, const Shape& shape);
+  // A large constant without its repetitions.
+  TensorId LeftToBroadcast(TensorId x);
   TensorId FoldConcat(std::span<const TensorId> parts, int axis, const Shape& shape);
   bool IsConstantEqualTo(TensorId x, double value) const;
 

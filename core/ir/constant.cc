@@ -107,10 +107,16 @@ Constant Constant::Reshaped(const Shape& shape) const {
     }
     if (axis < 0) return FromReals(shape, Reals());
   }
-  Constant result(type_, shape, RowMajor());
-  result.quantization_ = quantization_;
+  Constant result = *this;
+  result.shape_ = shape;
   result.channel_axis_ = axis;
-  result.is_rounded_ = is_rounded_;
+  if (std::optional<Dims> strides =
+          repeats() ? ReshapedStrides(shape_, strides_, shape) : std::nullopt) {
+    result.strides_ = *std::move(strides);
+    return result;
+  }
+  result.strides_ = ContiguousStrides(shape);
+  result.data_ = RowMajor();
   return result;
 }
 
@@ -137,8 +143,25 @@ Constant Constant::Expanded(const Shape& shape) const {
   return result;
 }
 
+bool Constant::repeats() const {
+  for (int axis = 0; axis < Rank(shape_); ++axis) {
+    if (strides_[axis] == 0 && shape_[axis] > 1 && axis != channel_axis_) return true;
+  }
+  return false;
+}
+
+Constant Constant::Compact() const {
+  Constant result = *this;
+  for (int axis = 0; axis < Rank(shape_); ++axis) {
+    if (strides_[axis] == 0 && axis != channel_axis_)
+      result.shape_[axis] = std::min<int64_t>(shape_[axis], 1);
+  }
+  return result;
+}
+
 Constant Constant::Signed() const {
   if (type_ != DataType::kUint8 || !quantization_) return *this;
+  if (repeats()) return Compact().Signed().Expanded(shape_);
   std::string bytes(RowMajor().view());
   for (char& byte : bytes) byte = static_cast<char>(byte ^ 0x80);
   ChannelQuant shifted = *quantization_;
@@ -149,6 +172,7 @@ Constant Constant::Signed() const {
 
 Constant Constant::Quantized(Quant quant) const {
   if (int8_quant() == quant) return *this;
+  if (repeats()) return Compact().Quantized(quant).Expanded(shape_);
   std::vector<int8_t> stored;
   for (const double real : Reals()) stored.push_back(quant.Stored(real));
   return FromValues<int8_t>(DataType::kInt8, shape_, stored).WithQuant(quant);
@@ -226,6 +250,7 @@ std::vector<double> Constant::Reals() const {
 }
 
 Interval Constant::RealRange() const {
+  if (repeats()) return Compact().RealRange();
   Interval range = Interval::Empty();
   for (const double real : Reals()) {
     if (std::isnan(real)) return {};
@@ -236,6 +261,7 @@ Interval Constant::RealRange() const {
 
 bool Constant::StoredWithin(int lo, int hi) const {
   if (lo <= -128 && hi >= 127) return true;
+  if (repeats()) return Compact().StoredWithin(lo, hi);
   // The order does not matter here, and this one spares a transposed view its copy.
   Permutation memory_order = IdentityPermutation(Rank(shape_));
   std::ranges::sort(memory_order,

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "core/base/data_type.h"
@@ -57,6 +58,14 @@ class Constant {
   Constant Sliced(int axis, int64_t start, int64_t count, int64_t step) const;
   // Repeats axes of size 1. The ranks are equal.
   Constant Expanded(const Shape& shape) const;
+  // The opposite: each axis that only repeats has size 1.
+  Constant Compact() const;
+  bool repeats() const;
+  // Constants with equal keys store the same values.
+  auto ViewKey() const {
+    return std::tuple(static_cast<const void*>(data_.data()), type_, shape_, strides_);
+  }
+
   // The same real values, with uint8 storage turned into int8.
   Constant Signed() const;
   // The real values rounded to int8. Stored values that already have these parameters are shared.

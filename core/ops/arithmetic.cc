@@ -89,11 +89,13 @@ void LowerDivision(Lowering& call) {
     return;
   call.RequireOrRewrite(false, kDivision, "it divides by a constant");
   if (call.failed()) return;
-  std::vector<double> reciprocals = divisor->Reals();
+  const ir::Constant distinct = divisor->Compact();
+  std::vector<double> reciprocals = distinct.Reals();
   for (double& value : reciprocals) value = 1 / value;
   ir::Builder& b = call.builder();
-  const TensorId x = call.In(), y = b.program().AddConstant(
-                                    ir::Constant::FromReals(divisor->shape(), reciprocals));
+  const TensorId x = call.In(),
+                 y = b.program().AddConstant(ir::Constant::FromReals(distinct.shape(), reciprocals)
+                                                 .Expanded(divisor->shape()));
   CheckOperands(call, x, y);
   if (!call.failed()) call.Result(b.Binary(OpKind::kMul, x, y));
 }

@@ -147,7 +147,8 @@ std::optional<ir::Constant> RepeatedWeights(const ir::Constant* batch) {
   const std::optional<ir::Quant> quant = batch != nullptr ? batch->int8_quant() : std::nullopt;
   if (!quant || quant->zero_point != 0) return std::nullopt;
   const Shape& shape = batch->shape();
-  const SharedBytes bytes = batch->RowMajor();
+  const SharedBytes bytes =
+      (batch->Compact().shape()[0] == 1 ? batch->Sliced(0, 0, 1, 1) : *batch).RowMajor();
   const size_t size = shape[1] * shape[2];
   if (bytes.view().substr(size) != bytes.view().substr(0, bytes.size() - size)) return std::nullopt;
   return batch->Sliced(0, 0, 1, 1).Reshaped({shape[1], shape[2]}).Transposed({1, 0});

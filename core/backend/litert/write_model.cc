@@ -81,6 +81,8 @@ class ModelWriter {
     // The first operator that uses it.
     size_t layer = 0;
     uint32_t buffer = 0;
+    // The first entry that is a view of the same stored values.
+    size_t original = 0;
   };
 
   // Numbers the tensors that are in use, and bounds the size of the model.
@@ -108,7 +110,9 @@ class ModelWriter {
     if (constant == nullptr) return;
     if (constant->quantization() != nullptr)
       table_bytes_ += 12 * constant->quantization()->scales.size();
-    constant_bytes_ += constant->bytes();
+    const auto [first, is_new] = views_.try_emplace(constant->ViewKey(), entries_.size() - 1);
+    entries_.back().original = first->second;
+    if (is_new) constant_bytes_ += constant->bytes();
   }
 
   // Lays each constant out in the model itself, and takes it back if an equal one is there.
@@ -118,6 +122,10 @@ class ModelWriter {
     for (Entry& entry : entries_) {
       const ir::Constant* constant = model_.constant(entry.id);
       if (constant == nullptr) continue;
+      if (const Entry& original = entries_[entry.original]; &original != &entry) {
+        entry.buffer = original.buffer;
+        continue;
+      }
       const size_t before = builder_.GetSize(), size = constant->bytes();
       if (before + size + table_bytes_ > kMaxModelBytes) return false;
       builder_.ForceVectorAlignment(size, 1, kBufferAlignment);
@@ -193,6 +201,7 @@ class ModelWriter {
   const Graph& graph_;
   WrittenModel result_;
   std::vector<Entry> entries_;
+  absl::flat_hash_map<decltype(std::declval<ir::Constant>().ViewKey()), size_t> views_;
   std::vector<int32_t> index_;
   std::vector<Offset<Buffer>> buffers_;
   absl::flat_hash_map<size_t, Offset<flatbuffers::Vector<int64_t>>> zero_points_;

@@ -23,31 +23,6 @@ Dims OwnStrides(const TensorType& type) {
   return Permute(ContiguousStrides(Permute(type.shape, type.dim_order)), Inverse(type.dim_order));
 }
 
-// The strides with which the same memory has the shape `to`. Nothing if a new axis would have to
-// span two old ones that are not adjacent in memory.
-std::optional<Dims> ReshapedStrides(const Shape& from, const Dims& strides, const Shape& to) {
-  // Evenly spaced runs of elements, as (count, stride), with the innermost last.
-  std::vector<std::pair<int64_t, int64_t>> runs;
-  for (int axis = 0; axis < Rank(from); ++axis) {
-    if (from[axis] == 1) continue;
-    if (!runs.empty() && runs.back().second == NumElements({from[axis], strides[axis]})) {
-      runs.back() = {runs.back().first * from[axis], strides[axis]};
-    } else {
-      runs.emplace_back(from[axis], strides[axis]);
-    }
-  }
-  Dims result(to.size(), 1);
-  for (int axis = Rank(to) - 1; axis >= 0; --axis) {
-    if (to[axis] <= 1) continue;
-    if (runs.empty() || runs.back().first % to[axis] != 0) return std::nullopt;
-    auto& [count, stride] = runs.back();
-    result[axis] = std::exchange(stride, NumElements({stride, to[axis]}));
-    count /= to[axis];
-    if (count == 1) runs.pop_back();
-  }
-  return result;
-}
-
 // The strides of a view's result. Nothing if PyTorch copies instead.
 std::optional<Dims> ViewStrides(const Node& view, const TensorType& base, Dims strides) {
   const std::string_view op = AtenName(view.op);
