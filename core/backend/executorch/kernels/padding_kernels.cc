@@ -38,26 +38,47 @@ int64_t SourceIndex(std::string_view mode, int64_t size, int64_t before, int64_t
   return first + ((at - first) % kept + kept) % kept;
 }
 
-// These modes only repeat elements, so an index for each axis says it all.
+// These modes only repeat elements, so an index says it all. This gives the positions from `first`
+// to `end`.
+ValueId Selected(Assembler& a, ValueId x, int axis, int64_t first, int64_t end,
+                 absl::FunctionRef<int64_t(int64_t)> source) {
+  TensorType type = a.TypeOf(x);
+  type.shape[axis] = end - first;
+  std::vector<int64_t> indices(end - first);
+  for (int64_t j = first; j < end; ++j) indices[j - first] = source(j);
+  const SharedBytes bytes(
+      std::string(reinterpret_cast<const char*>(indices.data()), indices.size() * sizeof(int64_t)));
+  const ValueId index =
+      a.NewTensor({DataType::kInt64, {end - first}}, pte::Storage::kConstant, bytes);
+  return a.Call("index_select.out", {x, a.Int(axis), index}, type);
+}
+
+ValueId PadAxisWithCopies(Assembler& a, ValueId x, int axis, std::string_view mode, int64_t before,
+                          int64_t after) {
+  // An index takes eight bytes of flash for each element. Of a longer axis, only the padding gets
+  // one.
+  constexpr int64_t kMaxIndexedLength = 4096;
+  TensorType type = a.TypeOf(x);
+  const int64_t size = type.shape[axis], length = before + size + after;
+  const auto source = [&](int64_t position) {
+    return SourceIndex(mode, size, before, after, position);
+  };
+  const int64_t first = std::max<int64_t>(before, 0), end = length - std::max<int64_t>(after, 0);
+  if (length <= kMaxIndexedLength || first >= end) return Selected(a, x, axis, 0, length, source);
+  std::vector<ValueId> parts;
+  if (first > 0) parts.push_back(Selected(a, x, axis, 0, first, source));
+  parts.push_back(a.Sliced(x, axis, first - before, end - first));
+  if (end < length) parts.push_back(Selected(a, x, axis, end, length, source));
+  type.shape[axis] = length;
+  return parts.size() == 1 ? parts[0] : a.Call("cat.out", {a.Tensors(parts), a.Int(axis)}, type);
+}
+
 void PadWithCopies(KernelCall& call, std::string_view mode, const Dims& amounts) {
-  Assembler& a = call.assembler();
   ValueId x = call.In();
   for (int i = 0; i < Rank(amounts); i += 2) {
-    TensorType type = a.TypeOf(x);
-    const int axis = Rank(type.shape) - 1 - i / 2;
-    const int64_t size = std::exchange(type.shape[axis], call.out()[axis]);
-    if (type.shape[axis] > 1 << 20 || size == 0)
-      return call.Refuse("the padded axis is empty or too long");
-    std::vector<int64_t> indices(type.shape[axis]);
-    for (int64_t j = 0; j < std::ssize(indices); ++j)
-      indices[j] = SourceIndex(mode, size, amounts[i], amounts[i + 1], j);
-    const SharedBytes bytes(std::string(reinterpret_cast<const char*>(indices.data()),
-                                        indices.size() * sizeof(int64_t)));
-    x = a.Call(
-        "index_select.out",
-        {x, a.Int(axis),
-         a.NewTensor({DataType::kInt64, {std::ssize(indices)}}, pte::Storage::kConstant, bytes)},
-        type);
+    const int axis = Rank(call.in()) - 1 - i / 2;
+    if (call.in()[axis] == 0) return call.Refuse("the padded axis is empty");
+    x = PadAxisWithCopies(call.assembler(), x, axis, mode, amounts[i], amounts[i + 1]);
   }
   call.Result(x);
 }
