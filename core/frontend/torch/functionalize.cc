@@ -52,6 +52,10 @@ std::optional<Part> PartOf(const Graph& graph, NodeId view, NodeId base) {
   return part;
 }
 
+// Each write goes up through its views, and makes every other view stale. That can be quadratic.
+constexpr int64_t kFreeSteps = 1 << 17;
+constexpr int64_t kStepsPerNode = 16;
+
 class Functionalizer {
  public:
   Functionalizer(const v1::Graph& message, const Graph& graph)
@@ -60,7 +64,16 @@ class Functionalizer {
         aliases_(graph),
         current_(graph.size()),
         seen_(graph.size()),
-        writes_(graph.size()) {}
+        writes_(graph.size()),
+        same_as_(graph.size()),
+        steps_left_(kFreeSteps + kStepsPerNode * graph.size()) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const NodeId parent = aliases_.parent[id];
+      const bool is_same = Mutates(graph, aliases_, id) && !ReordersAxes(graph[id].op) &&
+                           graph[id].type().shape == graph[parent].type().shape;
+      same_as_[id] = is_same ? same_as_[parent] : id;
+    }
+  }
 
   absl::StatusOr<v1::Graph> Run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -70,8 +83,7 @@ class Functionalizer {
       *result_.add_nodes() = std::move(node);
       if (Mutates(graph_, aliases_, id)) NFORGE_RETURN_IF_ERROR(WriteBack(id));
       seen_[id] = writes_[aliases_.root[id]];
-      if (result_.nodes_size() > kMaxNodes)
-        return absl::InvalidArgumentError("the graph has too many writes through views");
+      NFORGE_RETURN_IF_ERROR(CheckSize());
     }
     for (const NodeId id : graph_.outputs) result_.add_outputs(Fresh(id));
     for (const auto& [state, value] : graph_.state_updates) AddUpdate(state, Fresh(value));
@@ -79,10 +91,26 @@ class Functionalizer {
       if (graph_[id].kind != Node::kCall && writes_[id] > 0 && !graph_[id].is_updated)
         AddUpdate(id, current_[id]);
     }
+    NFORGE_RETURN_IF_ERROR(CheckSize());
     return std::move(result_);
   }
 
  private:
+  absl::Status CheckSize() const {
+    if (steps_left_ > 0 && result_.nodes_size() <= kMaxNodes) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the graph has too many writes through views: following them may take ", kFreeSteps,
+        " steps, and ", kStepsPerNode,
+        " more for each node. Write to the tensor itself, or use operators that are not in place"));
+  }
+
+  // Past the in-place calls that led to it, so that a chain of them is not walked for each.
+  NodeId ParentOf(NodeId view) const { return same_as_[aliases_.parent[view]]; }
+  // A view's operand, as it is now.
+  const std::string& Current(NodeId view, NodeId operand) const {
+    return current_[operand == aliases_.parent[view] ? ParentOf(view) : operand];
+  }
+
   template <typename NameOf>
   void Rename(NodeId id, v1::Node& node, NameOf name_of) {
     if (!node.has_call()) return;
@@ -100,17 +128,19 @@ class Functionalizer {
   const std::string& Fresh(NodeId id) {
     const int writes = writes_[aliases_.root[id]];
     std::vector<NodeId> stale;
-    for (NodeId view = id; seen_[view] != writes; view = aliases_.parent[view])
+    for (NodeId view = id; seen_[view] != writes && steps_left_ > 0; view = ParentOf(view)) {
       stale.push_back(view);
+      steps_left_ -= std::ssize(graph_[view].results);
+    }
     for (auto view = stale.rbegin(); view != stale.rend(); ++view) {
       seen_[*view] = writes;
       if (Mutates(graph_, aliases_, *view)) {
-        current_[*view] = current_[aliases_.parent[*view]];
+        current_[*view] = current_[ParentOf(*view)];
         continue;
       }
       v1::Node& again = AddVersionOf(*view);
       *again.mutable_call() = message_.nodes(*view).call();
-      Rename(*view, again, [this](NodeId operand) { return current_[operand]; });
+      Rename(*view, again, [&](NodeId operand) { return Current(*view, operand); });
       current_[*view] = again.name();
     }
     return current_[id];
@@ -120,8 +150,8 @@ class Functionalizer {
   absl::Status WriteBack(NodeId call) {
     const int writes = ++writes_[aliases_.root[call]];
     for (NodeId view = call; aliases_.parent[view] != kNoNode;) {
-      const NodeId base = graph_[view].op == "getitem" ? aliases_.parent[aliases_.parent[view]]
-                                                       : aliases_.parent[view];
+      const NodeId base = ParentOf(graph_[view].op == "getitem" ? aliases_.parent[view] : view);
+      --steps_left_;
       NFORGE_ASSIGN_OR_RETURN(current_[base], Scatter(view, base));
       seen_[base] = writes;
       view = base;
@@ -150,7 +180,7 @@ class Functionalizer {
       for (const int64_t size : shape) sizes.add_items()->set_integer(size);
     } else if (op == "slice" || op == "select") {
       call = message_.nodes(view).call();
-      Rename(view, node, [this](NodeId operand) { return current_[operand]; });
+      Rename(view, node, [&](NodeId operand) { return Current(view, operand); });
       call.set_op(absl::StrCat("aten.", op, "_scatter.default"));
       add("src").set_node(current_[view]);
     } else if (!order.empty()) {
@@ -198,6 +228,9 @@ class Functionalizer {
   std::vector<int> seen_;
   // For each owner of memory, the writes so far.
   std::vector<int> writes_;
+  // For an in-place call, the tensor that it writes to. For any other node, itself.
+  std::vector<NodeId> same_as_;
+  int64_t steps_left_;
 };
 
 }  // namespace
