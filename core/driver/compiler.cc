@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/backend/neutron/converter_versions.h"
+#include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
 #include "core/driver/compilations.h"
 #include "core/driver/options.h"
@@ -33,10 +34,12 @@ std::unique_ptr<Compilation> Compilation::Create(Model model, v1::CompileOptions
 }
 
 absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> conversions,
-                                                       Pipeline& pipeline) {
+                                                       Pipeline& pipeline) try {
   for (const Conversion& conversion : conversions) {
+    model_bytes_ += std::ssize(conversion.model.view());
     if (!conversion.other_version.empty()) other_version_ = conversion.other_version;
   }
+  const CostLimit limit(model_bytes_);
   NFORGE_ASSIGN_OR_RETURN(Step step, Continue(std::move(conversions), pipeline));
   if (auto* result = std::get_if<CompileResult>(&step)) {
     v1::Report& report = result->report;
@@ -58,6 +61,8 @@ absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> c
     }
   }
   return step;
+} catch (const CostLimit::Exceeded& exceeded) {
+  return absl::InvalidArgumentError(exceeded.what());
 }
 
 absl::StatusOr<CompileResult> Compile(Model model, const v1::CompileOptions& options,

@@ -51,6 +51,8 @@ class Compilation {
 
  private:
   std::string other_version_;
+  // With what the converter has made of it.
+  int64_t model_bytes_ = SizeOf(model_);
 };
 
 // A whole compile without a converter.

@@ -10,6 +10,7 @@
 #include "core/backend/executorch/pte/firmware.h"
 #include "core/backend/executorch/pte/write_program.h"
 #include "core/backend/neutron/payload.h"
+#include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
 #include "core/report/budgets.h"
 #include "core/report/memory_map.h"
@@ -45,6 +46,8 @@ std::vector<pte::Delegate> Delegates(const CompileResult& result, v1::ProgramKin
 
 void AddProgramFiles(pte::Program program, const v1::CompileOptions& options,
                      CompileResult& result) {
+  // A C header spells each byte with five.
+  CostLimit::Keep(pte::FileSize(program), options.c_header() ? 6 : 1);
   const SharedBytes file(pte::WriteProgram(program));
   std::ranges::sort(program.kernels);
   v1::Program& described = *result.report.mutable_program();

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/frontend/proto/import_graph.h"
@@ -124,6 +125,7 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, v1::Graph& rewritten
 absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptions& options,
                               std::span<const Violation> barred, Pipeline& pipeline) {
   const Target& target = *FindTarget(options.target());
+  CostLimit::Renew();
   Plan plan;
   pipeline.Enter("legalize");
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("fold_constants"));

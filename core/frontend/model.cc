@@ -57,6 +57,15 @@ absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_v
   return std::shared_ptr<neutron::v1::Graph>(std::move(arena), graph);
 }
 
+int64_t SizeOf(const Model& model) {
+  constexpr size_t kNodeBytes = 256;
+  size_t bytes = model.litert.size();
+  for (const auto& [digest, blob] : model.blobs) bytes += blob.size();
+  for (int i = 0; model.graph && i < model.graph->nodes_size(); ++i)
+    bytes += kNodeBytes + model.graph->nodes(i).constant().data().size();
+  return static_cast<int64_t>(bytes);
+}
+
 uint64_t ParseCostOfModel(std::string_view file) {
   return IsLiteRt(file) ? 0 : FormatOf(file).parse_cost(file);
 }

@@ -19,6 +19,9 @@ struct Model {
   SharedBytes litert;
 };
 
+// Its constants' bytes, each blob once, and a little for each node.
+int64_t SizeOf(const Model& model);
+
 inline bool IsLiteRt(std::string_view file) {
   return file.size() >= 8 && file.substr(4, 4) == "TFL3";
 }

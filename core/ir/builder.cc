@@ -3,6 +3,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/cost_limit.h"
+
 namespace nforge::core::ir {
 namespace {
 
@@ -107,6 +109,7 @@ TensorId Builder::Concat(std::span<const TensorId> parts, int axis) {
 }
 
 TensorId Builder::FoldConcat(std::span<const TensorId> parts, int axis, const Shape& shape) {
+  CostLimit::Use(NumElements(shape), sizeof(double));
   std::vector<double> values(NumElements(shape));
   const int64_t row = Product(shape, axis, Rank(shape));
   std::optional<Quant> shared = constant(parts[0])->int8_quant();

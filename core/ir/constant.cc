@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/base/cost_limit.h"
 #include "core/base/strided_copy.h"
 
 namespace nforge::core::ir {
@@ -72,6 +73,7 @@ std::optional<Quant> Constant::int8_quant() const {
 
 Constant Constant::WithQuantization(ChannelQuant quantization, int axis) const {
   Constant result = *this;
+  CostLimit::Keep(std::ssize(quantization.scales), sizeof(float) + sizeof(int32_t));
   result.channel_axis_ = quantization.scales.size() == 1 ? -1 : axis;
   result.quantization_ = std::make_shared<const ChannelQuant>(std::move(quantization));
   return result;
@@ -116,6 +118,7 @@ Constant Constant::Reshaped(const Shape& shape) const {
     return result;
   }
   result.strides_ = ContiguousStrides(shape);
+  if (!IsRowMajor()) CostLimit::Keep(bytes());
   result.data_ = RowMajor();
   return result;
 }
@@ -162,6 +165,7 @@ Constant Constant::Compact() const {
 Constant Constant::Signed() const {
   if (type_ != DataType::kUint8 || !quantization_) return *this;
   if (repeats()) return Compact().Signed().Expanded(shape_);
+  CostLimit::Keep(NumElements(shape_));
   std::string bytes(RowMajor().view());
   for (char& byte : bytes) byte = static_cast<char>(byte ^ 0x80);
   ChannelQuant shifted = *quantization_;
@@ -182,6 +186,8 @@ Constant Constant::QuantizedPerChannel(int axis, std::span<const double> least_s
   const std::vector<double> reals = Reals();
   const size_t channels = axis < 0 ? 1 : shape_[axis];
   const size_t inner = Product(shape_, axis + 1, Rank(shape_));
+  // Each channel gets a scale, a zero point and a bias, here and in the model.
+  CostLimit::Keep(static_cast<int64_t>(channels), 32);
   std::vector<double> largest(channels);
   for (size_t i = 0; i < reals.size(); ++i)
     largest[i / inner % channels] = std::max(largest[i / inner % channels], std::abs(reals[i]));
@@ -227,6 +233,7 @@ void Constant::CopyRowMajor(char* out) const {
 
 SharedBytes Constant::RowMajor() const {
   if (IsRowMajor()) return data_.Slice(0, bytes());
+  CostLimit::Use(bytes());
   const auto size = static_cast<size_t>(bytes());
   std::shared_ptr<char[]> copy = std::make_shared_for_overwrite<char[]>(size);
   CopyRowMajor(copy.get());
@@ -235,6 +242,7 @@ SharedBytes Constant::RowMajor() const {
 }
 
 std::vector<double> Constant::Reals() const {
+  CostLimit::Use(NumElements(shape_), sizeof(double));
   std::vector<double> values(NumElements(shape_));
   LoadStored(type_, RowMajor().data(), values);
   if (!quantization_) return values;
@@ -267,6 +275,7 @@ bool Constant::StoredWithin(int lo, int hi) const {
   std::ranges::sort(memory_order,
                     [this](int64_t a, int64_t b) { return strides_[a] > strides_[b]; });
   const SharedBytes stored = Transposed(memory_order).RowMajor();
+  CostLimit::Use(bytes());
   for (int outside = -128; outside <= 127; ++outside) {
     if (outside >= lo && outside <= hi) continue;
     if (stored.view().find(static_cast<char>(outside)) != std::string_view::npos) return false;

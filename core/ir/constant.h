@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/base/cost_limit.h"
 #include "core/base/data_type.h"
 #include "core/base/permutation.h"
 #include "core/base/shared_bytes.h"
@@ -34,6 +35,7 @@ class Constant {
 
   template <typename T>
   static Constant FromValues(DataType type, Shape shape, std::span<const T> values) {
+    CostLimit::Keep(std::ssize(values), sizeof(T));
     const auto* bytes = reinterpret_cast<const char*>(values.data());
     return {type, std::move(shape), SharedBytes(std::string(bytes, values.size_bytes()))};
   }

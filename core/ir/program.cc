@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/base/cost_limit.h"
+
 namespace nforge::core::ir {
 
 using enum OpKind;
@@ -33,6 +35,7 @@ TensorId Program::AddConstant(std::shared_ptr<const Constant> constant) {
 }
 
 TensorId Program::AddOp(Op op, Shape shape, std::optional<Quant> quant) {
+  CostLimit::Keep(sizeof(Op) + sizeof(Tensor) + op.inputs.size() * sizeof(TensorId));
   op.output = AddTensor(std::move(shape), quant);
   return ops.emplace_back(std::move(op)).output;
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/base/cost_limit.h"
 #include "core/base/text.h"
 #include "core/target/general_rules.h"
 
@@ -22,8 +23,9 @@ bool HasProductScale(const ir::Constant& bias, ir::Quant input, const ir::Consta
 
 const ir::Constant* RoundWeights(Lowering& call, const ir::Constant& weights, int output_axis) {
   call.RequireOrRewrite(false, kFloatWeights, "the weights are ", Name(weights.type()));
-  call.Require(std::ranges::all_of(weights.Reals(), [](double v) { return std::isfinite(v); }),
-               rules::kNotFinite, "the weights have an infinity or a NaN");
+  call.Require(
+      std::ranges::all_of(weights.Compact().Reals(), [](double v) { return std::isfinite(v); }),
+      rules::kNotFinite, "the weights have an infinity or a NaN");
   if (call.failed()) return nullptr;
   ir::Program& program = call.builder().program();
   return program.constant(
@@ -67,6 +69,7 @@ std::vector<double> CheckBias(Lowering& call, std::string_view name, ir::TensorI
   const ir::Constant* bias = call.Has(name) ? RequireConstant(call, name) : nullptr;
   // Without constant weights, nothing bounds the number of channels.
   if (weights == nullptr) return {};
+  CostLimit::Keep(channels, sizeof(double));
   if (bias == nullptr) return std::vector<double>(channels);
   const std::optional<ir::Quant> input_quant = call.builder().program().tensors[input].quant;
   if (input_quant && !HasProductScale(*bias, *input_quant, *weights)) {

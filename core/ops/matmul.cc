@@ -1,6 +1,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/base/cost_limit.h"
 #include "core/ops/families.h"
 #include "core/ops/filter.h"
 #include "core/ops/inference.h"
@@ -150,6 +151,7 @@ std::optional<ir::Constant> RepeatedWeights(const ir::Constant* batch) {
   const SharedBytes bytes =
       (batch->Compact().shape()[0] == 1 ? batch->Sliced(0, 0, 1, 1) : *batch).RowMajor();
   const size_t size = shape[1] * shape[2];
+  CostLimit::Use(static_cast<int64_t>(bytes.size() - size));
   if (bytes.view().substr(size) != bytes.view().substr(0, bytes.size() - size)) return std::nullopt;
   return batch->Sliced(0, 0, 1, 1).Reshaped({shape[1], shape[2]}).Transposed({1, 0});
 }
@@ -169,6 +171,7 @@ void LowerBatchProduct(Lowering& call) {
   const TensorId x = as_batch(call.In(), left), y = as_batch(call.In(Right(call)), right);
   if (call.may_rewrite()) {
     if (const std::optional<ir::Constant> weights = RepeatedWeights(b.constant(y))) {
+      CostLimit::Keep(right.back(), sizeof(double));
       return call.Result(FullyConnected(b, x, *weights, std::vector<double>(right.back())));
     }
   }

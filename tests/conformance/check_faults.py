@@ -1,4 +1,4 @@
-"""The outside cases of models that an earlier release got wrong."""
+"""The outside cases of models that an earlier release got wrong, or that cost it too much."""
 
 import os
 import subprocess
@@ -17,5 +17,12 @@ def test_faults(tmp_path):
         text=True,
         check=False,
     )
+    print(f"\n{run.stdout}", end="")
+    assert run.returncode == 0, run.stderr[-2000:]
+
+
+def test_costly_graphs():
+    script = Path(os.environ["NFORGE_SHARED"]) / "faults/costly.py"
+    run = subprocess.run([sys.executable, script, BIN / "client/nforge"], capture_output=True, text=True, check=False)
     print(f"\n{run.stdout}", end="")
     assert run.returncode == 0, run.stderr[-2000:]

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "core/backend/litert/encode_operator.h"
+#include "core/base/cost_limit.h"
 
 namespace nforge::core::litert {
 namespace {
@@ -44,6 +45,7 @@ class ModelWriter {
   absl::StatusOr<WrittenModel> Run() && {
     for (ir::Op& op : model_.ops) AddAttributeOperands(model_, op);
     CollectTensors();
+    CostLimit::Keep(static_cast<int64_t>(table_bytes_ + constant_bytes_));
     // Pages that are never written cost nothing, so room for every constant is cheap.
     builder_ =
         flatbuffers::FlatBufferBuilder(std::min(table_bytes_ + constant_bytes_, kMaxModelBytes));
@@ -104,6 +106,8 @@ class ModelWriter {
 
   void Collect(TensorId id, std::string name) {
     index_[id] = static_cast<int32_t>(entries_.size());
+    // The name is in the model, and in the report.
+    CostLimit::Keep(std::ssize(name), 2);
     table_bytes_ += 200 + name.size();
     entries_.push_back({id, std::move(name), result_.layers.size()});
     const ir::Constant* constant = model_.constant(id);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "core/base/cost_limit.h"
 #include "core/target/general_rules.h"
 
 namespace nforge::core {
@@ -51,6 +52,7 @@ Multiplier MultiplierOf(const ir::Program& program, const ir::Op& op) {
 
 // What the products of each output channel can add up to, in steps of the accumulator.
 std::vector<ir::Interval> ProductSums(const ir::Filter& filter, ir::Quant input) {
+  CostLimit::Use(filter.weights.bytes(), sizeof(double));
   const SharedBytes weights = filter.weights.RowMajor();
   const size_t per_channel = weights.size() / filter.bias.size();
   std::vector<ir::Interval> sums(filter.bias.size(), {0, 0});

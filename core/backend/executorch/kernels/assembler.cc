@@ -6,10 +6,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/cost_limit.h"
 
 namespace nforge::core::cpu {
 
 ValueId Assembler::Add(pte::Value value) {
+  // With its share of the storages and the instructions.
+  CostLimit::Keep(2, sizeof(pte::Value));
   program_.values.push_back(std::move(value));
   return static_cast<ValueId>(program_.values.size()) - 1;
 }
@@ -46,6 +49,7 @@ ValueId Assembler::Filled(DataType type, const Shape& shape, double value) {
   uint64_t bits = std::bit_cast<uint64_t>(value);
   if (type == DataType::kFloat32) bits = std::bit_cast<uint32_t>(static_cast<float>(value));
   if (!IsFloat(type)) bits = std::llrint(value);
+  CostLimit::Keep(NumElements(shape), ByteSize(type));
   std::string bytes;
   for (int64_t i = 0; i < NumElements(shape) * ByteSize(type); ++i)
     bytes += static_cast<char>(bits >> (8 * (i % ByteSize(type))));

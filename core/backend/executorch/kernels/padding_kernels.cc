@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/backend/executorch/kernels/kernel.h"
+#include "core/base/cost_limit.h"
 #include "core/graph/aten_names.h"
 
 namespace nforge::core::cpu {
@@ -44,6 +45,7 @@ ValueId Selected(Assembler& a, ValueId x, int axis, int64_t first, int64_t end,
                  absl::FunctionRef<int64_t(int64_t)> source) {
   TensorType type = a.TypeOf(x);
   type.shape[axis] = end - first;
+  CostLimit::Keep(end - first, sizeof(int64_t));
   std::vector<int64_t> indices(end - first);
   for (int64_t j = first; j < end; ++j) indices[j - first] = source(j);
   const SharedBytes bytes(
