@@ -14,10 +14,13 @@ struct Character {
   // If not, `code` is the first byte.
   bool is_valid = false;
 
-  // Some terminals obey the C1 controls too.
+  // Some terminals obey the C1 controls too, and a mark of direction can reorder a whole line.
   bool IsPrintable() const {
     const bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
-    return is_valid && !is_control;
+    const bool is_direction = code == 0x61C || code == 0x200E || code == 0x200F ||
+                              (code >= 0x2028 && code <= 0x202E) ||
+                              (code >= 0x2066 && code <= 0x2069);
+    return is_valid && !is_control && !is_direction;
   }
 };
 
