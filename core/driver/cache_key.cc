@@ -113,6 +113,12 @@ std::string Encoded(const Message& message) {
 
 v1::CacheKey ComputeCacheKey(const Model& model, const v1::CompileOptions& options,
                              const v1::ConverterInfo* converter) {
+  v1::CacheKey key = DigestModel(model);
+  CompleteCacheKey(options, converter, key);
+  return key;
+}
+
+v1::CacheKey DigestModel(const Model& model) {
   v1::CacheKey key;
   if (model.graph) {
     CanonicalEncoder graph, weights;
@@ -127,6 +133,11 @@ v1::CacheKey ComputeCacheKey(const Model& model, const v1::CompileOptions& optio
   } else {
     key.set_graph(HexSha256(model.litert.view()));
   }
+  return key;
+}
+
+void CompleteCacheKey(const v1::CompileOptions& options, const v1::ConverterInfo* converter,
+                      v1::CacheKey& key) {
   *key.mutable_options() = options;
   // What these two ask for is in the key's own field.
   v1::ConverterOptions& of_converter = *key.mutable_options()->mutable_converter();
@@ -138,7 +149,6 @@ v1::CacheKey ComputeCacheKey(const Model& model, const v1::CompileOptions& optio
   // One build serializes a message without maps in one way, and new options are covered by
   // themselves.
   key.set_digest(HexSha256(key.SerializeAsString()));
-  return key;
 }
 
 GraphDifference CompareGraphs(const v1::Graph& a, const v1::Graph& b) {

@@ -16,6 +16,11 @@ neutron::v1::CacheKey ComputeCacheKey(const Model& model,
                                       const neutron::v1::CompileOptions& options,
                                       const neutron::v1::ConverterInfo* converter);
 
+// The same in two steps: the digests of the graph and the weights, and then the rest.
+neutron::v1::CacheKey DigestModel(const Model& model);
+void CompleteCacheKey(const neutron::v1::CompileOptions& options,
+                      const neutron::v1::ConverterInfo* converter, neutron::v1::CacheKey& key);
+
 // The quoted names of the nodes that make two keys differ, position by position.
 struct GraphDifference {
   std::vector<std::string> nodes;

@@ -11,51 +11,52 @@
 namespace nforge::core {
 namespace {
 
+namespace v1 = neutron::v1;
+
 // A kind of file that is translated into a graph.
 struct Format {
   bool (*recognizes)(std::string_view file);
-  absl::Status (*translate)(std::string_view file, neutron::v1::Graph& graph);
-  uint64_t (*parse_cost)(std::string_view file);
+  absl::Status (*translate)(std::string_view file, ReadCost& cost, v1::Graph& graph);
   uint64_t max_bytes;
 };
 
-absl::Status ReadMessageOrRefuse(std::string_view file, neutron::v1::Graph& graph) {
-  absl::Status status = ReadGraphMessage(file, graph);
+absl::Status ReadMessageOrRefuse(std::string_view file, ReadCost& cost, v1::Graph& graph) {
+  absl::Status status = ReadGraphMessage(file, cost, graph);
   // A foreign file may well parse, as a message with unknown fields only.
   if (!status.ok() || graph.outputs().empty()) NFORGE_RETURN_IF_ERROR(RefuseForeignFile(file));
   return status;
 }
 
 constexpr Format kFormats[] = {
-    // An archive has a limit of its own on what it unpacks to.
-    {pt2::IsZip, pt2::ReadPt2, [](std::string_view) { return uint64_t{0}; }, kMaxArchiveBytes},
+    {pt2::IsZip, pt2::ReadPt2, kMaxArchiveBytes},
     // It has no signature, so it comes last.
-    {[](std::string_view) { return true; }, ReadMessageOrRefuse, ParseCostOfGraphMessage,
-     kMaxGraphFileBytes},
+    {[](std::string_view) { return true; }, ReadMessageOrRefuse, kMaxGraphFileBytes},
 };
+constexpr Format kBinaryGraph = {nullptr, ReadBinaryGraph, kMaxGraphFileBytes};
 
 const Format& FormatOf(std::string_view file) {
   return *std::ranges::find_if(kFormats,
                                [file](const Format& format) { return format.recognizes(file); });
 }
 
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes) {
-  if (bytes.empty()) return absl::InvalidArgumentError("the graph file is empty");
-  const Format& format = FormatOf(bytes);
-  if (bytes.size() > format.max_bytes) {
+absl::StatusOr<std::shared_ptr<v1::Graph>> Translate(std::string_view file, FileForm form,
+                                                     ReadCost& cost) {
+  if (file.empty() && form == FileForm::kAny)
+    return absl::InvalidArgumentError("the graph file is empty");
+  const Format& format = form == FileForm::kAny ? FormatOf(file) : kBinaryGraph;
+  if (file.size() > format.max_bytes)
     return absl::ResourceExhaustedError(absl::StrCat("the graph file is over the limit of ",
                                                      CeilDiv(format.max_bytes, 1 << 30), " GiB"));
-  }
   google::protobuf::ArenaOptions options;
   options.start_block_size = size_t{16} << 10;
   options.max_block_size = size_t{1} << 20;
   auto arena = std::make_shared<google::protobuf::Arena>(options);
-  auto* graph = google::protobuf::Arena::Create<neutron::v1::Graph>(arena.get());
-  NFORGE_RETURN_IF_ERROR(format.translate(bytes, *graph));
-  return std::shared_ptr<neutron::v1::Graph>(std::move(arena), graph);
+  auto* graph = google::protobuf::Arena::Create<v1::Graph>(arena.get());
+  NFORGE_RETURN_IF_ERROR(format.translate(file, cost, *graph));
+  return std::shared_ptr<v1::Graph>(std::move(arena), graph);
 }
+
+}  // namespace
 
 int64_t SizeOf(const Model& model) {
   constexpr size_t kNodeBytes = 256;
@@ -66,14 +67,24 @@ int64_t SizeOf(const Model& model) {
   return static_cast<int64_t>(bytes);
 }
 
-uint64_t ParseCostOfModel(std::string_view file) {
-  return IsLiteRt(file) ? 0 : FormatOf(file).parse_cost(file);
+absl::StatusOr<std::shared_ptr<v1::Graph>> ParseGraphFile(std::string_view bytes) {
+  ReadCost unlimited;
+  return Translate(bytes, FileForm::kAny, unlimited);
 }
 
 absl::StatusOr<Model> ReadModel(const SharedBytes& file) {
-  if (IsLiteRt(file.view())) return Model{.litert = file};
-  NFORGE_ASSIGN_OR_RETURN(auto graph, ParseGraphFile(file.view()));
+  ReadCost unlimited;
+  return ReadModel(file, FileForm::kAny, unlimited);
+}
+
+absl::StatusOr<Model> ReadModel(const SharedBytes& file, FileForm form, ReadCost& cost) {
+  if (form == FileForm::kAny && IsLiteRt(file.view())) return Model{.litert = file};
+  NFORGE_ASSIGN_OR_RETURN(auto graph, Translate(file.view(), form, cost));
   return Model{.graph = std::move(graph)};
+}
+
+bool IsPlainToRead(std::string_view file) {
+  return IsLiteRt(file) || (&FormatOf(file) == &std::end(kFormats)[-1] && !IsTextForm(file));
 }
 
 }  // namespace nforge::core

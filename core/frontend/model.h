@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/shared_bytes.h"
 #include "core/graph/blobs.h"
+#include "core/graph/read_cost.h"
 #include "neutron/v1/graph.pb.h"
 
 namespace nforge::core {
@@ -26,14 +27,18 @@ inline bool IsLiteRt(std::string_view file) {
   return file.size() >= 8 && file.substr(4, 4) == "TFL3";
 }
 
-// Tells the forms apart by content.
-absl::StatusOr<Model> ReadModel(const SharedBytes& file);
+enum class FileForm : uint8_t {
+  // Told apart by content.
+  kAny,
+  kBinaryGraph,
+};
 
+absl::StatusOr<Model> ReadModel(const SharedBytes& file);
+absl::StatusOr<Model> ReadModel(const SharedBytes& file, FileForm form, ReadCost& cost);
 // Translates a file of any format but .tflite.
 absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes);
-
-// About how much memory ReadModel will take beyond the file's own. Finding out takes none.
-uint64_t ParseCostOfModel(std::string_view file);
+// Whether reading it is only parsing a binary message, or less.
+bool IsPlainToRead(std::string_view file);
 
 }  // namespace nforge::core
 

@@ -230,8 +230,10 @@ absl::Status Session::ParseFile() {
 
 absl::Status Session::Parse(const SharedBytes& file, host::Reservation bytes) {
   const Clock::time_point start = Clock::now();
-  NFORGE_ASSIGN_OR_RETURN(host::Reservation parsed, Reserve(core::ParseCostOfModel(file.view())));
-  NFORGE_ASSIGN_OR_RETURN(core::Model model, core::ReadModel(file));
+  core::ReadCost cost = {.limit = static_cast<uint64_t>(services_.bytes.limit() - reserved_bytes_)};
+  absl::StatusOr<core::Model> read = core::ReadModel(file, core::FileForm::kAny, cost);
+  NFORGE_ASSIGN_OR_RETURN(host::Reservation parsed, Reserve(cost.bytes));
+  NFORGE_ASSIGN_OR_RETURN(core::Model model, std::move(read));
   services_.observer.OnStage("parse", Seconds(Clock::now() - start));
   if (model.graph)
     model.graph = {Reserved(model.graph, Reserved(std::move(bytes), std::move(parsed))),

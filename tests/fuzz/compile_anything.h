@@ -21,8 +21,8 @@ inline void Require(bool holds, std::string_view detail) {
 // What the daemon does with a file. A refusal is fine, and an internal error is a finding.
 inline void CompileAnything(std::string_view file, size_t variant) {
   namespace v1 = neutron::v1;
-  ParseCostOfModel(file);
-  const absl::StatusOr<Model> model = ReadModel(SharedBytes::Borrow(file));
+  ReadCost cost = {.limit = uint64_t{1} << 32};
+  const absl::StatusOr<Model> model = ReadModel(SharedBytes::Borrow(file), FileForm::kAny, cost);
   if (!model.ok() || !model->graph) return;
   v1::CompileOptions options;
   options.set_rewrites(variant % 7 == 0 ? v1::REWRITES_NONE : v1::REWRITES_ALL);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
@@ -50,17 +51,20 @@ absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
       absl::StrCat("not a neutron.v1.Graph in text form: ", Printable(error.text, 400)));
 }
 
-bool IsTextForm(std::string_view bytes) { return IsUtf16(bytes) || LooksLikeText(bytes); }
-
 }  // namespace
 
-uint64_t ParseCostOfGraphMessage(std::string_view bytes) {
-  return IsTextForm(bytes) ? ParseCostOfText(bytes)
-                           : ParseCost(bytes, *neutron::v1::Graph::descriptor());
+bool IsTextForm(std::string_view bytes) { return IsUtf16(bytes) || LooksLikeText(bytes); }
+
+absl::Status ReadGraphMessage(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph) {
+  if (!IsTextForm(bytes)) return ReadBinaryGraph(bytes, cost, graph);
+  NFORGE_RETURN_IF_ERROR(cost.Add(ParseCostOfText(bytes)));
+  return ParseText(DecodeText(bytes), graph);
 }
 
-absl::Status ReadGraphMessage(std::string_view bytes, neutron::v1::Graph& graph) {
-  if (IsTextForm(bytes)) return ParseText(DecodeText(bytes), graph);
+absl::Status ReadBinaryGraph(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph) {
+  // The estimate takes a pass of its own.
+  if (cost.limit != UINT64_MAX)
+    NFORGE_RETURN_IF_ERROR(cost.Add(ParseCost(bytes, *neutron::v1::Graph::descriptor())));
   if (graph.ParseFromString(bytes)) return absl::OkStatus();
   if (graph.nodes_size() < 2) {
     return absl::InvalidArgumentError(

@@ -1,19 +1,21 @@
-#ifndef NFORGE_CORE_FRONTEND_PROTO_GRAPH_FILE_H_
-#define NFORGE_CORE_FRONTEND_PROTO_GRAPH_FILE_H_
+#ifndef CORE_FRONTEND_PROTO_GRAPH_FILE_H_
+#define CORE_FRONTEND_PROTO_GRAPH_FILE_H_
 
-#include <cstdint>
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "core/graph/read_cost.h"
 #include "neutron/v1/graph.pb.h"
 
 namespace nforge::core {
 
-// Reads a neutron.v1.Graph in binary, text or JSON form, which it tells apart by content.
-absl::Status ReadGraphMessage(std::string_view bytes, neutron::v1::Graph& graph);
+// Whether a graph file is in text or JSON form, and not binary.
+bool IsTextForm(std::string_view bytes);
 
-uint64_t ParseCostOfGraphMessage(std::string_view bytes);
+// A neutron.v1.Graph in any of the three forms.
+absl::Status ReadGraphMessage(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph);
+absl::Status ReadBinaryGraph(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph);
 
 }  // namespace nforge::core
 
-#endif  // NFORGE_CORE_FRONTEND_PROTO_GRAPH_FILE_H_
+#endif  // CORE_FRONTEND_PROTO_GRAPH_FILE_H_

@@ -250,8 +250,8 @@ class ProgramReader {
 
 }  // namespace
 
-absl::Status ReadPt2(std::string_view bytes, v1::Graph& graph) {
-  NFORGE_ASSIGN_OR_RETURN(ZipArchive archive, ZipArchive::Open(bytes));
+absl::Status ReadPt2(std::string_view bytes, ReadCost& cost, v1::Graph& graph) {
+  NFORGE_ASSIGN_OR_RETURN(ZipArchive archive, ZipArchive::Open(bytes, cost));
   NFORGE_ASSIGN_OR_RETURN(const ModelPath model, FindModel(archive));
   if (const std::string path = model.root + "byteorder"; archive.entries().contains(path)) {
     NFORGE_ASSIGN_OR_RETURN(const std::string order, archive.Read(path));

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "core/graph/read_cost.h"
 #include "neutron/v1/graph.pb.h"
 
 namespace nforge::core::pt2 {
@@ -14,7 +15,7 @@ inline bool IsZip(std::string_view bytes) {
 
 // Reads an archive of torch.export.save into an ATen graph. Weights that the graph does not use are
 // not touched, and neither are the pickled sample inputs.
-absl::Status ReadPt2(std::string_view bytes, neutron::v1::Graph& graph);
+absl::Status ReadPt2(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph);
 
 }  // namespace nforge::core::pt2
 

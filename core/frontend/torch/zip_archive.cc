@@ -43,7 +43,7 @@ bool ReadLargeEntry(zip_t* zip, const zip_stat_t& facts, std::string& bytes) {
 
 }  // namespace
 
-absl::StatusOr<ZipArchive> ZipArchive::Open(std::string_view bytes) {
+absl::StatusOr<ZipArchive> ZipArchive::Open(std::string_view bytes, ReadCost& cost) {
   zip_error_t error;
   zip_error_init(&error);
   const std::unique_ptr<zip_error_t, void (*)(zip_error_t*)> error_owner(&error, zip_error_fini);
@@ -56,6 +56,7 @@ absl::StatusOr<ZipArchive> ZipArchive::Open(std::string_view bytes) {
   }
   ZipArchive archive;
   archive.zip_.reset(opened, zip_discard);
+  archive.cost_ = &cost;
   archive.allowance_ = std::min(kFreeBytes + kMaxRatio * bytes.size(), kMaxBytes);
   for (zip_int64_t index = 0; index < zip_get_num_entries(opened, 0); ++index) {
     const char* raw = zip_get_name(opened, index, ZIP_FL_ENC_RAW);
@@ -75,7 +76,7 @@ absl::Status ZipArchive::Spend(uint64_t bytes, std::string_view what) {
         "If the model is real, pass the file as torch.export.save wrote it, without compression"));
   }
   allowance_ -= bytes;
-  return absl::OkStatus();
+  return cost_->Add(bytes);
 }
 
 absl::StatusOr<std::string> ZipArchive::Read(std::string_view name, size_t spare) {

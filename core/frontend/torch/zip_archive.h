@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/graph/read_cost.h"
 
 struct zip;
 
@@ -16,8 +17,8 @@ namespace nforge::core::pt2 {
 // A zip file in memory. Entries are touched only when they are read, and are checked then.
 class ZipArchive {
  public:
-  // `bytes` must outlive the archive.
-  static absl::StatusOr<ZipArchive> Open(std::string_view bytes);
+  // Both must outlive the archive. What it unpacks to is added to `cost`.
+  static absl::StatusOr<ZipArchive> Open(std::string_view bytes, ReadCost& cost);
 
   // Names, with forward slashes, and their indices.
   const std::map<std::string, uint64_t, std::less<>>& entries() const { return entries_; }
@@ -35,6 +36,7 @@ class ZipArchive {
   std::shared_ptr<zip> zip_;
   std::map<std::string, uint64_t, std::less<>> entries_;
   uint64_t allowance_ = 0;
+  ReadCost* cost_ = nullptr;
 };
 
 }  // namespace nforge::core::pt2
