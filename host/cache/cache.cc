@@ -45,7 +45,7 @@ std::optional<Record> Cache::GetLocal(const CacheName& name, Reach reach) {
   }
   std::string_view found_in = "memory";
   if (!record && disk_ && reach != Reach::kMemory) {
-    absl::StatusOr<Record> loaded = disk_->Load(key);
+    absl::StatusOr<Record> loaded = disk_->Load(key, /*shareable=*/name.kind == "blob");
     if (loaded.ok()) {
       found_in = "disk";
       memory_.Store(key, *loaded);

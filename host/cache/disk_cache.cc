@@ -33,8 +33,9 @@ absl::Status DiskCache::Open() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Record> DiskCache::Load(std::string_view key) {
-  NFORGE_ASSIGN_OR_RETURN(const SharedBytes bytes, files_.Read(PathOf(key)));
+absl::StatusOr<Record> DiskCache::Load(std::string_view key, bool shareable) {
+  NFORGE_ASSIGN_OR_RETURN(const SharedBytes bytes,
+                          shareable ? files_.ReadShareable(PathOf(key)) : files_.Read(PathOf(key)));
   absl::StatusOr<Record> record = DecodeEntry(key, bytes);
   if (!record.ok()) Remove(key);
   return record;

@@ -28,7 +28,7 @@ class DiskCache {
   absl::Status Open();
 
   // NOT_FOUND for a miss, and DATA_LOSS for a damaged entry, which is removed.
-  absl::StatusOr<Record> Load(std::string_view key);
+  absl::StatusOr<Record> Load(std::string_view key, bool shareable);
   // False if the entry cannot fit the limit.
   absl::StatusOr<bool> Store(std::string_view key, const Record& record);
   bool Remove(std::string_view key) { return files_.Remove(PathOf(key)); }

@@ -11,6 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "host/files/files.h"
+#include "host/files/shareable.h"
 
 namespace nforge::host {
 namespace {
@@ -30,6 +31,10 @@ int64_t FileSystem::Now() {
 
 absl::StatusOr<SharedBytes> FileSystem::Read(const Path& path) {
   return ReadFile(path, std::numeric_limits<int64_t>::max());
+}
+
+absl::StatusOr<SharedBytes> FileSystem::ReadShareable(const Path& path) {
+  return host::ReadShareable(path);
 }
 
 absl::Status FileSystem::CreateFolders(const Path& path) { return host::CreateFolders(path); }

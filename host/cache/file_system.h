@@ -29,6 +29,8 @@ class FileSystem {
 
   virtual int64_t Now();
   virtual absl::StatusOr<SharedBytes> Read(const Path& path);
+  // The same, into memory that a worker can map.
+  virtual absl::StatusOr<SharedBytes> ReadShareable(const Path& path);
   virtual absl::Status CreateFolders(const Path& path);
   virtual absl::Status WriteNew(const Path& path, std::span<const std::string_view> parts);
   virtual absl::Status Rename(const Path& from, const Path& to);

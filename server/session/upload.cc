@@ -16,9 +16,8 @@ constexpr size_t kMaxParked = 256;
 
 }  // namespace
 
-// Its pages are not touched until their bytes come.
 Upload::Upload(const neutron::v1::Blob& blob)
-    : blob_(blob), data_(std::make_shared_for_overwrite<char[]>(blob.size())) {}
+    : blob_(blob), memory_(host::AllocateShareable(blob.size())) {}
 
 absl::Status Upload::Append(const neutron::v1::BlobChunk& chunk) {
   const auto refuse = [this](std::string_view fault) {
@@ -30,7 +29,7 @@ absl::Status Upload::Append(const neutron::v1::BlobChunk& chunk) {
     return refuse(absl::StrCat("a chunk starts at ", chunk.offset(), " instead of ", received_));
   const uint64_t room = std::min(blob_.size() - received_, kMaxChunkBytes);
   const std::string& data = chunk.data();
-  char* end = data_.get() + received_;
+  char* end = memory_.data + received_;
   const size_t size =
       chunk.zstd() ? ZSTD_decompress(end, room, data.data(), data.size()) : data.size();
   if (chunk.zstd() && ZSTD_isError(size) != 0)

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/sha256.h"
 #include "core/base/shared_bytes.h"
+#include "host/files/shareable.h"
 #include "host/lock/mutex.h"
 #include "host/observer/observer.h"
 #include "neutron/v1/compile_service.pb.h"
@@ -27,11 +28,11 @@ class Upload {
   const neutron::v1::Blob& blob() const { return blob_; }
   uint64_t received() const { return received_; }
   bool complete() const { return received_ == blob_.size(); }
-  SharedBytes bytes() const { return {data_, {data_.get(), received_}}; }
+  SharedBytes bytes() const { return memory_.bytes.Slice(0, received_); }
 
  private:
   neutron::v1::Blob blob_;
-  std::shared_ptr<char[]> data_;
+  host::WritableBytes memory_;
   uint64_t received_ = 0;
   Sha256Hasher hasher_;
 };
