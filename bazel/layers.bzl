@@ -34,6 +34,7 @@ _HOST_LAYERS = [
     "host/net",
     "host/pool",
     "host/cache",
+    "host/process",
     "host/converter",
     "host/engine",
     "host/flags",

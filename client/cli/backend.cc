@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "host/converter/process_tree.h"
 #include "host/flags/engine_flags.h"
+#include "host/process/process_tree.h"
 
 namespace nforge {
 namespace {

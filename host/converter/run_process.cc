@@ -14,8 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "host/converter/process_tree.h"
 #include "host/observer/observer.h"
+#include "host/process/process_tree.h"
 
 namespace nforge::host {
 namespace {
@@ -36,14 +36,20 @@ class Supervisor {
         given_bytes_(workspace.Bytes()) {}
 
   absl::StatusOr<core::Conversion> Run(std::vector<std::string> arguments) {
+    NFORGE_ASSIGN_OR_RETURN(Confinement confinement,
+                            limits_.confine ? limits_.confine(workspace_.path()) : Confinement());
     std::array<int, 2> pipe = {};
     if (pipe2(pipe.data(), O_CLOEXEC) != 0) return FileError("run", arguments.front());
     log_pipe_.assign(pipe[0]);
     // The kernel's limit catches what grows too fast to be measured. It also counts memory that is
     // reserved and never used, so it is wider.
     const absl::Status started =
-        tree_.Start({std::move(arguments), workspace_.path(), pipe[1], limits_.output_bytes,
-                     2 * limits_.memory_bytes + (uint64_t{1} << 30)});
+        tree_.Start({.arguments = std::move(arguments),
+                     .folder = workspace_.path(),
+                     .log_file = pipe[1],
+                     .max_file_bytes = limits_.output_bytes,
+                     .max_data_bytes = 2 * limits_.memory_bytes + (uint64_t{1} << 30),
+                     .confinement = std::move(confinement)});
     close(pipe[1]);
     NFORGE_RETURN_IF_ERROR(started);
     ReadLog();

@@ -8,6 +8,7 @@
 
 #include "core/backend/neutron/conversion.h"
 #include "host/converter/workspace.h"
+#include "host/process/confinement.h"
 
 namespace nforge::host {
 
@@ -19,6 +20,8 @@ struct ProcessLimits {
   // Of the files that it adds.
   uint64_t output_bytes = uint64_t{2} << 30;
   uint64_t log_bytes = uint64_t{16} << 20;
+  // The sandbox for a run in that folder. Null for none.
+  std::function<absl::StatusOr<Confinement>(const std::filesystem::path&)> confine;
 };
 
 // Runs a program in a workspace, and leaves nothing of it running. The result has the outcome and

@@ -1,4 +1,4 @@
-#include "host/converter/process_tree.h"
+#include "host/process/process_tree.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -49,14 +49,20 @@ void Lower(int resource, rlim_t value) {
   Lower(RLIMIT_CORE, 0);
   Lower(RLIMIT_FSIZE, launch.max_file_bytes);
   Lower(RLIMIT_DATA, launch.max_data_bytes);
-  dup2(launch.log_file, STDOUT_FILENO);
-  dup2(launch.log_file, STDERR_FILENO);
-  dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+  const int null = open("/dev/null", O_RDWR);
+  dup2(launch.log_file >= 0 ? launch.log_file : null, STDOUT_FILENO);
+  dup2(STDOUT_FILENO, STDERR_FILENO);
+  dup2(launch.input_file >= 0 ? launch.input_file : null, STDIN_FILENO);
+  if (!launch.confinement.Enter()) {
+    error = errno;
+    _exit(127);
+  }
   constexpr int kCloseRange = 436;  // Linux 5.9; older headers lack the name.
   if (syscall(kCloseRange, 3, ~0U, 0) != 0) {
     for (int file = 3; file < 65536; ++file) close(file);
   }
-  if (chdir(launch.folder.c_str()) == 0) execve(arguments[0], arguments, environment);
+  if (chdir(launch.folder.empty() ? "/" : launch.folder.c_str()) == 0)
+    execve(arguments[0], arguments, environment);
   error = errno;
   _exit(127);
 }
@@ -65,10 +71,14 @@ void Lower(int resource, rlim_t value) {
 
 absl::Status ProcessTree::Start(const Launch& launch) {
   const std::filesystem::path program = launch.arguments.front();
-  mark_ = absl::StrCat("TMPDIR=", launch.folder.native());
-  const std::vector<std::string> variables = {
-      mark_, absl::StrCat("HOME=", launch.folder.native()), "LANG=C.UTF-8",
-      absl::StrCat("PATH=", program.parent_path().native(), ":/usr/local/bin:/usr/bin:/bin")};
+  std::vector<std::string> variables = launch.variables;
+  mark_ = launch.folder.empty() ? "" : absl::StrCat("TMPDIR=", launch.folder.native());
+  if (!mark_.empty()) {
+    variables.insert(
+        variables.end(),
+        {mark_, absl::StrCat("HOME=", launch.folder.native()), "LANG=C.UTF-8",
+         absl::StrCat("PATH=", program.parent_path().native(), ":/usr/local/bin:/usr/bin:/bin")});
+  }
   const std::vector<char*> arguments = Pointers(launch.arguments),
                            environment = Pointers(variables);
   const pid_t parent = getpid();
@@ -93,6 +103,7 @@ bool ProcessTree::LeaderHasEnded() const {
 }
 
 std::vector<pid_t> ProcessTree::Members() const {
+  if (mark_.empty()) return {leader_};
   std::vector<pid_t> members;
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc", error); !error && entry != end(entry);

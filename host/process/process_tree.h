@@ -1,5 +1,5 @@
-#ifndef NFORGE_HOST_CONVERTER_PROCESS_TREE_H_
-#define NFORGE_HOST_CONVERTER_PROCESS_TREE_H_
+#ifndef NFORGE_HOST_PROCESS_PROCESS_TREE_H_
+#define NFORGE_HOST_PROCESS_PROCESS_TREE_H_
 
 #include <sys/types.h>
 
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "host/process/confinement.h"
 
 namespace nforge::host {
 
@@ -18,12 +19,17 @@ class ProcessTree {
   struct Launch {
     // The first is the program's path. No shell is involved.
     std::vector<std::string> arguments;
-    // Its working directory, HOME and TMPDIR. It inherits no other variable.
+    // Its working directory, HOME and TMPDIR. Empty for a process that starts no others, and needs
+    // no files.
     std::filesystem::path folder;
-    // For standard output and error.
+    // For standard output and error, and for standard input. -1 is /dev/null.
     int log_file = -1;
     uint64_t max_file_bytes = 0;
     uint64_t max_data_bytes = 0;
+    int input_file = -1;
+    // NAME=VALUE. It inherits none.
+    std::vector<std::string> variables;
+    Confinement confinement;
   };
 
   ProcessTree() = default;
@@ -54,4 +60,4 @@ void AdoptOrphans();
 
 }  // namespace nforge::host
 
-#endif  // NFORGE_HOST_CONVERTER_PROCESS_TREE_H_
+#endif  // NFORGE_HOST_PROCESS_PROCESS_TREE_H_
