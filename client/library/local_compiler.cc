@@ -6,6 +6,7 @@
 #include "core/base/status_macros.h"
 #include "core/driver/cache_key.h"
 #include "core/driver/origins.h"
+#include "core/frontend/proto/import_graph.h"
 
 namespace nforge {
 namespace {
@@ -27,13 +28,14 @@ class LocalCompiler final : public Compiler, private host::Observer {
     NFORGE_ASSIGN_OR_RETURN(const core::Model model,
                             core::ReadModel(core::IsLiteRt(file) ? SharedBytes(std::string(file))
                                                                  : SharedBytes::Borrow(file)));
-    const bool needs_key = engine_->needs_key();
-    NFORGE_ASSIGN_OR_RETURN(
-        host::Request request,
-        std::invoke(needs_key ? &host::Engine::Prepare : &host::Engine::Check, *engine_,
-                    std::string(host::kDefaultTenant), model, options, call.job));
+    if (model.graph) NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*model.graph).status());
+    NFORGE_ASSIGN_OR_RETURN(host::Request request, engine_->Check(std::string(host::kDefaultTenant),
+                                                                  !model.graph, options, call.job));
+    request.model = model;
     std::future<v1::CacheKey> key;
-    if (!needs_key) {
+    if (engine_->needs_key()) {
+      host::Engine::SetKey(request, core::DigestModel(model));
+    } else {
       request.job.set_cache(v1::CACHE_POLICY_SKIP);
       key = std::async(core::ComputeCacheKey, model, request.options, nullptr);
     }

@@ -83,24 +83,25 @@ absl::StatusOr<core::Conversion> Converter::Convert(std::string_view model,
                           RunProcess(std::move(command), *workspace, limits, is_wanted));
   if (conversion.outcome == core::Conversion::kConverted)
     CollectFiles(*workspace, settings, limits, conversion);
-  if (conversion.outcome == core::Conversion::kConverted)
-    core::VerifyConversion(model, settings.partition, settings.target, conversion);
+
   if (std::ranges::count(settings.features, "profiling") == 0) {
     // The totals and the last complaints are at the end.
     const std::string_view log = conversion.log.view();
     conversion.log =
         SharedBytes(std::string(log.substr(log.size() - std::min<size_t>(log.size(), 64 << 10))));
   }
-  if (conversion.outcome != core::Conversion::kConverted) return conversion;
-
-  NFORGE_ASSIGN_OR_RETURN(const core::litert::ModelView converted,
-                          core::litert::ReadModel(conversion.model.view()));
-  const std::string stamped = core::ReadStamp(converted).version;
-  if (stamped.empty() || absl::EqualsIgnoreCase(stamped, info.version()) ||
-      info.version().starts_with(stamped + "+"))
-    return conversion;
-  conversion.other_version = stamped;
   return conversion;
+}
+
+void CheckOutput(std::string_view model, const ConverterSettings& settings,
+                 const std::string& version, core::Conversion& conversion) {
+  core::VerifyConversion(model, settings.partition, settings.target, conversion);
+  const absl::StatusOr<core::litert::ModelView> converted =
+      core::litert::ReadModel(conversion.model.view());
+  if (conversion.outcome != core::Conversion::kConverted || !converted.ok()) return;
+  const std::string stamped = core::ReadStamp(*converted).version;
+  if (!absl::EqualsIgnoreCase(stamped, version) && !version.starts_with(stamped + "+"))
+    conversion.other_version = stamped;
 }
 
 }  // namespace nforge::host

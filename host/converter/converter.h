@@ -30,15 +30,35 @@ struct Converter {
   std::filesystem::path executable;
   // As the operator named it.
   std::string path;
+  // The folders that its Python imports from.
+  std::vector<std::filesystem::path> library_folders;
 
   bool is_python() const { return info.route() == "python"; }
   bool Has(std::string_view feature) const;
 
-  // A conversion that fails is a result. An error means that the converter could not be asked.
+  // A conversion that fails is a result. An error means that the converter could not be asked. The
+  // output has not been looked at.
   absl::StatusOr<core::Conversion> Convert(std::string_view model,
                                            const ConverterSettings& settings,
                                            const ProcessLimits& limits,
                                            const std::function<bool()>& is_wanted) const;
+};
+
+// Verifies the output of a run that ended well, and notes a version in it other than `version`.
+void CheckOutput(std::string_view model, const ConverterSettings& settings,
+                 const std::string& version, core::Conversion& conversion);
+
+// Keeps the converter, and the reading of what it wrote, away from a daemon.
+class ConverterGuard {
+ public:
+  virtual ~ConverterGuard() = default;
+
+  // The limits with a sandbox for that converter.
+  virtual ProcessLimits Confined(const Converter& converter, ProcessLimits limits) const = 0;
+  // CheckOutput, in another process.
+  virtual absl::Status CheckOutput(const SharedBytes& model, const ConverterSettings& settings,
+                                   const std::string& version, core::Conversion& conversion,
+                                   const std::function<absl::Status()>& check) = 0;
 };
 
 // Puts the driver into the workspace, and returns the command that runs it.

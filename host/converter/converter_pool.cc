@@ -103,9 +103,13 @@ absl::StatusOr<std::vector<core::Conversion>> ConverterPool::Batch::Results() co
   return results;
 }
 
-ConverterPool::ConverterPool(int threads, const ProcessLimits& limits, Cache& cache,
-                             Observer& observer)
-    : limits_(limits), cache_(cache), observer_(observer), pool_("converter", threads, observer) {
+ConverterPool::ConverterPool(int threads, const ProcessLimits& limits, ConverterGuard* guard,
+                             Cache& cache, Observer& observer)
+    : limits_(limits),
+      guard_(guard),
+      cache_(cache),
+      observer_(observer),
+      pool_("converter", threads, observer) {
   if (cache.shared() != nullptr)
     lease_checks_.emplace(std::chrono::milliseconds(100), [this] { CheckLeases(); });
 }
@@ -173,18 +177,34 @@ void ConverterPool::Execute(const Ticket& ticket) {
   Conclude(ticket, std::move(result));
 }
 
+absl::StatusOr<core::Conversion> ConverterPool::ConvertAndCheck(const Ticket& ticket,
+                                                                const SharedBytes& model) {
+  const Converter& converter = *ticket.order.converter;
+  const ConverterSettings& settings = ticket.order.settings;
+  const auto is_wanted = [&ticket] { return !ticket.run.expired(); };
+  NFORGE_ASSIGN_OR_RETURN(
+      core::Conversion conversion,
+      converter.Convert(model.view(), settings,
+                        guard_ != nullptr ? guard_->Confined(converter, limits_) : limits_,
+                        is_wanted));
+  if (conversion.outcome != core::Conversion::kConverted) return conversion;
+  if (guard_ == nullptr) {
+    CheckOutput(model.view(), settings, converter.info.version(), conversion);
+  } else {
+    NFORGE_RETURN_IF_ERROR(guard_->CheckOutput(
+        model, settings, converter.info.version(), conversion,
+        [&] { return is_wanted() ? absl::OkStatus() : absl::CancelledError(); }));
+  }
+  if (!conversion.other_version.empty()) NFORGE_RETURN_IF_ERROR(CheckUnchanged(converter, limits_));
+  return conversion;
+}
+
 absl::StatusOr<core::Conversion> ConverterPool::RunConverter(const Ticket& ticket,
                                                              const SharedBytes& model) {
-  const Converter& converter = *ticket.order.converter;
   const Clock::time_point start = Clock::now();
   absl::StatusOr<core::Conversion> result;
   try {
-    result = converter.Convert(model.view(), ticket.order.settings, limits_,
-                               [&ticket] { return !ticket.run.expired(); });
-    if (result.ok() && !result->other_version.empty()) {
-      if (absl::Status same = CheckUnchanged(converter, limits_); !same.ok())
-        result = std::move(same);
-    }
+    result = ConvertAndCheck(ticket, model);
   } catch (const std::exception& error) {
     result = absl::InternalError(error.what());
   }

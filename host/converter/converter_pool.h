@@ -44,7 +44,9 @@ class ConverterPool {
     std::vector<std::shared_ptr<Run>> runs_;
   };
 
-  ConverterPool(int threads, const ProcessLimits& limits, Cache& cache, Observer& observer);
+  // `guard` may be null.
+  ConverterPool(int threads, const ProcessLimits& limits, ConverterGuard* guard, Cache& cache,
+                Observer& observer);
 
   Batch Convert(const Order& order, std::span<const SharedBytes> models);
 
@@ -62,10 +64,12 @@ class ConverterPool {
   void Post(Ticket ticket);
   void Execute(const Ticket& ticket);
   absl::StatusOr<core::Conversion> RunConverter(const Ticket& ticket, const SharedBytes& model);
+  absl::StatusOr<core::Conversion> ConvertAndCheck(const Ticket& ticket, const SharedBytes& model);
   void Conclude(const Ticket& ticket, absl::StatusOr<core::Conversion> result);
   void CheckLeases();
 
   const ProcessLimits limits_;
+  ConverterGuard* const guard_;
   Cache& cache_;
   Observer& observer_;
   Mutex mutex_;

@@ -55,7 +55,8 @@ def probe() -> None:
     lines += [f"feature {feature}" for feature, field in FIELDS.items() if hasattr(options, field)]
     list_targets = getattr(load("neutron_library_utils"), "getNeutronTargets", list)
     lines += [f"target {target.name}" for target in list_targets()]
-    Path("probe.txt").write_text("\n".join(lines), encoding="utf-8")
+    lines += [f"path {folder}" for folder in [sys.base_prefix, *sys.path]]
+    Path("probe.txt").write_text("\n".join(lines), encoding="utf-8", errors="surrogateescape")
 
 
 def convert(target: str, features: list[str]) -> None:

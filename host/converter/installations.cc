@@ -36,6 +36,11 @@ fs::path FindIn(const fs::path& folder, std::span<const std::string_view> names)
   return {};
 }
 
+// The operator's limits are for conversions, and may be too tight to start a Python.
+ProcessLimits ForProbing(const ProcessLimits& limits) {
+  return {.seconds = std::clamp(limits.seconds, 20.0, 120.0)};
+}
+
 // The two ways to call one installation. Either may be empty.
 struct Routes {
   fs::path python;
@@ -76,13 +81,11 @@ absl::StatusOr<std::vector<Converter>> ProbePath(const fs::path& path,
 absl::StatusOr<std::vector<Converter>> ProbeConverters(std::span<const std::string> paths,
                                                        const ProcessLimits& limits) {
   if (!paths.empty()) Workspace::RemoveAbandoned();
-  // The operator's limits are for conversions, and may be too tight to start a Python.
-  const ProcessLimits probe_limits = {.seconds = std::clamp(limits.seconds, 20.0, 120.0)};
   std::vector<Converter> converters;
   for (const std::string& path : paths) {
     std::error_code ignored;
     absl::StatusOr<std::vector<Converter>> found =
-        ProbePath(fs::absolute(path, ignored), probe_limits);
+        ProbePath(fs::absolute(path, ignored), ForProbing(limits));
     if (!found.ok())
       return absl::AbortedError(absl::StrCat("no working converter at '", Printable(path, 1000),
                                              "': ", found.status().message()));
@@ -92,6 +95,20 @@ absl::StatusOr<std::vector<Converter>> ProbeConverters(std::span<const std::stri
     }
   }
   return converters;
+}
+
+absl::Status CheckConfined(const Converter& converter, const ConverterGuard& guard,
+                           const ProcessLimits& limits) {
+  const ProcessLimits confined = guard.Confined(converter, ForProbing(limits));
+  if (!confined.confine) return absl::OkStatus();
+  const absl::Status status =
+      (converter.is_python() ? ProbePython(converter.executable, converter.info.version(), confined)
+                             : ProbeProgram(converter.executable, confined))
+          .status();
+  if (status.ok()) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat(
+      "the converter at '", Printable(converter.path, 1000), "' works, but not in its sandbox: ",
+      status.message(), ". Name what else it needs with --sandbox-read or --sandbox-write"));
 }
 
 absl::Status CheckUnchanged(const Converter& converter, const ProcessLimits& limits) {

@@ -15,6 +15,10 @@ namespace nforge::host {
 absl::StatusOr<std::vector<Converter>> ProbeConverters(std::span<const std::string> paths,
                                                        const ProcessLimits& limits);
 
+// ABORTED unless the converter also answers inside the guard's sandbox.
+absl::Status CheckConfined(const Converter& converter, const ConverterGuard& guard,
+                           const ProcessLimits& limits);
+
 // Asks a converter for its version again.
 absl::Status CheckUnchanged(const Converter& converter, const ProcessLimits& limits);
 

@@ -32,11 +32,13 @@ std::optional<size_t> FindOwnName(std::string_view log) {
 }
 
 // The driver's lines of "KEY VALUE". Of several versions, the longest is the most complete.
-void ReadFacts(std::string_view answer, neutron::v1::ConverterInfo& info) {
+void ReadFacts(std::string_view answer, Converter& converter) {
+  neutron::v1::ConverterInfo& info = converter.info;
   for (const std::string_view line : absl::StrSplit(answer, '\n')) {
     const auto [key, value] = std::pair<std::string_view, std::string_view>(
         absl::StrSplit(line, absl::MaxSplits(' ', 1)));
     if (key == "feature") info.add_features(Printable(value));
+    if (key == "path" && value.starts_with('/')) converter.library_folders.emplace_back(value);
     if (key == "target") info.add_targets(Printable(value));
     if (key == "version" && core::FindVersion(value).size() > info.version().size())
       info.set_version(core::FindVersion(value));
@@ -96,7 +98,7 @@ absl::StatusOr<Converter> ProbePython(const fs::path& python, std::string_view v
 
   Converter converter = Installed("python", python);
   neutron::v1::ConverterInfo& info = converter.info;
-  ReadFacts(answer->view(), info);
+  ReadFacts(answer->view(), converter);
   CompleteVersion(version_of_program, info);
   if (!absl::StrContains(info.version(), '+'))
     CompleteVersion(VersionInOutput(converter, limits), info);

@@ -7,7 +7,6 @@
 #include "core/driver/compiler.h"
 #include "core/driver/options.h"
 #include "core/driver/version.h"
-#include "core/frontend/proto/import_graph.h"
 #include "core/graph/limits.h"
 #include "core/target/target.h"
 #include "host/converter/choose_converter.h"
@@ -22,6 +21,15 @@ constexpr uint32_t kMaxLingerSeconds = 600;
 
 CacheName ResultName(std::string_view tenant, std::string_view key) {
   return {"result", tenant, key};
+}
+
+ConverterSettings SettingsFor(const Converter& converter, const v1::CacheKey& key) {
+  // Only a graph has a digest of its weights, and only a graph has partitions.
+  ConverterSettings settings = {key.options().target(), WantedFeatures(key.options().converter()),
+                                !key.weights().empty()};
+  // As a setting it is in the conversion's key, so the old flow's conversions are not found.
+  if (converter.Has("new_flow")) settings.features.emplace_back("new_flow");
+  return settings;
 }
 
 // The serialized Report, then each artifact's name and data.
@@ -41,8 +49,10 @@ std::optional<CompileResult> FromRecord(const std::optional<Record>& record) {
   return result;
 }
 
+}  // namespace
+
 // A stage's passes come one after the other.
-void Report(std::span<const core::PassTime> times, Observer& observer) {
+void ReportTimes(std::span<const core::PassTime> times, Observer& observer) {
   double in_stage = 0;
   for (size_t i = 0; i < times.size(); ++i) {
     observer.OnPass(times[i].pass, times[i].seconds);
@@ -52,8 +62,6 @@ void Report(std::span<const core::PassTime> times, Observer& observer) {
   }
 }
 
-}  // namespace
-
 class Engine::CompileTask final : public Task {
  public:
   CompileTask(const Engine& engine, Request request)
@@ -61,44 +69,50 @@ class Engine::CompileTask final : public Task {
 
   absl::StatusOr<std::optional<CompileResult>> Run(
       const std::function<absl::Status()>& check) override {
-    const Converter* converter = request_.converter;
-    if (!compilation_) {
-      if (request_.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
-        if (auto cached = engine_.Lookup(request_.tenant, request_.key.digest())) return cached;
-      }
-      compilation_ =
-          core::Compilation::Create(std::move(request_.model), request_.options,
-                                    converter != nullptr ? converter->info : v1::ConverterInfo());
+    if (std::exchange(has_started_, true)) {
+      NFORGE_ASSIGN_OR_RETURN(rounds_.emplace_back(), std::exchange(batch_, {}).Results());
+    } else if (request_.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
+      if (auto cached = engine_.Lookup(request_.tenant, request_.key.digest())) return cached;
     }
-    const bool is_graph = !request_.key.weights().empty();
-    NFORGE_ASSIGN_OR_RETURN(std::vector<core::Conversion> conversions,
-                            std::exchange(batch_, {}).Results());
-    core::Pipeline pipeline({.check = check,
-                             .clock = [] { return Seconds(Clock::now().time_since_epoch()); },
-                             .dump = engine_.dump_pass_,
-                             .verify = engine_.verify_passes_});
-    absl::StatusOr<core::Compilation::Step> step =
-        compilation_->Advance(std::move(conversions), pipeline);
-    Report(pipeline.TakeTimes(), engine_.observer_);
-    NFORGE_RETURN_IF_ERROR(step.status());
-    if (auto* result = std::get_if<CompileResult>(&*step)) {
+    NFORGE_ASSIGN_OR_RETURN(core::Compilation::Step step,
+                            engine_.isolation_ != nullptr
+                                ? engine_.isolation_->Advance(request_, rounds_, check)
+                                : AdvanceHere(check));
+    if (auto* result = std::get_if<CompileResult>(&step)) {
       const Clock::time_point start = Clock::now();
       CompileResult stored = Store(std::move(*result));
       engine_.observer_.OnStage("cache", Seconds(Clock::now() - start));
       return stored;
     }
-    ConverterSettings settings = {request_.options.target(),
-                                  WantedFeatures(request_.options.converter()), is_graph};
-    // As a setting it is in the conversion's key, so the old flow's conversions are not found.
-    if (converter->Has("new_flow")) settings.features.emplace_back("new_flow");
-    batch_ = engine_.pool_->Convert({converter, settings, request_.tenant, request_.job},
-                                    std::get<core::Compilation::ModelsToConvert>(*step));
+    const auto& models = std::get<core::Compilation::ModelsToConvert>(step);
+    if (request_.converter == nullptr || models.empty())
+      return absl::InternalError("a compile waits for nothing");
+    batch_ =
+        engine_.pool_->Convert({request_.converter, SettingsFor(*request_.converter, request_.key),
+                                request_.tenant, request_.job},
+                               models);
     return std::nullopt;
   }
 
   void WhenReady(std::function<void()> ready) override { batch_.WhenDone(std::move(ready)); }
 
  private:
+  absl::StatusOr<core::Compilation::Step> AdvanceHere(const std::function<absl::Status()>& check) {
+    if (!compilation_) {
+      compilation_ = core::Compilation::Create(
+          std::move(request_.model), request_.options,
+          request_.converter != nullptr ? request_.converter->info : v1::ConverterInfo());
+    }
+    core::Pipeline pipeline({.check = check,
+                             .clock = SecondsNow,
+                             .dump = engine_.dump_pass_,
+                             .verify = engine_.verify_passes_});
+    absl::StatusOr<core::Compilation::Step> step = compilation_->Advance(
+        rounds_.empty() ? std::vector<core::Conversion>() : rounds_.back(), pipeline);
+    ReportTimes(pipeline.TakeTimes(), engine_.observer_);
+    return step;
+  }
+
   CompileResult Store(CompileResult result) {
     compilation_.reset();
     engine_.observer_.OnCompilation();
@@ -114,6 +128,8 @@ class Engine::CompileTask final : public Task {
 
   const Engine& engine_;
   Request request_;
+  bool has_started_ = false;
+  std::vector<std::vector<core::Conversion>> rounds_;
   std::unique_ptr<core::Compilation> compilation_;
   ConverterPool::Batch batch_;
 };
@@ -123,18 +139,25 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& set
   std::unique_ptr<Engine> engine(new Engine(observer));
   engine->needs_key_ = !settings.cache.folder.empty() || settings.cache.memory_bytes > 0 ||
                        settings.cache.shared != nullptr || !settings.converters.empty();
+  engine->isolation_ = settings.isolation;
   engine->verify_passes_ = settings.verify_passes;
   engine->dump_pass_ = settings.dump_pass;
   NFORGE_ASSIGN_OR_RETURN(engine->cache_, Cache::Open(settings.cache, observer));
   NFORGE_ASSIGN_OR_RETURN(engine->converters_,
                           ProbeConverters(settings.converters, settings.converter_limits));
+  for (const Converter& converter : engine->converters_) {
+    if (settings.isolation != nullptr)
+      NFORGE_RETURN_IF_ERROR(
+          CheckConfined(converter, *settings.isolation, settings.converter_limits));
+  }
   if (!engine->converters_.empty())
-    engine->pool_ = std::make_unique<ConverterPool>(
-        settings.converter_jobs, settings.converter_limits, *engine->cache_, observer);
+    engine->pool_ =
+        std::make_unique<ConverterPool>(settings.converter_jobs, settings.converter_limits,
+                                        settings.isolation, *engine->cache_, observer);
   return engine;
 }
 
-absl::StatusOr<Request> Engine::Check(std::string tenant, core::Model model,
+absl::StatusOr<Request> Engine::Check(std::string tenant, bool is_litert,
                                       const v1::CompileOptions& options,
                                       const v1::JobOptions& job) const {
   if (!job.unknown_fields().empty() || !v1::CachePolicy_IsValid(job.cache()))
@@ -144,23 +167,17 @@ absl::StatusOr<Request> Engine::Check(std::string tenant, core::Model model,
       job.linger_seconds() > kMaxLingerSeconds)
     return absl::InvalidArgumentError(
         "the priority must be from -100 to 100, and linger_seconds at most 600");
-  Request request = {.tenant = std::move(tenant), .model = std::move(model), .job = job};
-  if (request.model.graph)
-    NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*request.model.graph).status());
-  NFORGE_ASSIGN_OR_RETURN(request.options, core::NormalizeOptions(options, !request.model.graph));
+  Request request = {.tenant = std::move(tenant), .job = job};
+  NFORGE_ASSIGN_OR_RETURN(request.options, core::NormalizeOptions(options, is_litert));
   NFORGE_ASSIGN_OR_RETURN(request.converter, ChooseConverter(converters_, request.options));
   return request;
 }
 
-absl::StatusOr<Request> Engine::Prepare(std::string tenant, core::Model model,
-                                        const v1::CompileOptions& options,
-                                        const v1::JobOptions& job) const {
-  NFORGE_ASSIGN_OR_RETURN(Request request,
-                          Check(std::move(tenant), std::move(model), options, job));
-  request.key =
-      core::ComputeCacheKey(request.model, request.options,
-                            request.converter != nullptr ? &request.converter->info : nullptr);
-  return request;
+void Engine::SetKey(Request& request, v1::CacheKey digests) {
+  request.key = std::move(digests);
+  core::CompleteCacheKey(request.options,
+                         request.converter != nullptr ? &request.converter->info : nullptr,
+                         request.key);
 }
 
 std::optional<CompileResult> Engine::Lookup(const Request& request) const {

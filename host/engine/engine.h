@@ -9,6 +9,7 @@
 #include "core/frontend/model.h"
 #include "host/cache/cache.h"
 #include "host/converter/converter_pool.h"
+#include "host/engine/isolation.h"
 #include "host/engine/task.h"
 #include "neutron/v1/compile_service.pb.h"
 
@@ -26,17 +27,12 @@ struct EngineSettings {
   bool verify_passes = false;
   // Gets what each pass made, as text.
   std::function<void(std::string_view pass, std::string_view text)> dump_pass;
+  // Null to compile in this process. It must outlive the engine.
+  Isolation* isolation = nullptr;
 };
 
-// A request that has been checked, and has its converter and its key.
-struct Request {
-  std::string tenant;
-  core::Model model;
-  neutron::v1::CompileOptions options;
-  neutron::v1::JobOptions job;
-  const Converter* converter = nullptr;
-  neutron::v1::CacheKey key;
-};
+// Tells the observer of each pass, and of each stage.
+void ReportTimes(std::span<const core::PassTime> times, Observer& observer);
 
 // The compiler and the converter behind their cache. The daemon and `nforge --local` both run this,
 // so they give the same bytes. Its results have no origins. It is safe to share between threads.
@@ -46,19 +42,17 @@ class Engine {
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineSettings& settings,
                                                         Observer& observer);
 
-  // None of these needs the model's blobs.
-  absl::StatusOr<Request> Prepare(std::string tenant, core::Model model,
-                                  const neutron::v1::CompileOptions& options,
-                                  const neutron::v1::JobOptions& job) const;
-  // Prepare without the key, which is then the caller's to compute.
-  absl::StatusOr<Request> Check(std::string tenant, core::Model model,
+  // The request has no model and no key yet.
+  absl::StatusOr<Request> Check(std::string tenant, bool is_litert,
                                 const neutron::v1::CompileOptions& options,
                                 const neutron::v1::JobOptions& job) const;
+  // `digests` are what DigestModel gives.
+  static void SetKey(Request& request, neutron::v1::CacheKey digests);
   // False if only the manifest has a use for a request's key, which can then be computed beside the
   // compile.
   bool needs_key() const { return needs_key_; }
   std::optional<CompileResult> Lookup(const Request& request) const;
-  // For a key that Prepare has given before. It counts no miss.
+  // For a key that a request has had before. It counts no miss.
   std::optional<CompileResult> Lookup(std::string_view tenant, std::string_view key,
                                       Reach reach = Reach::kAllTiers) const;
 
@@ -85,6 +79,7 @@ class Engine {
   explicit Engine(Observer& observer) : observer_(observer) {}
 
   Observer& observer_;
+  Isolation* isolation_ = nullptr;
   bool needs_key_ = true;
   bool verify_passes_ = false;
   decltype(EngineSettings::dump_pass) dump_pass_;

@@ -11,6 +11,7 @@ inline double Seconds(Clock::duration duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
+inline double SecondsNow() { return Seconds(Clock::now().time_since_epoch()); }
 inline Clock::duration Duration(double seconds) {
   return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
 }

@@ -7,7 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/driver/cache_key.h"
 #include "core/driver/origins.h"
+#include "core/frontend/proto/import_graph.h"
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
 
@@ -243,7 +245,10 @@ absl::Status Session::Parse(const SharedBytes& file, host::Reservation bytes) {
 
 absl::Status Session::LookUp(core::Model model) {
   NFORGE_ASSIGN_OR_RETURN(
-      request_, services_.engine.Prepare(facts_.tenant, std::move(model), options_, job_options_));
+      request_, services_.engine.Check(facts_.tenant, !model.graph, options_, job_options_));
+  if (model.graph) NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*model.graph).status());
+  host::Engine::SetKey(request_, core::DigestModel(model));
+  request_.model = std::move(model);
   const std::shared_ptr<const v1::Graph> graph = request_.model.graph;
   // A detached request needs a job to collect, even for a hit.
   if (std::optional<CompileResult> hit =
