@@ -47,6 +47,7 @@ system_libs(
             "prometheus-cpp-core",
         ],
         "protobuf": ["protobuf"],
+        "seccomp": ["libseccomp"],
         "simdjson": ["simdjson"],
         "spdlog": ["spdlog"],
         "ssl": [
@@ -69,6 +70,7 @@ system_libs(
         "grpc": ["//proto:__pkg__"],
         "grpc_reflection": ["//server:__pkg__"],
         "prometheus": ["//server/telemetry:__pkg__"],
+        "seccomp": ["//server/sandbox:__pkg__"],
         "spdlog": ["//server/telemetry:__pkg__"],
     },
 )

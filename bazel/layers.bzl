@@ -44,6 +44,8 @@ _SERVER_LAYERS = [
     "server/telemetry",
     "server/auth",
     "server/valkey",
+    "server/sandbox",
+    "server/workers",
     "server/scheduler",
     "server/session",
     "server/status",

@@ -12,12 +12,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "nforge-converter-";
 
-fs::path TemporaryRoot() {
-  const char* folder = std::getenv("TMPDIR");
-  std::error_code ignored;
-  return fs::absolute(folder != nullptr && *folder != '\0' ? folder : "/tmp", ignored);
-}
-
 void RemoveTree(const fs::path& root) {
   std::error_code error, ignored;
   fs::remove_all(root, error);
@@ -34,10 +28,20 @@ void RemoveTree(const fs::path& root) {
 
 }  // namespace
 
+fs::path Workspace::Parent() {
+  const char* folder = std::getenv("TMPDIR");
+  std::error_code ignored;
+  return fs::absolute(folder != nullptr && *folder != '\0' ? folder : "/tmp", ignored);
+}
+
+bool Workspace::IsOne(const fs::path& path) {
+  return path.filename().native().starts_with(kPrefix);
+}
+
 absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create() {
-  std::string path = TemporaryRoot() / absl::StrCat(kPrefix, "XXXXXX");
+  std::string path = Parent() / absl::StrCat(kPrefix, "XXXXXX");
   if (mkdtemp(path.data()) == nullptr)
-    return FileError("create a folder for the converter in", TemporaryRoot());
+    return FileError("create a folder for the converter in", Parent());
   return std::unique_ptr<Workspace>(new Workspace(path));
 }
 
@@ -45,10 +49,9 @@ void Workspace::RemoveAbandoned() {
   // A younger one may not have been locked yet.
   const auto cutoff = fs::file_time_type::clock::now() - std::chrono::seconds(10);
   std::error_code error, ignored;
-  for (fs::directory_iterator entry(TemporaryRoot(), error); !error && entry != end(entry);
+  for (fs::directory_iterator entry(Parent(), error); !error && entry != end(entry);
        entry.increment(error)) {
-    if (!entry->path().filename().native().starts_with(kPrefix) ||
-        !fs::is_directory(entry->symlink_status(ignored)) ||
+    if (!IsOne(entry->path()) || !fs::is_directory(entry->symlink_status(ignored)) ||
         entry->last_write_time(ignored) > cutoff)
       continue;
     if (const FileLock lock(entry->path(), /*wait=*/false); lock.held()) RemoveTree(entry->path());

@@ -13,6 +13,9 @@ namespace nforge::host {
 class Workspace {
  public:
   static absl::StatusOr<std::unique_ptr<Workspace>> Create();
+  // Where they are made, and whether a path is one.
+  static std::filesystem::path Parent();
+  static bool IsOne(const std::filesystem::path& path);
   // Those of processes that were killed.
   static void RemoveAbandoned();
 
