@@ -13,7 +13,7 @@ PROTOS = HERE.parents[1] / "proto"
 
 def generate() -> None:
     with TemporaryDirectory() as scratch:
-        sources = map(str, sorted(PROTOS.rglob("*.proto")))
+        sources = map(str, sorted(PROTOS.glob("neutron/v1/*.proto")))
         if protoc.main(["protoc", f"-I{PROTOS}", f"--python_out={scratch}", f"--pyi_out={scratch}", *sources]) != 0:
             raise RuntimeError("protoc failed")
         for path in Path(scratch).rglob("*_pb2.py*"):

@@ -41,6 +41,11 @@ Origins FindOrigins(const v1::Graph& graph, v1::Report& report) {
 
 }  // namespace
 
+bool NeedsOrigins(const v1::Report& report) {
+  return IsProfiling(report) ||
+         report.fallbacks_size() + report.warnings_size() + report.derived_ranges_size() > 0;
+}
+
 void AttachOrigins(const v1::Graph& graph, v1::Report& report) {
   report.set_graph_name(graph.name());
   Origins origins = FindOrigins(graph, report);

@@ -9,6 +9,9 @@ namespace nforge::core {
 // Gives a report what the cache key leaves out: the graph's name and the origins of its nodes.
 void AttachOrigins(const neutron::v1::Graph& graph, neutron::v1::Report& report);
 
+// Whether that takes more of the graph than its name.
+bool NeedsOrigins(const neutron::v1::Report& report);
+
 // As little of the graph as gives that report the same origins.
 neutron::v1::Graph OriginsFor(const neutron::v1::Graph& graph, neutron::v1::Report& report);
 

@@ -36,6 +36,8 @@ class Observer {
   virtual void OnCompilation() {}
   virtual void OnConverterRun(std::string_view /*outcome*/, double /*seconds*/) {}
 
+  // A worker process has ended, for one of the reasons in docs/daemon.md. `detail` is for the log.
+  virtual void OnWorkerEnd(std::string_view /*reason*/, std::string_view /*detail*/) {}
   virtual void OnQueueWait(std::string_view /*pool*/, double /*seconds*/) {}
   // A "request" or a "conversion" joined an identical one.
   virtual void OnMerge(std::string_view /*kind*/) {}

@@ -60,6 +60,7 @@ struct Telemetry::Metrics {
   Counters& shared_errors =
       Counter("shared_cache_errors", "Failed uses of the shared cache, by reason.");
   Counters& leases = Counter("leases", "Conversions' leases, taken here or awaited from another.");
+  Counters& worker_ends = Counter("worker_ends", "Worker processes that ended, by reason.");
   Counters& pass_seconds = Counter("pass_seconds", "Time in each of the compiler's passes.");
   prometheus::Counter& hits = Counter("cache_hits", "Requests answered from the cache.").Add({});
   prometheus::Counter& misses =
@@ -85,6 +86,7 @@ struct Telemetry::Metrics {
   Gauges& waiting = Gauge("pool_waiting", "Tasks that wait for a pool.");
   Gauges& in_flight = Gauge("in_flight", "Requests, jobs in the queue, and bytes that are held.");
   Gauges& in_flight_limit = Gauge("in_flight_limit", "Their limits.");
+  Gauges& sandbox = Gauge("sandbox", "Whether a mechanism confines workers and converters.");
   Gauges& versions = Gauge("version_info", "The compiler's and each converter's version.");
   std::atomic<bool> shared_was_up = false;
   std::atomic<Clock::time_point> shared_quiet_until = Clock::time_point::min();
@@ -103,13 +105,17 @@ Telemetry::Telemetry() : metrics_(std::make_unique<Metrics>()) {
       metrics_->lookups.Add({{"kind", kind}, {"found_in", tier}});
   }
   for (const char* tier : {"memory", "disk"}) metrics_->evictions.Add(Label("tier", tier));
-  for (const char* reason : {"queue", "requests", "bytes", "too_large", "credentials", "stopping"})
+  for (const char* reason :
+       {"queue", "requests", "bytes", "too_large", "credentials", "stopping", "quarantined"})
     metrics_->refusals.Add(Label("reason", reason));
   for (const char* outcome : {"converted", "partial", "rejected", "crashed", "timed_out",
                               "over_memory", "over_output", "bad_output", "cancelled", "error"})
     metrics_->converter_runs.Add(Label("outcome", outcome));
   for (const char* reason : {"unreachable", "slow", "full", "refused", "backlog", "too_large"})
     metrics_->shared_errors.Add(Label("reason", reason));
+  for (const char* reason :
+       {"crashed", "over_memory", "timed_out", "deadline", "cancelled", "idle"})
+    metrics_->worker_ends.Add(Label("reason", reason));
   for (const char* outcome : {"taken", "awaited"}) metrics_->leases.Add(Label("outcome", outcome));
 }
 
@@ -186,6 +192,13 @@ void Telemetry::OnConverterRun(std::string_view outcome, double seconds) {
       .Number("seconds", seconds);
 }
 
+void Telemetry::OnWorkerEnd(std::string_view reason, std::string_view detail) {
+  metrics_->worker_ends.Add(Label("reason", reason)).Increment();
+  LogLine(reason == "cancelled" ? LogLevel::kDebug : LogLevel::kWarning, "worker_ended")
+      .Text("reason", reason)
+      .Text("detail", detail);
+}
+
 void Telemetry::OnQueueWait(std::string_view pool, double seconds) {
   Observe(metrics_->wait_seconds, Label("pool", pool), seconds);
 }
@@ -225,6 +238,10 @@ void Telemetry::SetPoolLoad(std::string_view pool, int running, int waiting, int
 void Telemetry::SetInFlight(std::string_view resource, int64_t used, int64_t limit) {
   metrics_->in_flight.Add(Label("resource", resource)).Set(static_cast<double>(used));
   metrics_->in_flight_limit.Add(Label("resource", resource)).Set(static_cast<double>(limit));
+}
+
+void Telemetry::SetSandbox(std::string_view mechanism, bool is_on) {
+  metrics_->sandbox.Add(Label("mechanism", mechanism)).Set(is_on ? 1 : 0);
 }
 
 void Telemetry::SetVersion(std::string_view component, std::string_view version) {

@@ -32,6 +32,7 @@ class Telemetry : public host::Observer {
   void OnPass(std::string_view pass, double seconds) override;
   void OnCompilation() override;
   void OnConverterRun(std::string_view outcome, double seconds) override;
+  void OnWorkerEnd(std::string_view reason, std::string_view detail) override;
   void OnQueueWait(std::string_view pool, double seconds) override;
   void OnMerge(std::string_view kind) override;
   void OnRefusal(std::string_view reason) override;
@@ -44,6 +45,7 @@ class Telemetry : public host::Observer {
   void SetCacheBytes(std::string_view tier, int64_t bytes, int64_t limit);
   void SetPoolLoad(std::string_view pool, int running, int waiting, int threads);
   void SetInFlight(std::string_view resource, int64_t used, int64_t limit);
+  void SetSandbox(std::string_view mechanism, bool is_on);
   void SetVersion(std::string_view component, std::string_view version);
 
  private:

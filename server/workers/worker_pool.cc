@@ -1,0 +1,201 @@
+#include "server/workers/worker_pool.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <optional>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "host/process/process_tree.h"
+#include "server/workers/worker.h"
+
+namespace nforge::server {
+namespace {
+
+constexpr auto kStartTime = std::chrono::seconds(30);
+
+Channel::Check Until(Clock::time_point limit) {
+  return [limit] {
+    return Clock::now() < limit ? absl::OkStatus()
+                                : absl::DeadlineExceededError("it does not answer");
+  };
+}
+
+std::string DescribeExit(int status) {
+  return WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
+                             : absl::StrCat("exit code ", WEXITSTATUS(status));
+}
+
+}  // namespace
+
+// One place in the pool. It has no process if the last one could not be started.
+class WorkerPool::Process {
+ public:
+  explicit Process(const WorkerLimits& limits) : limits_(limits) { Restart(); }
+
+  // Returns how the former one ended, as waitpid gives it.
+  int Restart() {
+    const int former = tree_.Kill();
+    channel_.reset();
+    has_greeted_ = false;
+    std::array<int, 2> ends = {};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      started_ = absl::ErrnoToStatus(errno, "socketpair");
+      return former;
+    }
+    channel_ = std::make_unique<Channel>(ends[0]);
+    // This build, even if its file has been replaced. Without TZ, libzip would look for
+    // /etc/localtime.
+    host::ProcessTree::Launch launch = {.arguments = {"/proc/self/exe", std::string(kWorkerFlag)},
+                                        .max_data_bytes = MaxBytes(),
+                                        .input_file = ends[1],
+                                        .variables = {"TZ=UTC0"}};
+    if (limits_.confined) launch.arguments.emplace_back(kConfinedFlag);
+    if (const char* libraries = std::getenv("LD_LIBRARY_PATH"))
+      launch.variables.push_back(absl::StrCat("LD_LIBRARY_PATH=", libraries));
+    started_ = tree_.Start(launch);
+    close(ends[1]);
+    return former;
+  }
+
+  bool has_greeted() const { return has_greeted_; }
+  bool IsDead() const { return !started_.ok() || tree_.LeaderHasEnded(); }
+
+  absl::Status AwaitGreeting() {
+    NFORGE_RETURN_IF_ERROR(started_);
+    if (has_greeted_) return absl::OkStatus();
+    NFORGE_ASSIGN_OR_RETURN(const Frame greeting, Receive(Until(Clock::now() + kStartTime)));
+    has_greeted_ = greeting[0].size() == 0;
+    return has_greeted_ ? absl::OkStatus() : absl::InternalError(greeting[0].view());
+  }
+
+  absl::StatusOr<Frame> Call(const Frame& order, const Channel::Check& check) {
+    NFORGE_RETURN_IF_ERROR(channel_->Send(order, check));
+    return Receive(check);
+  }
+
+ private:
+  uint64_t MaxBytes() const { return limits_.memory_bytes > 0 ? limits_.memory_bytes : UINT64_MAX; }
+
+  absl::StatusOr<Frame> Receive(const Channel::Check& check) {
+    // A .tflite that is to be converted comes back as it came, and is not in the worker's own
+    // memory.
+    return channel_->Receive(/*takes_files=*/false, std::max(MaxBytes(), uint64_t{4} << 30), check);
+  }
+
+  const WorkerLimits& limits_;
+  host::ProcessTree tree_;
+  std::unique_ptr<Channel> channel_;
+  absl::Status started_;
+  bool has_greeted_ = false;
+};
+
+WorkerPool::WorkerPool(const WorkerLimits& limits, host::Observer& observer)
+    : limits_(limits), observer_(observer) {}
+
+WorkerPool::~WorkerPool() = default;
+
+absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(int count, const WorkerLimits& limits,
+                                                              host::Observer& observer) {
+  std::unique_ptr<WorkerPool> pool(new WorkerPool(limits, observer));
+  auto first = std::make_unique<Process>(pool->limits_);
+  NFORGE_RETURN_IF_ERROR(pool->MakeReady(*first));
+  for (int i = 1; i < count; ++i) pool->GiveBack(std::make_unique<Process>(pool->limits_));
+  pool->GiveBack(std::move(first));
+  return pool;
+}
+
+absl::StatusOr<std::unique_ptr<WorkerPool::Process>> WorkerPool::Take(const Channel::Check& check) {
+  const Clock::time_point start = Clock::now();
+  Lock lock(mutex_);
+  while (idle_.empty()) {
+    freed_.wait_for(lock, std::chrono::milliseconds(20));
+    lock.unlock();
+    NFORGE_RETURN_IF_ERROR(check());
+    lock.lock();
+  }
+  std::unique_ptr<Process> process = std::move(idle_.back());
+  idle_.pop_back();
+  lock.unlock();
+  observer_.OnQueueWait("worker", Seconds(Clock::now() - start));
+  return process;
+}
+
+void WorkerPool::GiveBack(std::unique_ptr<Process> process) {
+  const Lock lock(mutex_);
+  // One that is still starting is the last choice.
+  const auto place = process->has_greeted() ? idle_.end() : idle_.begin();
+  idle_.insert(place, std::move(process));
+  freed_.notify_one();
+}
+
+void WorkerPool::ReplaceIfDead(Process& process) {
+  if (process.IsDead()) observer_.OnWorkerEnd("idle", DescribeExit(process.Restart()));
+}
+
+void WorkerPool::Tend() {
+  const Lock lock(mutex_);
+  for (const std::unique_ptr<Process>& process : idle_) ReplaceIfDead(*process);
+}
+
+absl::Status WorkerPool::MakeReady(Process& process) {
+  ReplaceIfDead(process);
+  absl::Status status;
+  // What kills a worker while it starts is no fault of the order that waits for it.
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    status = process.AwaitGreeting();
+    if (status.ok()) return status;
+    observer_.OnWorkerEnd("idle", DescribeExit(process.Restart()));
+  }
+  return absl::UnavailableError(absl::StrCat("cannot start a worker: ", status.message()));
+}
+
+Workplace::Outcome WorkerPool::Do(const Frame& order, std::string_view subject,
+                                  const Channel::Check& check) {
+  absl::StatusOr<std::unique_ptr<Process>> process = Take(check);
+  if (!process.ok()) return {process.status()};
+  const absl::Cleanup give_back = [&] { GiveBack(*std::move(process)); };
+  if (absl::Status ready = MakeReady(**process); !ready.ok()) return {std::move(ready)};
+  try {
+    return Exchange(**process, order, subject, check);
+  } catch (...) {
+    // The rest of its reply must not be taken for the next order's.
+    (*process)->Restart();
+    throw;
+  }
+}
+
+Workplace::Outcome WorkerPool::Exchange(Process& process, const Frame& order,
+                                        std::string_view subject, const Channel::Check& check) {
+  const Channel::Check in_time = Until(Clock::now() + Duration(limits_.seconds));
+  absl::Status unwanted;
+  absl::StatusOr<Frame> reply =
+      process.Call(order, [&] { return (unwanted = check()).ok() ? in_time() : unwanted; });
+  if (reply.ok()) return {std::move(reply)};
+
+  const int exit = process.Restart();
+  const auto ended = [&](std::string_view reason, absl::Status status) {
+    observer_.OnWorkerEnd(reason, absl::StrCat(subject, ": ", status.message()));
+    return Outcome{std::move(status), /*is_harmful=*/unwanted.ok()};
+  };
+  if (!unwanted.ok())
+    return ended(absl::IsDeadlineExceeded(unwanted) ? "deadline" : "cancelled", unwanted);
+  if (absl::IsDeadlineExceeded(reply.status()))
+    return ended("timed_out", absl::InvalidArgumentError(absl::StrCat(
+                                  "the model takes longer than the server's --worker-timeout of ",
+                                  limits_.seconds, " s")));
+  if (WIFEXITED(exit) && WEXITSTATUS(exit) == kOutOfMemoryExitCode)
+    return ended("over_memory",
+                 absl::InvalidArgumentError(absl::StrCat(
+                     "the model needs more memory than the server's --worker-memory of ",
+                     FormatBytes(limits_.memory_bytes))));
+  return ended("crashed", absl::InternalError(absl::StrCat("the worker crashed on this model (",
+                                                           DescribeExit(exit), ")")));
+}
+
+}  // namespace nforge::server

@@ -1,0 +1,58 @@
+#ifndef SERVER_WORKERS_WORKERS_H_
+#define SERVER_WORKERS_WORKERS_H_
+
+#include <atomic>
+
+#include "host/engine/isolation.h"
+#include "server/workers/model_facts.h"
+#include "server/workers/quarantine.h"
+#include "server/workers/worker_pool.h"
+
+namespace nforge::server {
+
+class Sandbox;
+
+// What the daemon asks of its workers. It is safe to share between threads.
+class Workers final : public host::Isolation {
+ public:
+  struct Settings {
+    double quarantine_seconds = 60;
+    bool verify_passes = false;
+  };
+
+  Workers(const Settings& settings, Workplace& workplace, Sandbox& sandbox,
+          host::Observer& observer)
+      : verify_passes_(settings.verify_passes),
+        workplace_(workplace),
+        sandbox_(sandbox),
+        observer_(observer),
+        quarantine_(settings.quarantine_seconds, observer) {}
+
+  // It gives the file its id. A small binary graph is parsed on this thread, and a .tflite only
+  // hashed.
+  absl::StatusOr<ModelFacts> Read(const std::string& tenant, host::ModelFile& file,
+                                  core::ReadCost& cost, const Channel::Check& check);
+  // An error if the same request has just ended a worker.
+  absl::Status Admit(const host::Request& request);
+
+  absl::StatusOr<core::Compilation::Step> Advance(
+      const host::Request& request, std::span<const std::vector<core::Conversion>> rounds,
+      const Channel::Check& check) override;
+  host::ProcessLimits Confined(const host::Converter& converter,
+                               host::ProcessLimits limits) const override;
+  absl::Status CheckOutput(const SharedBytes& model, const host::ConverterSettings& settings,
+                           const std::string& version, core::Conversion& conversion,
+                           const Channel::Check& check) override;
+
+ private:
+  const bool verify_passes_;
+  Workplace& workplace_;
+  Sandbox& sandbox_;
+  host::Observer& observer_;
+  Quarantine quarantine_;
+  std::atomic<uint64_t> files_ = 0;
+};
+
+}  // namespace nforge::server
+
+#endif  // SERVER_WORKERS_WORKERS_H_
