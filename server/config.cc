@@ -68,6 +68,26 @@ void AddSharedCacheFlags(CLI::App& app, ValkeySettings& settings) {
               "How long an unused entry stays");
 }
 
+void AddSandboxFlags(CLI::App& app, SandboxSettings& settings) {
+  const std::map<std::string, SandboxSettings::Mode> modes = {
+      {"auto", SandboxSettings::kAuto},
+      {"required", SandboxSettings::kRequired},
+      {"off", SandboxSettings::kOff}};
+  app.add_option_function<std::string>(
+         "--sandbox",
+         [&settings, modes](const std::string& name) { settings.mode = modes.at(name); },
+         "Confine workers and converters (default: auto, as far as the kernel can)")
+      ->check(CLI::IsMember(modes))
+      ->type_name("");
+  app.add_option("--sandbox-read", settings.readable, "A converter may also read this; repeatable")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  app.add_option("--sandbox-write", settings.writable,
+                 "A converter may also write this; repeatable")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+}
+
 void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
   const auto add_count = [&app](const std::string& flag, int& value, int most,
                                 const std::string& help) {
@@ -118,6 +138,16 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
                 "Models and results that requests hold (default: 4GiB)");
   add_count("--max-job-seconds", service.max_job_seconds, 1'000'000,
             "Deadline of a job that has no earlier one");
+  host::AddSize(
+      app, "--worker-memory", config.worker_limits.memory_bytes,
+      "Limit of each worker process; 0 for none (default: 1GiB and twice the bytes in flight)");
+  app.add_option("--worker-timeout", config.worker_limits.seconds,
+                 "How long a worker may take to read or compile a model")
+      ->check(CLI::Range(0.01, 1e6).description(""))
+      ->type_name("SECONDS")
+      ->capture_default_str();
+  add_seconds("--quarantine", config.quarantine_seconds,
+              "How long a model that has ended a worker is refused");
   add_seconds("--stall-timeout", config.stall_seconds,
               "How long a client may leave a transfer standing");
   add_seconds("--max-connection-age", config.max_connection_seconds,
@@ -155,6 +185,7 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
   app.add_option("--admin", auth.administrators, "A tenant that may evict; repeatable")
       ->type_name("TENANT")
       ->allow_extra_args(false);
+  AddSandboxFlags(app, config.sandbox);
   app.add_flag("--allow-unauthenticated", consent.unauthenticated,
                "Listen beyond loopback with neither tokens nor client certificates");
   app.add_flag("--allow-plaintext", consent.plaintext,
@@ -262,7 +293,7 @@ std::string_view Check(const DaemonConfig& config, const Consent& consent) {
 std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
   DaemonConfig config;
   Consent consent;
-  std::string file;
+  std::string& file = config.config_file;
   CLI::App app("Compiles quantized PyTorch graphs for NXP's Neutron NPU, as a gRPC service.",
                "nforged");
   app.footer(
@@ -280,6 +311,11 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
     config.metrics = host::WithHost(config.metrics);
     config.status = host::WithHost(config.status);
     config.health = host::WithHost(config.health);
+    WorkerLimits& workers = config.worker_limits;
+    if (workers.memory_bytes < 0)
+      workers.memory_bytes = (int64_t{1} << 30) + 2 * config.service.max_bytes_in_flight;
+    // So that a model which would outlast every job is found out, and not only given up.
+    workers.seconds = std::min(workers.seconds, 0.9 * config.service.max_job_seconds);
     if (const std::string_view fault = Check(config, consent); !fault.empty())
       throw CLI::ValidationError(std::string(fault));
   } catch (const CLI::ParseError& error) {

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "server/auth/authenticator.h"
+#include "server/sandbox/sandbox.h"
 #include "server/session/services.h"
 #include "server/telemetry/log.h"
 #include "server/valkey/settings.h"
@@ -23,7 +24,12 @@ struct DaemonConfig {
   double max_connection_seconds = 300;
   host::EngineSettings engine;
   ServiceSettings service;
+  // Negative for the default, which follows from the bytes in flight.
+  WorkerLimits worker_limits = {.memory_bytes = -1};
+  double quarantine_seconds = 60;
+  SandboxSettings sandbox;
   AuthSettings auth;
+  std::string config_file;
   double stall_seconds = 60;
   double drain_delay_seconds = 0;
   double shutdown_grace_seconds = 600;

@@ -6,6 +6,7 @@
 #include <grpcpp/security/tls_certificate_provider.h>
 #include <grpcpp/security/tls_credentials_options.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -56,16 +57,46 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const AuthSettings& auth) {
   return tls::TlsServerCredentials(options);
 }
 
+absl::StatusOr<std::unique_ptr<Sandbox>> OpenSandbox(const DaemonConfig& config,
+                                                     Telemetry& telemetry) {
+  Paths secrets = {config.auth.token_file, config.auth.key_file, config.shared_cache.password_file,
+                   config.config_file, config.engine.cache.folder};
+  std::erase(secrets, "");
+  NFORGE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox,
+                          Sandbox::Create(config.sandbox, secrets));
+  telemetry.SetSandbox("landlock", sandbox->has_landlock());
+  telemetry.SetSandbox("seccomp", sandbox->has_seccomp());
+  const bool is_lacking = config.sandbox.mode != SandboxSettings::kOff &&
+                          !(sandbox->has_landlock() && sandbox->has_seccomp());
+  LogLine(is_lacking ? LogLevel::kWarning : LogLevel::kInfo, "sandbox")
+      .Text("landlock", sandbox->has_landlock() ? "on" : "off")
+      .Text("seccomp", sandbox->has_seccomp() ? "on" : "off")
+      .Text("message", is_lacking
+                           ? "this kernel or container cannot fully confine workers and converters"
+                           : "");
+  return sandbox;
+}
+
+// Each large blob is a memory file.
+void RaiseFileLimit() {
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 class Daemon {
  public:
   Daemon(const DaemonConfig& config, const sigset_t& stop_signals, Telemetry& telemetry,
-         Authenticator& authenticator, const host::Engine& engine)
+         Authenticator& authenticator, const host::Engine& engine, Workers& workers,
+         WorkerPool& processes)
       : config_(config),
         stop_signals_(stop_signals),
         telemetry_(telemetry),
         authenticator_(authenticator),
         engine_(engine),
-        services_(config.service, engine, telemetry),
+        processes_(processes),
+        services_(config.service, engine, workers, telemetry),
         service_(services_, authenticator, telemetry) {}
 
   absl::Status Run() {
@@ -164,6 +195,7 @@ class Daemon {
       UpdateGauges();
       if (++ticks_ % kTicksPerSecond != 0 && signal != SIGHUP) continue;
       service_.EndStalledCalls(Duration(stall_seconds_));
+      processes_.Tend();
       services_.parked.DropOld();
       services_.results.DropOld();
       // Those that were too young to be judged at the start.
@@ -247,6 +279,7 @@ class Daemon {
   Telemetry& telemetry_;
   Authenticator& authenticator_;
   const host::Engine& engine_;
+  WorkerPool& processes_;
   Services services_;
   CompileService service_;
   std::vector<std::unique_ptr<grpc::Server>> servers_;
@@ -268,6 +301,7 @@ absl::Status RunDaemon(const DaemonConfig& config) {
   // A file-size limit then fails the write, as a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
   host::AdoptOrphans();
+  RaiseFileLimit();
 
   NFORGE_RETURN_IF_ERROR(CheckTlsFiles(config.auth));
   Authenticator authenticator(config.auth);
@@ -277,11 +311,20 @@ absl::Status RunDaemon(const DaemonConfig& config) {
   if (!config.shared_cache.url.host.empty()) {
     NFORGE_ASSIGN_OR_RETURN(shared, OpenValkeyTier(config.shared_cache, telemetry));
   }
+  NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<Sandbox> sandbox, OpenSandbox(config, telemetry));
+  WorkerLimits limits = config.worker_limits;
+  limits.confined = sandbox->confines();
+  NFORGE_ASSIGN_OR_RETURN(
+      const std::unique_ptr<WorkerPool> processes,
+      WorkerPool::Start(config.service.workers + Services::kExtraIntakeThreads, limits, telemetry));
+  Workers workers({config.quarantine_seconds, config.engine.verify_passes}, *processes, *sandbox,
+                  telemetry);
   host::EngineSettings settings = config.engine;
+  settings.isolation = &workers;
   settings.cache.shared = shared.get();
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<host::Engine> engine,
                           host::Engine::Create(settings, telemetry));
-  return Daemon(config, signals, telemetry, authenticator, *engine).Run();
+  return Daemon(config, signals, telemetry, authenticator, *engine, workers, *processes).Run();
 }
 
 }  // namespace nforge::server

@@ -107,7 +107,7 @@ grpc::ServerUnaryReactor* CompileService::Compile(Context* context, const grpc::
     // Or a full queue would use up gRPC's own quota, and it would reset every tenant's streams.
     slices.clear();
     const_cast<grpc::ByteBuffer*>(request)->Clear();
-    session.Compile(std::move(bytes));
+    session.Compile(SharedBytes(std::move(bytes)));
   };
   return Open<UnaryCall>("Compile", *context, start, *response);
 }

@@ -23,9 +23,9 @@ std::string WorkKey(const Scheduler::Submission& submission) {
   return absl::StrCat(submission.options.cache(), submission.cache_key, submission.tenant);
 }
 
-absl::StatusOr<std::optional<CompileResult>> RunGuarded(host::Task& task,
-                                                        const std::atomic<bool>& abandoned) try {
-  return task.Run([&abandoned] { return abandoned ? absl::CancelledError() : absl::OkStatus(); });
+absl::StatusOr<std::optional<CompileResult>> RunGuarded(
+    host::Task& task, const std::function<absl::Status()>& check) try {
+  return task.Run(check);
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("the server ran out of memory for this graph");
 } catch (const std::exception& error) {
@@ -44,6 +44,8 @@ struct Scheduler::Work {
   int priority = -host::kMaxPriority;
   v1::JobStage stage = v1::JOB_STAGE_QUEUED;
   std::atomic<bool> abandoned = false;
+  // Its last job ended at its deadline.
+  std::atomic<bool> is_late = false;
 };
 
 struct Scheduler::Job : std::enable_shared_from_this<Job> {
@@ -162,7 +164,11 @@ void Scheduler::RunStep(const std::weak_ptr<Work>& queued) {
     if (!work || work->abandoned || work->stage != v1::JOB_STAGE_QUEUED) return;
     SetStage(*work, v1::JOB_STAGE_COMPILING, notices);
   }
-  absl::StatusOr<std::optional<CompileResult>> step = RunGuarded(*work->task, work->abandoned);
+  absl::StatusOr<std::optional<CompileResult>> step = RunGuarded(*work->task, [&work] {
+    if (!work->abandoned) return absl::OkStatus();
+    return work->is_late ? absl::DeadlineExceededError("the job's deadline has passed")
+                         : absl::CancelledError("no job waits for it");
+  });
   if (!step.ok()) return Deliver(work, step.status());
   if (std::optional<CompileResult>& result = *step) return Deliver(work, *std::move(result));
   {
@@ -233,6 +239,8 @@ void Scheduler::EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileRe
 
   std::erase(job->work->jobs, job.get());
   if (job->work->jobs.empty()) {
+    // A client that has the same deadline leaves a moment before it.
+    job->work->is_late = now_() + std::chrono::milliseconds(100) >= job->submission.deadline;
     job->work->abandoned = true;
     Unlist(*job->work);
   }

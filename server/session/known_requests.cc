@@ -31,8 +31,8 @@ std::string KnownRequests::NameOf(std::string_view tenant, const v1::Start& star
   return host::CacheName{"start", tenant, start.SerializeAsString()}.Key();
 }
 
-void KnownRequests::Remember(std::string_view name, const v1::Graph* graph, v1::Report& report) {
-  const v1::Graph origins = graph != nullptr ? core::OriginsFor(*graph, report) : v1::Graph();
+void KnownRequests::Remember(std::string_view name, const v1::Graph& graph, v1::Report& report) {
+  const v1::Graph origins = core::OriginsFor(graph, report);
   const Known known = {SharedBytes(report.cache_key().digest()),
                        report.ByteSizeLong() <= kSmallReportBytes,
                        SharedBytes(origins.SerializeAsString())};

@@ -17,8 +17,7 @@ class KnownRequests {
   // Empty for a Start that is never answered from the cache.
   static std::string NameOf(std::string_view tenant, const neutron::v1::Start& start);
 
-  // `graph` is null for a .tflite.
-  void Remember(std::string_view name, const neutron::v1::Graph* graph,
+  void Remember(std::string_view name, const neutron::v1::Graph& graph,
                 neutron::v1::Report& report);
   // With kMemory, only if that takes microseconds.
   std::optional<CompileResult> Answer(const host::Engine& engine, std::string_view tenant,

@@ -9,6 +9,7 @@
 #include "server/session/known_requests.h"
 #include "server/session/result_charges.h"
 #include "server/session/upload.h"
+#include "server/workers/workers.h"
 
 namespace nforge::server {
 
@@ -22,11 +23,14 @@ struct ServiceSettings {
 
 // What all sessions share.
 struct Services {
-  // Beyond the compilers' number, so that one large file does not hold up the hits.
+  // Beyond the compilers' number, and each with a worker process, so that one large file does not
+  // hold up the hits.
   static constexpr int kExtraIntakeThreads = 2;
 
-  Services(const ServiceSettings& settings, const host::Engine& engine, host::Observer& observer)
+  Services(const ServiceSettings& settings, const host::Engine& engine, Workers& workers,
+           host::Observer& observer)
       : engine(engine),
+        workers(workers),
         observer(observer),
         max_job_time(settings.max_job_seconds),
         requests("requests", "requests in flight", settings.max_requests, observer),
@@ -37,6 +41,7 @@ struct Services {
         intake("intake", settings.workers + kExtraIntakeThreads, observer) {}
 
   const host::Engine& engine;
+  Workers& workers;
   host::Observer& observer;
   const std::chrono::seconds max_job_time;
   // A request counts until its call and its job have both ended.
@@ -47,7 +52,7 @@ struct Services {
   ParkedUploads parked;
   KnownRequests known;
   Scheduler scheduler;
-  // Receives, parses, hashes and answers hits. So a hit never waits behind a compile.
+  // Receives, has models read, and answers hits. So a hit never waits behind a compile.
   host::FairPool intake;
 };
 

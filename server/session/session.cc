@@ -2,16 +2,14 @@
 
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "core/driver/cache_key.h"
 #include "core/driver/origins.h"
-#include "core/frontend/proto/import_graph.h"
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
+#include "server/session/unary_request.h"
 
 namespace nforge::server {
 namespace {
@@ -98,7 +96,7 @@ void Session::Receive(v1::CompileStreamRequest message) {
   });
 }
 
-void Session::Compile(std::string request) {
+void Session::Compile(SharedBytes request) {
   is_unary_ = true;
   // It is in memory already, so it counts while it waits.
   absl::StatusOr<host::Reservation> bytes = Reserve(request.size());
@@ -108,19 +106,18 @@ void Session::Compile(std::string request) {
   });
 }
 
-absl::Status Session::ParseRequest(std::string_view wire, host::Reservation bytes) {
+absl::Status Session::ParseRequest(const SharedBytes& wire, host::Reservation bytes) {
+  NFORGE_ASSIGN_OR_RETURN(UnaryRequest split, UnaryRequest::Split(wire));
   NFORGE_ASSIGN_OR_RETURN(host::Reservation parsed,
-                          Reserve(core::ParseCost(wire, *v1::CompileRequest::descriptor())));
+                          Reserve(core::ParseCost(split.rest, *v1::CompileRequest::descriptor())));
   v1::CompileRequest request;
-  if (!request.ParseFromString(wire))
+  if (!request.ParseFromString(split.rest))
     return absl::InvalidArgumentError("the request is not a CompileRequest");
-  const auto held = Reserved(std::move(request), Reserved(std::move(bytes), std::move(parsed)));
-  options_ = held->options();
-  job_options_ = held->job();
+  options_ = request.options();
+  job_options_ = request.job();
   if (job_options_.detach())
     return absl::InvalidArgumentError("only CompileStream can detach a job");
-  return held->has_file() ? Parse({held, held->file()}, held)
-                          : LookUp({.graph = {held, &held->graph()}});
+  return Read(std::move(split.model), Reserved(std::move(bytes), std::move(parsed)));
 }
 
 absl::Status Session::Start(const v1::Start& start) {
@@ -137,7 +134,7 @@ absl::Status Session::Start(const v1::Start& start) {
   if (std::optional<CompileResult> hit =
           services_.known.Answer(services_.engine, facts_.tenant, name_, host::Reach::kAllTiers))
     return Answer(*std::move(hit));
-  return Gather(std::span(&file, 1), &Session::ParseFile);
+  return Gather(std::span(&file, 1), &Session::ReadUploadedFile);
 }
 
 absl::Status Session::Gather(std::span<const v1::Blob> blobs, absl::Status (Session::*then)()) {
@@ -225,52 +222,51 @@ absl::Status Session::Append(const v1::BlobChunk& chunk) {
   return absl::OkStatus();
 }
 
-absl::Status Session::ParseFile() {
-  const host::Reservation bytes = std::move(gathered_bytes_);
-  return Parse(ReservedBytes(std::exchange(blobs_, {}).begin()->second, bytes), bytes);
+absl::Status Session::ReadUploadedFile() {
+  return Read({std::exchange(blobs_, {}).begin()->second}, std::move(gathered_bytes_));
 }
 
-absl::Status Session::Parse(const SharedBytes& file, host::Reservation bytes) {
+absl::Status Session::CheckWanted() const {
+  if (Clock::now() > facts_.deadline)
+    return absl::DeadlineExceededError("the job's deadline has passed");
+  return call_.expired() ? absl::CancelledError("its client left") : absl::OkStatus();
+}
+
+absl::Status Session::Read(host::ModelFile file, host::Reservation bytes) {
   const Clock::time_point start = Clock::now();
   core::ReadCost cost = {.limit = static_cast<uint64_t>(services_.bytes.limit() - reserved_bytes_)};
-  absl::StatusOr<core::Model> read = core::ReadModel(file, core::FileForm::kAny, cost);
-  NFORGE_ASSIGN_OR_RETURN(host::Reservation parsed, Reserve(cost.bytes));
-  NFORGE_ASSIGN_OR_RETURN(core::Model model, std::move(read));
+  absl::StatusOr<ModelFacts> read =
+      services_.workers.Read(facts_.tenant, file, cost, [this] { return CheckWanted(); });
+  // What it unpacks to counts from here on, since a worker will unpack it again.
+  NFORGE_ASSIGN_OR_RETURN(host::Reservation unpacked, Reserve(cost.bytes));
+  NFORGE_RETURN_IF_ERROR(read.status());
   services_.observer.OnStage("parse", Seconds(Clock::now() - start));
-  if (model.graph)
-    model.graph = {Reserved(model.graph, Reserved(std::move(bytes), std::move(parsed))),
-                   model.graph.get()};
-  return LookUp(std::move(model));
+  NFORGE_ASSIGN_OR_RETURN(
+      request_, services_.engine.Check(facts_.tenant, !read->is_graph(), options_, job_options_));
+  host::Engine::SetKey(request_, read->digests);
+  model_ = Reserved(*std::move(read), std::move(unpacked));
+  file.bytes = ReservedBytes(file.bytes, Reserved(model_, std::move(bytes)));
+  request_.file = std::move(file);
+  return LookUp();
 }
 
-absl::Status Session::LookUp(core::Model model) {
-  NFORGE_ASSIGN_OR_RETURN(
-      request_, services_.engine.Check(facts_.tenant, !model.graph, options_, job_options_));
-  if (model.graph) NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*model.graph).status());
-  host::Engine::SetKey(request_, core::DigestModel(model));
-  request_.model = std::move(model);
-  const std::shared_ptr<const v1::Graph> graph = request_.model.graph;
+absl::Status Session::LookUp() {
   // A detached request needs a job to collect, even for a hit.
   if (std::optional<CompileResult> hit =
           job_options_.detach() ? std::nullopt : services_.engine.Lookup(request_)) {
-    if (graph) core::AttachOrigins(*graph, hit->report);
-    if (!name_.empty()) services_.known.Remember(name_, graph.get(), hit->report);
+    const v1::Graph origins = model_->OriginsFor(hit->report);
+    core::AttachOrigins(origins, hit->report);
+    if (!name_.empty()) services_.known.Remember(name_, origins, hit->report);
     request_ = {};
+    model_ = nullptr;
     return Answer(*std::move(hit));
   }
+  NFORGE_RETURN_IF_ERROR(services_.workers.Admit(request_));
   job_id_ = facts_.id;
-  if (services_.scheduler.Join(MakeSubmission(), shared_from_this())) {
-    Queued();
-    return absl::OkStatus();
-  }
-  std::vector<v1::Blob> blobs;
-  absl::flat_hash_set<std::string_view> seen;
-  for (int i = 0; graph && i < graph->nodes_size(); ++i) {
-    const v1::Constant& constant = graph->nodes(i).constant();
-    if (constant.has_blob() && seen.insert(constant.blob().sha256()).second)
-      blobs.push_back(constant.blob());
-  }
-  return Gather(blobs, &Session::Submit);
+  if (!services_.scheduler.Join(MakeSubmission(), shared_from_this()))
+    return Gather(std::shared_ptr(model_)->blobs, &Session::Submit);
+  Queued();
+  return absl::OkStatus();
 }
 
 absl::Status Session::Submit() {
@@ -285,17 +281,16 @@ absl::Status Session::Submit() {
 }
 
 Scheduler::Submission Session::MakeSubmission() const {
-  const std::shared_ptr<const v1::Graph>& graph = request_.model.graph;
   return {
       .id = facts_.id,
       .tenant = facts_.tenant,
-      .name = graph ? Printable(graph->name()) : "",
+      .name = Printable(model_->name),
       .cache_key = request_.key.digest(),
       .options = job_options_,
       .deadline = facts_.deadline,
       .personalize =
-          [graph](CompileResult& result) {
-            if (graph) core::AttachOrigins(*graph, result.report);
+          [model = model_](CompileResult& result) {
+            core::AttachOrigins(model->OriginsFor(result.report), result.report);
           },
       .keep =
           [&services = services_, tenant = facts_.tenant,
@@ -308,6 +303,7 @@ Scheduler::Submission Session::MakeSubmission() const {
 
 void Session::Queued() {
   request_ = {};
+  model_ = nullptr;
   if (job_options_.detach()) Tell(&Call::End, std::nullopt);
 }
 

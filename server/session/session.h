@@ -44,7 +44,7 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   // One of these starts it.
   void Receive(neutron::v1::CompileStreamRequest message);
   // A serialized CompileRequest.
-  void Compile(std::string request);
+  void Compile(SharedBytes request);
   void Watch(std::string_view job_id);
 
   void OnStatus(const neutron::v1::Job& status) override;
@@ -59,11 +59,13 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   // Puts those that it finds in `blobs_`, and returns the others.
   absl::StatusOr<std::vector<neutron::v1::Blob>> TakeFromCache(
       std::span<const neutron::v1::Blob> blobs);
-  absl::Status ParseRequest(std::string_view wire, host::Reservation bytes);
-  absl::Status ParseFile();
-  absl::Status Parse(const SharedBytes& file, host::Reservation bytes);
+  absl::Status ParseRequest(const SharedBytes& wire, host::Reservation bytes);
+  absl::Status ReadUploadedFile();
+  // `bytes` is what the file counts for.
+  absl::Status Read(host::ModelFile file, host::Reservation bytes);
   absl::StatusOr<host::Reservation> Reserve(uint64_t bytes);
-  absl::Status LookUp(core::Model model);
+  absl::Status CheckWanted() const;
+  absl::Status LookUp();
   absl::Status Submit();
   Scheduler::Submission MakeSubmission() const;
   void Queued();
@@ -95,6 +97,7 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   absl::flat_hash_map<std::string, std::unique_ptr<Upload>> uploads_;
   absl::Status (Session::*after_uploads_)() = nullptr;
   host::Request request_;
+  std::shared_ptr<const ModelFacts> model_;
   // Empty until it watches one.
   std::string job_id_;
   std::array<host::Reservation, 2> result_bytes_;

@@ -14,6 +14,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import grpc
 import pytest
@@ -97,6 +98,11 @@ def _launch(folder, flags, env, program=NFORGED, **popen):
         "NFORGED_METRICS": "127.0.0.1:0",
         "NFORGED_CACHE_DIR": str(folder / "cache"),
     }
+    # The stand-in records its runs beside itself, and imports from the tests.
+    named = [Path(flag.removeprefix("--converter=")) for flag in map(str, flags) if flag.startswith("--converter=")]
+    homes = [home for path in named for home in (path, *path.parents) if (home / "plan.json").exists()]
+    settings["NFORGED_SANDBOX_WRITE"] = ",".join(map(str, homes))
+    settings["NFORGED_SANDBOX_READ"] = str(protos.ROOT / "tests/converter")
     return subprocess.Popen([program, *map(str, flags)], env=os.environ | settings | (env or {}), **popen)
 
 

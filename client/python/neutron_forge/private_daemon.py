@@ -42,10 +42,17 @@ class PrivateDaemon:
             "--stop-with-stdin",
         ]
         command += [f"--converter={os.fspath(path)}" for path in converters]
+        # Its models are its own user's, as with nforge --local, whose converter has no sandbox either.
+        environment = {"NFORGED_SANDBOX": "off"} | dict(os.environ)
         with log.open("w") as errors:
             # In a session of its own, so that interrupting a notebook's cell does not stop it.
             self.process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=errors, start_new_session=True
+                command,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                start_new_session=True,
             )
         self.stop = weakref.finalize(self, _stop, os.getpid(), self.process, folder)
         while '"ready"' not in (said := log.read_text(errors="replace")):
