@@ -42,10 +42,7 @@ system_libs(
             "gtest_main",
             "gmock",
         ],
-        "prometheus": [
-            "prometheus-cpp-pull",
-            "prometheus-cpp-core",
-        ],
+        "prometheus": ["prometheus-cpp-core"],
         "protobuf": ["protobuf"],
         "seccomp": ["libseccomp"],
         "simdjson": ["simdjson"],

@@ -111,15 +111,16 @@ class Daemon {
           .Text("route", converter.route());
     }
     UpdateGauges();
-    std::string metrics = "off";
+    std::unique_ptr<HttpServer> metrics;
     if (!config_.metrics.empty()) {
-      NFORGE_ASSIGN_OR_RETURN(const int port, telemetry_.Expose(config_.metrics));
-      metrics = WithPort(config_.metrics, port);
+      NFORGE_ASSIGN_OR_RETURN(metrics,
+                              HttpServer::Start("metrics", config_.metrics, {},
+                                                std::bind_front(&Daemon::AnswerScrape, this)));
     }
     std::unique_ptr<HttpServer> status_page;
     if (!config_.status.empty()) {
       NFORGE_ASSIGN_OR_RETURN(status_page,
-                              HttpServer::Start(config_.status, config_.auth,
+                              HttpServer::Start("the status page", config_.status, config_.auth,
                                                 std::bind_front(&Daemon::AnswerStatus, this)));
     }
     NFORGE_ASSIGN_OR_RETURN(const std::string listen, Listen());
@@ -127,7 +128,7 @@ class Daemon {
     LogLine(LogLevel::kInfo, "ready")
         .Text("listen", listen)
         .Text("health", health)
-        .Text("metrics", metrics)
+        .Text("metrics", metrics ? WithPort(config_.metrics, metrics->port()) : "off")
         .Text("status", status_page ? WithPort(config_.status, status_page->port()) : "")
         .Number("workers", config_.service.workers)
         .Text("version", FullVersion())
@@ -192,6 +193,7 @@ class Daemon {
       const int signal = sigtimedwait(&stop_signals_, nullptr, &kTick);
       if (signal == SIGTERM || signal == SIGINT) return false;
       services_.scheduler.Tick();
+      FlushLog();
       UpdateGauges();
       if (++ticks_ % kTicksPerSecond != 0 && signal != SIGHUP) continue;
       service_.EndStalledCalls(Duration(stall_seconds_));
@@ -265,6 +267,12 @@ class Daemon {
       telemetry_.SetPoolLoad(pool, load.running, load.waiting, threads);
     for (const auto& [resource, used, limit] : state.in_flight)
       telemetry_.SetInFlight(resource, used, limit);
+  }
+
+  HttpResponse AnswerScrape(const HttpRequest& request) const {
+    if (request.path != "/metrics" && request.path != "/metrics/")
+      return {404, "The metrics are at /metrics.\n"};
+    return {200, telemetry_.Text(), "text/plain; version=0.0.4"};
   }
 
   HttpResponse AnswerStatus(const HttpRequest& request) const {

@@ -12,9 +12,10 @@ int main(int argc, char** argv) try {
   if (const int* exit_code = std::get_if<int>(&config)) return *exit_code;
   server::StartLogging(std::get<server::DaemonConfig>(config).log_level);
   const absl::Status status = server::RunDaemon(std::get<server::DaemonConfig>(config));
-  if (status.ok()) return 0;
-  server::LogLine(server::LogLevel::kError, "cannot_start").Text("error", status.message());
-  return 1;
+  if (!status.ok())
+    server::LogLine(server::LogLevel::kError, "cannot_start").Text("error", status.message());
+  server::FlushLog(std::chrono::seconds(1));
+  return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "nforged: %s\n", error.what());
   return 1;

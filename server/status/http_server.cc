@@ -8,6 +8,7 @@
 #include <boost/asio/ssl.hpp>
 #include <boost/beast/core.hpp>
 #include <boost/beast/http.hpp>
+#include <deque>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -66,8 +67,9 @@ std::string NameIn(X509* certificate) {
 http::response<http::string_body> ToMessage(HttpResponse response, bool with_body) {
   http::response<http::string_body> message(static_cast<http::status>(response.status), 11);
   message.keep_alive(false);
-  message.set(http::field::content_type,
-              absl::StrCat(response.status == 200 ? "text/html" : "text/plain", "; charset=utf-8"));
+  message.set(
+      http::field::content_type,
+      absl::StrCat(response.status == 200 ? response.type : "text/plain", "; charset=utf-8"));
   message.set(http::field::cache_control, "no-store");
   message.set(
       "Content-Security-Policy",
@@ -102,15 +104,20 @@ class BeastServer final : public HttpServer {
         // Without a pause, a lack of file descriptors would make this spin.
         asio::steady_timer pause(context_, std::chrono::milliseconds(100));
         co_await pause.async_wait(asio::use_awaitable);
-      } else if (connections_ < kMaxConnections) {
-        ++connections_;
-        asio::co_spawn(context_, Serve(beast::tcp_stream(std::move(socket))),
-                       [this](const std::exception_ptr& /*broken*/) { --connections_; });
+      } else {
+        std::erase_if(connections_, std::mem_fn(&std::weak_ptr<beast::tcp_stream>::expired));
+        if (connections_.size() >= kMaxConnections) {
+          connections_.front().lock()->close();
+          connections_.pop_front();
+        }
+        const auto stream = std::make_shared<beast::tcp_stream>(std::move(socket));
+        connections_.push_back(stream);
+        asio::co_spawn(context_, Serve(*stream), [stream](const std::exception_ptr& /*broken*/) {});
       }
     }
   }
 
-  asio::awaitable<void> Serve(beast::tcp_stream stream) {
+  asio::awaitable<void> Serve(beast::tcp_stream& stream) {
     stream.expires_after(kConnectionTime);
     if (!auth_.uses_tls()) co_return co_await Answer(stream, "");
     asio::ssl::context tls = TlsContext(auth_);
@@ -141,7 +148,8 @@ class BeastServer final : public HttpServer {
 
   const AuthSettings auth_;
   const Handler handler_;
-  int connections_ = 0;
+  // The oldest first.
+  std::deque<std::weak_ptr<beast::tcp_stream>> connections_;
   asio::io_context context_{1};
   Tcp::acceptor acceptor_;
   const int port_;
@@ -150,13 +158,14 @@ class BeastServer final : public HttpServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(std::string_view what,
+                                                              const std::string& address,
                                                               const AuthSettings& auth,
                                                               Handler handler) try {
   return std::make_unique<BeastServer>(host::SplitAddress(address), auth, std::move(handler));
 } catch (const boost::system::system_error& error) {
-  return absl::UnavailableError(absl::StrCat("cannot serve the status page on ", Quoted(address),
-                                             ": ", error.code().message()));
+  return absl::UnavailableError(
+      absl::StrCat("cannot serve ", what, " on ", Quoted(address), ": ", error.code().message()));
 }
 
 }  // namespace nforge::server

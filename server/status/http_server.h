@@ -21,17 +21,19 @@ struct HttpRequest {
 
 struct HttpResponse {
   int status = 200;
-  // HTML for 200, and else plain text.
   std::string body;
+  // Of a 200. Any other is plain text.
+  std::string_view type = "text/html";
 };
 
-// Answers GET and HEAD on one thread of its own, with the daemon's TLS. Connections are limited in
-// number and time.
+// Answers GET and HEAD on one thread of its own, with TLS if `auth` has it. Connections are limited
+// in time, and past a number, a new one ends the oldest. So idle ones keep nobody out.
 class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
 
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(std::string_view what,
+                                                           const std::string& address,
                                                            const AuthSettings& auth,
                                                            Handler handler);
   virtual ~HttpServer() = default;

@@ -1,10 +1,10 @@
 #include "server/telemetry/telemetry.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
 #include <atomic>
 
@@ -71,6 +71,8 @@ struct Telemetry::Metrics {
       Counter("cache_errors", "Damaged entries, and failed reads and writes.").Add({});
   prometheus::Counter& compilations =
       Counter("compilations", "Models compiled to a result.").Add({});
+  prometheus::Counter& dropped_lines =
+      Counter("log_lines_dropped", "Lines that the log's reader did not take.").Add({});
   prometheus::Counter& uploaded =
       Counter("uploaded_bytes", "Bytes of blobs, as they were sent.").Add({});
   Histograms& request_seconds = Seconds("request", "Time from a call's start to its outcome.");
@@ -90,7 +92,6 @@ struct Telemetry::Metrics {
   Gauges& versions = Gauge("version_info", "The compiler's and each converter's version.");
   std::atomic<bool> shared_was_up = false;
   std::atomic<Clock::time_point> shared_quiet_until = Clock::time_point::min();
-  std::unique_ptr<prometheus::Exposer> exposer;
 };
 
 // A series that starts at 0 shows its first increase.
@@ -121,15 +122,10 @@ Telemetry::Telemetry() : metrics_(std::make_unique<Metrics>()) {
 
 Telemetry::~Telemetry() = default;
 
-absl::StatusOr<int> Telemetry::Expose(const std::string& address) {
-  try {
-    metrics_->exposer = std::make_unique<prometheus::Exposer>(address);
-  } catch (const std::exception&) {
-    return absl::UnavailableError(absl::StrCat("cannot serve metrics on ", Quoted(address),
-                                               ": the address is invalid or in use"));
-  }
-  metrics_->exposer->RegisterCollectable(metrics_->registry);
-  return metrics_->exposer->GetListeningPorts().front();
+std::string Telemetry::Text() {
+  metrics_->dropped_lines.Increment(static_cast<double>(DroppedLogLines()) -
+                                    metrics_->dropped_lines.Value());
+  return prometheus::TextSerializer().Serialize(metrics_->registry->Collect());
 }
 
 void Telemetry::OnCacheHit() { metrics_->hits.Increment(); }

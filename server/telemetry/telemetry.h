@@ -16,8 +16,8 @@ class Telemetry : public host::Observer {
   Telemetry();
   ~Telemetry() override;
 
-  // Serves /metrics, and returns the port.
-  absl::StatusOr<int> Expose(const std::string& address);
+  // In Prometheus's text format, for one thread at a time.
+  std::string Text();
 
   void OnCacheHit() override;
   void OnCacheMiss() override;
