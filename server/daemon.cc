@@ -19,6 +19,7 @@
 #include "core/driver/version.h"
 #include "host/net/address.h"
 #include "host/process/process_tree.h"
+#include "server/auth/tls_files.h"
 #include "server/rpc/compile_service.h"
 #include "server/status/status_page.h"
 #include "server/valkey/valkey_tier.h"
@@ -88,11 +89,12 @@ void RaiseFileLimit() {
 class Daemon {
  public:
   Daemon(const DaemonConfig& config, const sigset_t& stop_signals, Telemetry& telemetry,
-         Authenticator& authenticator, const host::Engine& engine, Workers& workers,
+         TlsFiles& tls, Authenticator& authenticator, const host::Engine& engine, Workers& workers,
          WorkerPool& processes)
       : config_(config),
         stop_signals_(stop_signals),
         telemetry_(telemetry),
+        tls_(tls),
         authenticator_(authenticator),
         engine_(engine),
         processes_(processes),
@@ -120,7 +122,7 @@ class Daemon {
     std::unique_ptr<HttpServer> status_page;
     if (!config_.status.empty()) {
       NFORGE_ASSIGN_OR_RETURN(status_page,
-                              HttpServer::Start("the status page", config_.status, config_.auth,
+                              HttpServer::Start("the status page", config_.status, tls_.served(),
                                                 std::bind_front(&Daemon::AnswerStatus, this)));
     }
     NFORGE_ASSIGN_OR_RETURN(const std::string listen, Listen());
@@ -184,7 +186,7 @@ class Daemon {
     // For what gRPC holds before a request is admitted, and for reflection's threads.
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(size_t{1} << 30).SetMaxThreads(16));
     builder.RegisterService(&service_);
-    return Start(builder, config_.listen, Credentials(config_.auth));
+    return Start(builder, config_.listen, Credentials(tls_.served()));
   }
 
   // False if a signal came first.
@@ -203,7 +205,8 @@ class Daemon {
       // Those that were too young to be judged at the start.
       if (ticks_ == 15 * kTicksPerSecond && !config_.engine.converters.empty())
         host::Workspace::RemoveAbandoned();
-      ReloadTokens();
+      LogReload("tokens", config_.auth.token_file, authenticator_.Reload());
+      LogReload("tls", config_.auth.certificate_file, tls_.Reload());
     }
     return true;
   }
@@ -227,12 +230,13 @@ class Daemon {
     for (const auto& server : servers_) server->Shutdown(last_moment);
   }
 
-  void ReloadTokens() {
-    const absl::StatusOr<bool> changed = authenticator_.Reload();
+  static void LogReload(std::string_view what, std::string_view file,
+                        const absl::StatusOr<bool>& changed) {
     if (!changed.ok()) {
-      LogLine(LogLevel::kError, "tokens_not_reloaded").Text("error", changed.status().message());
+      LogLine(LogLevel::kError, absl::StrCat(what, "_not_reloaded"))
+          .Text("error", changed.status().message());
     } else if (*changed) {
-      LogLine(LogLevel::kInfo, "tokens_reloaded").Text("file", config_.auth.token_file);
+      LogLine(LogLevel::kInfo, absl::StrCat(what, "_reloaded")).Text("file", file);
     }
   }
 
@@ -285,6 +289,7 @@ class Daemon {
   const DaemonConfig& config_;
   const sigset_t& stop_signals_;
   Telemetry& telemetry_;
+  TlsFiles& tls_;
   Authenticator& authenticator_;
   const host::Engine& engine_;
   WorkerPool& processes_;
@@ -311,7 +316,8 @@ absl::Status RunDaemon(const DaemonConfig& config) {
   host::AdoptOrphans();
   RaiseFileLimit();
 
-  NFORGE_RETURN_IF_ERROR(CheckTlsFiles(config.auth));
+  TlsFiles tls(config.auth);
+  NFORGE_RETURN_IF_ERROR(tls.Reload().status());
   Authenticator authenticator(config.auth);
   NFORGE_RETURN_IF_ERROR(authenticator.Reload().status());
   Telemetry telemetry;
@@ -332,7 +338,7 @@ absl::Status RunDaemon(const DaemonConfig& config) {
   settings.cache.shared = shared.get();
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<host::Engine> engine,
                           host::Engine::Create(settings, telemetry));
-  return Daemon(config, signals, telemetry, authenticator, *engine, workers, *processes).Run();
+  return Daemon(config, signals, telemetry, tls, authenticator, *engine, workers, *processes).Run();
 }
 
 }  // namespace nforge::server

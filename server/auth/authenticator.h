@@ -59,9 +59,6 @@ class Authenticator {
   absl::flat_hash_map<std::string, std::string> tenants_ ABSL_GUARDED_BY(mutex_);
 };
 
-// That the files can be read, and that the key is the certificate's.
-absl::Status CheckTlsFiles(const AuthSettings& settings);
-
 }  // namespace nforge::server
 
 #endif  // NFORGE_SERVER_AUTH_AUTHENTICATOR_H_
