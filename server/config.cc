@@ -307,6 +307,12 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
     app.parse(argc, argv);
     ApplyEnvironment(app);
     if (!file.empty()) ApplyFile(app, file);
+    // As from a variable that is not set. It must not switch authentication off.
+    for (const char* flag : {"--token-file", "--tls-client-ca"}) {
+      if (const CLI::Option* option = app.get_option(flag);
+          option->count() > 0 && option->as<std::string>().empty())
+        throw CLI::ValidationError(flag, "the path is empty");
+    }
     config.listen = host::WithHost(config.listen);
     config.metrics = host::WithHost(config.metrics);
     config.status = host::WithHost(config.status);

@@ -56,7 +56,14 @@ absl::StatusOr<absl::flat_hash_map<std::string, std::string>> ParseTokens(std::s
 }  // namespace
 
 absl::StatusOr<bool> Authenticator::Reload() {
-  if (settings_.token_file.empty()) return false;
+  if (settings_.token_file.empty() || is_pipe_) return false;
+  // A pipe can be read only once, and one that has no writer would be waited for.
+  if (std::error_code ignored; std::filesystem::is_other(settings_.token_file, ignored)) {
+    is_pipe_ = true;
+    if (!last_seen_.empty())
+      return absl::InvalidArgumentError(
+          "the token file is no longer a regular file, and is not read again");
+  }
   const absl::StatusOr<SharedBytes> file = host::ReadFile(settings_.token_file, size_t{64} << 20);
   const std::string seen = file.ok() ? Sha256(file->view()) : file.status().ToString();
   if (std::exchange(last_seen_, seen) == seen) return false;

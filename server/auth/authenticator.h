@@ -54,6 +54,7 @@ class Authenticator {
  private:
   const AuthSettings settings_;
   std::string last_seen_;
+  bool is_pipe_ = false;
   mutable Mutex mutex_;
   // By the token's SHA-256, so that the time of a lookup tells nothing of a token.
   absl::flat_hash_map<std::string, std::string> tenants_ ABSL_GUARDED_BY(mutex_);
