@@ -15,6 +15,7 @@
 #include "host/files/files.h"
 #include "host/flags/engine_flags.h"
 #include "host/net/address.h"
+#include "server/config_syntax.h"
 
 namespace nforge::server {
 namespace {
@@ -232,6 +233,8 @@ void ApplyFile(CLI::App& app, const std::string& path) {
   if (!file.ok()) throw CLI::ValidationError(std::string(file.status().message()));
   std::istringstream text(DecodeText(file->view()));
   const std::string source = Quoted(path);
+  if (const std::string fault = FindSyntaxFault(text.view()); !fault.empty())
+    throw CLI::ValidationError(absl::StrCat(source, ", ", fault));
   std::vector<std::string> seen;
   for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(text)) {
     const std::string name = absl::StrReplaceAll(item.fullname(), {{"_", "-"}});
@@ -303,6 +306,7 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
       ->type_name("FILE")
       ->configurable(false);
   AddFlags(app, config, consent);
+  host::ExpandHomeInPaths(app);
   try {
     app.parse(argc, argv);
     ApplyEnvironment(app);

@@ -7,6 +7,7 @@
 #include "client/cli/command.h"
 #include "client/cli/heap.h"
 #include "core/driver/version.h"
+#include "host/flags/engine_flags.h"
 
 namespace nforge {
 namespace {
@@ -19,6 +20,7 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
   for (const auto add : {AddCompileCommand, AddInspectCommand, AddDiffCommand, AddDoctorCommand,
                          AddExplainMissCommand, AddServerCommands})
     add(program);
+  host::ExpandHomeInPaths(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

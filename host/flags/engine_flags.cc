@@ -29,6 +29,21 @@ CLI::Validator AsBytes() {
   return {convert, ""};
 }
 
+void ExpandHomeInPaths(CLI::App& app) {
+  const auto expand = [](const std::string& path) {
+    if (path != "~" && !path.starts_with("~/")) return path;
+    const char* home = std::getenv("HOME");
+    if (home == nullptr || *home == '\0')
+      throw CLI::ValidationError("the path starts with ~, and HOME is not set");
+    return home + path.substr(1);
+  };
+  for (CLI::Option* option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    if (type == "FILE" || type == "DIR" || type == "PATH") option->transform(expand);
+  }
+  for (CLI::App* command : app.get_subcommands(nullptr)) ExpandHomeInPaths(*command);
+}
+
 void AddCacheFlags(CLI::App& app, CacheSettings& settings) {
   app.add_option("--cache-dir", settings.folder, "Folder for cached results")->type_name("DIR");
   AddSize(app, "--cache-size", settings.disk_bytes, "Limit of that folder (default: 10GiB)");

@@ -21,6 +21,10 @@ CLI::Option* AddSize(CLI::App& app, const std::string& flag, Integer& bytes,
       ->type_name("SIZE");
 }
 
+// A shell leaves the ~ in --flag=~/path, in a variable and in a config file. This makes each option
+// of the type FILE, DIR or PATH expand it, in subcommands too.
+void ExpandHomeInPaths(CLI::App& app);
+
 // The flags that nforged and `nforge --local` share.
 void AddCacheFlags(CLI::App& app, CacheSettings& settings);
 void AddPassFlags(CLI::App& app, EngineSettings& settings);
