@@ -9,6 +9,7 @@
 #include "core/base/status_macros.h"
 #include "host/converter/installations.h"
 #include "host/lock/mutex.h"
+#include "host/pool/guarded.h"
 
 namespace nforge::host {
 namespace {
@@ -17,9 +18,9 @@ namespace v1 = neutron::v1;
 
 // It leaves out our own build, so an upgrade keeps conversions. The number stands for the way in
 // which the converter is called and for the record's parts, and changes with either.
-std::string NameOf(const ConverterPool::Order& order, std::string_view model) {
+std::string NameOf(const ConverterPool::Order& order, std::string_view digest) {
   const v1::ConverterInfo& info = order.converter->info;
-  return absl::StrCat("1 ", HexSha256(model), " ", info.version(), " ", info.route(), " ",
+  return absl::StrCat("1 ", digest, " ", info.version(), " ", info.route(), " ",
                       order.settings.target, order.settings.partition ? " partition " : " model ",
                       absl::StrJoin(order.settings.features, ","));
 }
@@ -53,12 +54,33 @@ std::string FlightKey(const ConverterPool::Order& order, std::string_view name) 
 
 class ConverterPool::Run {
  public:
-  explicit Run(SharedBytes model) : model_(std::move(model)) {}
+  Run(SharedBytes model, int priority) : model_(std::move(model)), priority_(priority) {}
 
   const SharedBytes& model() const { return model_; }
   absl::StatusOr<core::Conversion> result() const {
     const Lock lock(mutex_);
     return result_;
+  }
+
+  // It now waits for a thread. Returns its priority.
+  int Queue(const Ticket& ticket) {
+    const Lock lock(mutex_);
+    waiting_ = ticket;
+    return priority_;
+  }
+
+  // Returns the ticket if it waits, and must be queued again further ahead.
+  std::optional<Ticket> Raise(int priority) {
+    const Lock lock(mutex_);
+    if (priority <= priority_) return std::nullopt;
+    priority_ = priority;
+    return waiting_;
+  }
+
+  // False for the later of its turns.
+  bool TakeTurn() {
+    const Lock lock(mutex_);
+    return std::exchange(waiting_, std::nullopt).has_value();
   }
 
   void Finish(absl::StatusOr<core::Conversion> result) {
@@ -80,6 +102,8 @@ class ConverterPool::Run {
  private:
   const SharedBytes model_;
   mutable Mutex mutex_;
+  int priority_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Ticket> waiting_ ABSL_GUARDED_BY(mutex_);
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
   absl::StatusOr<core::Conversion> result_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::function<void()>> listeners_ ABSL_GUARDED_BY(mutex_);
@@ -93,6 +117,10 @@ void ConverterPool::Batch::WhenDone(std::function<void()> done) const {
     if (--*left == 0) done();
   };
   for (const std::shared_ptr<Run>& run : runs) run->WhenDone(count_down);
+}
+
+void ConverterPool::Batch::Raise(int priority) const {
+  for (const std::shared_ptr<Run>& run : runs_) pool_->Raise(*run, priority);
 }
 
 absl::StatusOr<std::vector<core::Conversion>> ConverterPool::Batch::Results() const {
@@ -117,19 +145,21 @@ ConverterPool::ConverterPool(int threads, const ProcessLimits& limits, Converter
 ConverterPool::Batch ConverterPool::Convert(const Order& order,
                                             std::span<const SharedBytes> models) {
   Batch batch;
+  batch.pool_ = this;
   for (const SharedBytes& model : models) batch.runs_.push_back(Start(order, model));
   return batch;
 }
 
 std::shared_ptr<ConverterPool::Run> ConverterPool::Start(const Order& order,
                                                          const SharedBytes& model) {
-  const std::string name = NameOf(order, model.view()), key = FlightKey(order, name);
-  auto run = std::make_shared<Run>(model);
+  const std::string name = NameOf(order, HexSha256(model.view())), key = FlightKey(order, name);
+  auto run = std::make_shared<Run>(model, order.job.priority());
   {
     const Lock lock(mutex_);
     std::weak_ptr<Run>& slot = runs_[key];
     if (std::shared_ptr<Run> running = slot.lock()) {
       observer_.OnMerge("conversion");
+      Raise(*running, order.job.priority());
       return running;
     }
     slot = run;
@@ -143,18 +173,38 @@ std::shared_ptr<ConverterPool::Run> ConverterPool::Start(const Order& order,
   return run;
 }
 
-void ConverterPool::Post(Ticket ticket) {
-  const std::string tenant = ticket.order.tenant;
-  const int priority = ticket.order.job.priority();
-  pool_.Post(tenant, priority, [this, ticket = std::move(ticket)] { Execute(ticket); });
+absl::StatusOr<bool> ConverterPool::Evict(const Order& order, std::string_view digest) {
+  return cache_.Remove({"conversion", order.tenant, NameOf(order, digest)});
+}
+
+void ConverterPool::Post(const Ticket& ticket) {
+  const std::shared_ptr<Run> run = ticket.run.lock();
+  Enqueue(ticket, run ? run->Queue(ticket) : 0);
+}
+
+void ConverterPool::Raise(Run& run, int priority) {
+  if (const std::optional<Ticket> waiting = run.Raise(priority)) Enqueue(*waiting, priority);
+}
+
+void ConverterPool::Enqueue(const Ticket& ticket, int priority) {
+  pool_.Post(ticket.order.tenant, priority, [this, ticket] {
+    if (const absl::Status status = Guarded([&] {
+          Execute(ticket);
+          return absl::OkStatus();
+        });
+        !status.ok())
+      Conclude(ticket, status);
+  });
 }
 
 void ConverterPool::Execute(const Ticket& ticket) {
   const auto& [order, name, run] = ticket;
   SharedBytes model;
-  if (const std::shared_ptr<Run> wanted = run.lock()) model = wanted->model();
+  if (const std::shared_ptr<Run> wanted = run.lock()) {
+    if (!wanted->TakeTurn()) return;
+    model = wanted->model();
+  }
   if (model.size() == 0) return Conclude(ticket, absl::CancelledError());
-
   // It is taken only now that a thread is free, so the work goes to whichever replica has one.
   std::optional<Lease> lease;
   if (cache_.shared() != nullptr && order.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
@@ -202,12 +252,7 @@ absl::StatusOr<core::Conversion> ConverterPool::ConvertAndCheck(const Ticket& ti
 absl::StatusOr<core::Conversion> ConverterPool::RunConverter(const Ticket& ticket,
                                                              const SharedBytes& model) {
   const Clock::time_point start = Clock::now();
-  absl::StatusOr<core::Conversion> result;
-  try {
-    result = ConvertAndCheck(ticket, model);
-  } catch (const std::exception& error) {
-    result = absl::InternalError(error.what());
-  }
+  absl::StatusOr<core::Conversion> result = Guarded([&] { return ConvertAndCheck(ticket, model); });
   const std::string_view without_result =
       absl::IsCancelled(result.status()) ? "cancelled" : "error";
   observer_.OnConverterRun(result.ok() ? core::Name(result->outcome) : without_result,
@@ -241,7 +286,7 @@ void ConverterPool::CheckLeases() {
     } else if (std::optional<core::Conversion> cached = Lookup(cache_, ticket.order, ticket.name)) {
       Conclude(ticket, *std::move(cached));
     } else {
-      Post(std::move(ticket));
+      Post(ticket);
     }
   }
 }

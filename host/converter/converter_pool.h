@@ -36,11 +36,14 @@ class ConverterPool {
    public:
     // Calls it once, on any thread, and perhaps before returning.
     void WhenDone(std::function<void()> done) const;
+    // For those of its runs that still wait, if they are less urgent.
+    void Raise(int priority) const;
     // Only when done.
     absl::StatusOr<std::vector<core::Conversion>> Results() const;
 
    private:
     friend class ConverterPool;
+    ConverterPool* pool_ = nullptr;
     std::vector<std::shared_ptr<Run>> runs_;
   };
 
@@ -50,6 +53,8 @@ class ConverterPool {
 
   Batch Convert(const Order& order, std::span<const SharedBytes> models);
 
+  // Removes a model's conversion from the cache. `digest` is its SHA-256, in hexadecimal.
+  absl::StatusOr<bool> Evict(const Order& order, std::string_view digest);
   FairPool::Load load() const { return pool_.load(); }
 
  private:
@@ -61,7 +66,9 @@ class ConverterPool {
   };
 
   std::shared_ptr<Run> Start(const Order& order, const SharedBytes& model);
-  void Post(Ticket ticket);
+  void Post(const Ticket& ticket);
+  void Raise(Run& run, int priority);
+  void Enqueue(const Ticket& ticket, int priority);
   void Execute(const Ticket& ticket);
   absl::StatusOr<core::Conversion> RunConverter(const Ticket& ticket, const SharedBytes& model);
   absl::StatusOr<core::Conversion> ConvertAndCheck(const Ticket& ticket, const SharedBytes& model);

@@ -95,6 +95,7 @@ class Engine::CompileTask final : public Task {
   }
 
   void WhenReady(std::function<void()> ready) override { batch_.WhenDone(std::move(ready)); }
+  void Raise(int priority) override { batch_.Raise(priority); }
 
  private:
   absl::StatusOr<core::Compilation::Step> AdvanceHere(const std::function<absl::Status()>& check) {

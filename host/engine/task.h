@@ -20,6 +20,8 @@ class Task {
 
   // After a Run without a result: calls `ready` once, on any thread, when Run can go on.
   virtual void WhenReady(std::function<void()> ready) = 0;
+  // While it waits: a job of this priority waits for it too.
+  virtual void Raise(int /*priority*/) {}
 };
 
 }  // namespace nforge::host

@@ -145,6 +145,7 @@ void Scheduler::AddJob(const Submission& submission, const std::shared_ptr<JobWa
   // More urgent now, so it is queued again further ahead. The later of its two turns does nothing.
   work->priority = submission.options.priority();
   if (work->stage == v1::JOB_STAGE_QUEUED) Enqueue(work);
+  if (work->stage == v1::JOB_STAGE_CONVERTING) work->task->Raise(work->priority);
 }
 
 void Scheduler::Enqueue(const std::shared_ptr<Work>& work) {
@@ -175,6 +176,7 @@ void Scheduler::RunStep(const std::weak_ptr<Work>& queued) {
     Notices notices;
     const Lock lock(mutex_);
     SetStage(*work, v1::JOB_STAGE_CONVERTING, notices);
+    work->task->Raise(work->priority);
   }
   work->task->WhenReady([this, queued] {
     const std::shared_ptr<Work> waiting = queued.lock();
