@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/driver/cache_key.h"
 #include "core/driver/compiler.h"
@@ -214,7 +215,29 @@ std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,
 }
 
 absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key) const {
+  // Or the next compile would find the same microcode. They go first, since only the result names
+  // them.
+  if (const std::optional<CompileResult> result = FromRecord(cache_->Get(ResultName(tenant, key))))
+    NFORGE_RETURN_IF_ERROR(EvictConversions(tenant, *result));
   return cache_->Remove(ResultName(tenant, key));
+}
+
+absl::Status Engine::EvictConversions(std::string_view tenant, const CompileResult& result) const {
+  const v1::CacheKey& key = result.report.cache_key();
+  std::vector<std::string> digests;
+  if (result.report.has_converted_model()) digests.push_back(key.graph());
+  for (const v1::Partition& partition : result.report.partitions()) {
+    const auto model = std::ranges::find(result.artifacts, partition.litert(), &Artifact::name);
+    if (model != result.artifacts.end()) digests.push_back(HexSha256(model->data.view()));
+  }
+  for (const Converter& converter : converters_) {
+    if (converter.info.version() != result.report.converter_version()) continue;
+    for (const std::string& digest : digests)
+      NFORGE_RETURN_IF_ERROR(
+          pool_->Evict({&converter, SettingsFor(converter, key), std::string(tenant)}, digest)
+              .status());
+  }
+  return absl::OkStatus();
 }
 
 v1::GetCapabilitiesResponse Engine::Capabilities() const {

@@ -65,6 +65,7 @@ class Engine {
                                            const CompileResult& result) const;
   std::optional<CompileResult> FindJobResult(std::string_view tenant, std::string_view id) const;
 
+  // With the conversions that are in the result. It may wait for the disk and the shared tier.
   absl::StatusOr<bool> Evict(std::string_view tenant, std::string_view key) const;
 
   // All that does not depend on a daemon.
@@ -77,6 +78,8 @@ class Engine {
   class CompileTask;
 
   explicit Engine(Observer& observer) : observer_(observer) {}
+
+  absl::Status EvictConversions(std::string_view tenant, const CompileResult& result) const;
 
   Observer& observer_;
   Isolation* isolation_ = nullptr;

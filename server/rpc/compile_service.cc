@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "host/pool/guarded.h"
 #include "server/rpc/reactors.h"
 
 namespace nforge::server {
@@ -174,16 +175,28 @@ grpc::ServerUnaryReactor* CompileService::GetCapabilities(
 
 grpc::ServerUnaryReactor* CompileService::Evict(Context* context, const v1::EvictRequest* request,
                                                 v1::EvictResponse* response) {
-  return Answer("Evict", *context, [&](const Caller& caller) -> absl::Status {
+  RequestRecord record("Evict", *context, telemetry_);
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  const absl::Status admitted = [&]() -> absl::Status {
+    NFORGE_ASSIGN_OR_RETURN(const Caller caller, Identify(*context, record));
     if (!caller.is_administrator)
       return absl::PermissionDeniedError("only an administrator can evict");
-    NFORGE_ASSIGN_OR_RETURN(
-        const bool found,
-        services_.engine.Evict(request->tenant().empty() ? caller.tenant : request->tenant(),
-                               request->key()));
-    response->set_found(found);
+    NFORGE_ASSIGN_OR_RETURN(const host::Reservation place,
+                            services_.requests.Reserve(caller.tenant, 1));
+    const std::string owner = request->tenant().empty() ? caller.tenant : request->tenant();
+    // It can take as long as the shared cache's timeout, which is too long for one of gRPC's
+    // threads.
+    services_.intake.Post(
+        caller.tenant, 0, [this, owner, request, response, reactor, record, place] {
+          const absl::StatusOr<bool> found =
+              host::Guarded([&] { return services_.engine.Evict(owner, request->key()); });
+          response->set_found(found.value_or(false));
+          reactor->Finish(record.Close(found.status()));
+        });
     return absl::OkStatus();
-  });
+  }();
+  if (!admitted.ok()) reactor->Finish(record.Close(admitted));
+  return reactor;
 }
 
 }  // namespace nforge::server
