@@ -188,11 +188,7 @@ void ConverterPool::Raise(Run& run, int priority) {
 
 void ConverterPool::Enqueue(const Ticket& ticket, int priority) {
   pool_.Post(ticket.order.tenant, priority, [this, ticket] {
-    if (const absl::Status status = Guarded([&] {
-          Execute(ticket);
-          return absl::OkStatus();
-        });
-        !status.ok())
+    if (const absl::Status status = Guarded([&] { Execute(ticket); }); !status.ok())
       Conclude(ticket, status);
   });
 }

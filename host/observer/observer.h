@@ -38,6 +38,8 @@ class Observer {
 
   // A worker process has ended, for one of the reasons in docs/daemon.md. `detail` is for the log.
   virtual void OnWorkerEnd(std::string_view /*reason*/, std::string_view /*detail*/) {}
+  // A pool's task threw, and did not end its request itself. That is left to its deadline.
+  virtual void OnTaskError(std::string_view /*pool*/, const absl::Status& /*error*/) {}
   virtual void OnQueueWait(std::string_view /*pool*/, double /*seconds*/) {}
   // A "request" or a "conversion" joined an identical one.
   virtual void OnMerge(std::string_view /*kind*/) {}

@@ -7,6 +7,8 @@
 #include <tuple>
 #include <utility>
 
+#include "host/pool/guarded.h"
+
 namespace nforge::host {
 
 FairPool::FairPool(std::string_view name, int threads, Observer& observer)
@@ -58,9 +60,11 @@ void FairPool::RunNext() {
   --load_.waiting;
   lock.unlock();
 
-  observer_.OnQueueWait(name_, Seconds(Clock::now() - task.posted));
-  std::exchange(task.run, nullptr)();
-
+  const absl::Status status = Guarded([&] {
+    observer_.OnQueueWait(name_, Seconds(Clock::now() - task.posted));
+    std::exchange(task.run, nullptr)();
+  });
+  if (!status.ok()) observer_.OnTaskError(name_, status);
   lock.lock();
   --load_.running;
   if (--tenant.running == 0 && tenant.waiting.empty()) tenants_.erase(chosen);

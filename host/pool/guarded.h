@@ -3,18 +3,25 @@
 
 #include <exception>
 #include <new>
+#include <type_traits>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 
 namespace nforge::host {
 
-// Calls a function that returns a Status or a StatusOr, and turns an exception into its error. So
-// a lack of memory costs one request, and not the process.
+// Calls a function that returns nothing, a Status or a StatusOr, and turns an exception into an
+// error. So a lack of memory costs one request, and not the process.
 template <typename Function>
-auto Guarded(const Function& function) -> decltype(function()) {
+auto Guarded(const Function& function) -> std::conditional_t<std::is_void_v<decltype(function())>,
+                                                             absl::Status, decltype(function())> {
   try {
-    return function();
+    if constexpr (std::is_void_v<decltype(function())>) {
+      function();
+      return absl::OkStatus();
+    } else {
+      return function();
+    }
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("the server ran out of memory for this graph");
   } catch (const std::exception& error) {

@@ -81,7 +81,8 @@ CallType* CompileService::Open(std::string_view rpc, Context& context, const Sta
     const Lock lock(mutex_);
     calls_.push_back(call);
   }
-  start(*call, *session);
+  if (const absl::Status status = host::Guarded([&] { start(*call, *session); }); !status.ok())
+    call->End(status);
   return call.get();
 }
 

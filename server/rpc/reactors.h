@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "host/lock/mutex.h"
+#include "host/pool/guarded.h"
 #include "server/rpc/reply_chunks.h"
 #include "server/rpc/request_record.h"
 #include "server/session/session.h"
@@ -88,9 +89,11 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
   void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
     if (const Lock lock(mutex_); std::exchange(finished_, true)) return;
     std::optional<CompileResult> result = outcome.ok() ? std::move(*outcome) : std::nullopt;
-    const grpc::Status status = record_.Close(outcome.status(), result ? &*result : nullptr);
-    if (result) response_ = UnaryResponse(*std::move(result));
-    Finish(status);
+    const absl::Status status = host::Guarded([&] {
+      if (result) response_ = UnaryResponse(*result);
+      return outcome.status();
+    });
+    Finish(record_.Close(status, result ? &*result : nullptr));
   }
 
   void OnCancel() override { End(WhyCancelled()); }
@@ -124,7 +127,11 @@ class StreamCall : public Reactor, public GrpcCall {
     if (status_) return;
     std::optional<CompileResult> result = outcome.ok() ? std::move(*outcome) : std::nullopt;
     status_ = record_.Close(outcome.status(), result ? &*result : nullptr);
-    if (result) chunks_.emplace(*std::move(result));
+    if (result)
+      Prepare([&] {
+        mutex_.AssertHeld();
+        chunks_.emplace(*std::move(result));
+      });
     lock.unlock();
     Pump();
   }
@@ -146,15 +153,31 @@ class StreamCall : public Reactor, public GrpcCall {
   void OnDone() override { Release(); }
 
  private:
+  // If there is no memory for what is to be sent, the call ends with that error.
+  template <typename Step>
+  void Prepare(const Step& step) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const absl::Status status = host::Guarded(step);
+    if (!status.ok())
+      status_ = {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+  }
+
   // Starts the next write, or finishes. gRPC may run a reaction at once, so the lock is let go
   // first.
   void Pump() {
     Lock lock(mutex_);
     if (writing_ || finished_) return;
-    if (!outbox_.empty()) {
-      response_ = Serialized(outbox_.front());
-      outbox_.pop_front();
-    } else if (!chunks_ || !chunks_->Next(response_)) {
+    bool has_message = false;
+    Prepare([&] {
+      mutex_.AssertHeld();
+      if (!outbox_.empty()) {
+        response_ = Serialized(outbox_.front());
+        outbox_.pop_front();
+        has_message = true;
+      } else {
+        has_message = chunks_ && chunks_->Next(response_);
+      }
+    });
+    if (!has_message) {
       if (!status_) return;
       finished_ = true;
       const grpc::Status status = *status_;
@@ -198,9 +221,15 @@ class CompileStreamCall final
       reading_ = false;
     }
     if (ok) {
-      auto message = Parse<neutron::v1::CompileStreamRequest>(request_);
-      request_.Clear();
-      return message.ok() ? session_->Receive(*std::move(message)) : End(message.status());
+      const absl::Status status = host::Guarded([this] {
+        auto message = Parse<neutron::v1::CompileStreamRequest>(request_);
+        request_.Clear();
+        if (!message.ok()) return message.status();
+        session_->Receive(*std::move(message));
+        return absl::OkStatus();
+      });
+      if (!status.ok()) End(status);
+      return;
     }
     // The end of a cancelled stream can come before the news that it was cancelled.
     End(context_.IsCancelled()

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "host/pool/guarded.h"
 
 namespace nforge::server {
 namespace {
@@ -21,15 +22,6 @@ constexpr size_t kMaxListed = 1000;
 // A request that skips the cache must not be handed a result that came from it.
 std::string WorkKey(const Scheduler::Submission& submission) {
   return absl::StrCat(submission.options.cache(), submission.cache_key, submission.tenant);
-}
-
-absl::StatusOr<std::optional<CompileResult>> RunGuarded(
-    host::Task& task, const std::function<absl::Status()>& check) try {
-  return task.Run(check);
-} catch (const std::bad_alloc&) {
-  return absl::ResourceExhaustedError("the server ran out of memory for this graph");
-} catch (const std::exception& error) {
-  return absl::InternalError(absl::StrCat("unexpected exception: ", error.what()));
 }
 
 }  // namespace
@@ -67,7 +59,8 @@ class Scheduler::Notices {
   Notices(const Notices&) = delete;
   Notices& operator=(const Notices&) = delete;
   ~Notices() {
-    for (const auto& call : calls_) call();
+    // One watcher's failure must not keep the news from the others.
+    for (const auto& call : calls_) host::Guarded(call).IgnoreError();
   }
 
   void Tell(const Job& job, const std::function<void(JobWatcher&)>& tell) {
@@ -165,11 +158,13 @@ void Scheduler::RunStep(const std::weak_ptr<Work>& queued) {
     if (!work || work->abandoned || work->stage != v1::JOB_STAGE_QUEUED) return;
     SetStage(*work, v1::JOB_STAGE_COMPILING, notices);
   }
-  absl::StatusOr<std::optional<CompileResult>> step = RunGuarded(*work->task, [&work] {
+  const auto check = [&work] {
     if (!work->abandoned) return absl::OkStatus();
     return work->is_late ? absl::DeadlineExceededError("the job's deadline has passed")
                          : absl::CancelledError("no job waits for it");
-  });
+  };
+  absl::StatusOr<std::optional<CompileResult>> step =
+      host::Guarded([&] { return work->task->Run(check); });
   if (!step.ok()) return Deliver(work, step.status());
   if (std::optional<CompileResult>& result = *step) return Deliver(work, *std::move(result));
   {
@@ -199,14 +194,18 @@ void Scheduler::Deliver(const std::shared_ptr<Work>& work,
   }
   for (const std::shared_ptr<Job>& job : jobs) {
     const Submission& submission = job->submission;
-    absl::StatusOr<CompileResult> own = result;
-    if (own.ok()) submission.personalize(*own);
+    absl::StatusOr<CompileResult> own = host::Guarded([&] {
+      absl::StatusOr<CompileResult> copy = result;
+      if (copy.ok()) submission.personalize(*copy);
+      return copy;
+    });
     Notices notices;
     Lock lock(mutex_);
     if (own.ok() && job->work && (submission.options.detach() || job->watchers.empty())) {
       // Before the job ends, so that a client always finds one or the other.
       lock.unlock();
-      submission.keep(*own);
+      if (const absl::Status kept = host::Guarded([&] { submission.keep(*own); }); !kept.ok())
+        own = kept;
       lock.lock();
     }
     EndJob(job, std::move(own), notices);
@@ -250,7 +249,7 @@ void Scheduler::EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileRe
   notices.FreeLater(job);
   notices.Tell(*job, [shared = std::make_shared<absl::StatusOr<CompileResult>>(std::move(result)),
                       alone = job->watchers.size() == 1](JobWatcher& watcher) {
-    watcher.OnDone(alone ? std::move(*shared) : *shared);
+    watcher.OnDone(alone ? std::move(*shared) : host::Guarded([&] { return *shared; }));
   });
   jobs_.erase(job->submission.id);
 }

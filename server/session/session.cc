@@ -9,6 +9,7 @@
 #include "core/driver/origins.h"
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
+#include "host/pool/guarded.h"
 #include "server/session/unary_request.h"
 
 namespace nforge::server {
@@ -56,15 +57,8 @@ Session::~Session() {
 void Session::Post(std::function<absl::Status()> step) {
   services_.intake.Post(facts_.tenant, 0, [self = shared_from_this(), step = std::move(step)] {
     if (self->call_.expired()) return;
-    absl::Status status;
-    try {
-      status = step();
-    } catch (const std::bad_alloc&) {
-      status = absl::ResourceExhaustedError("the server ran out of memory for this graph");
-    } catch (const std::exception& error) {
-      status = absl::InternalError(absl::StrCat("unexpected exception: ", error.what()));
-    }
-    if (!status.ok()) self->Tell(&Call::End, status);
+    if (const absl::Status status = host::Guarded(step); !status.ok())
+      self->Tell(&Call::End, status);
   });
 }
 
@@ -356,7 +350,8 @@ void Session::OnStatus(const v1::Job& status) {
 
 void Session::OnDone(absl::StatusOr<CompileResult> result) {
   if (job_options_.detach()) return;
-  const absl::Status status = result.ok() ? Deliver(*std::move(result)) : result.status();
+  const absl::Status status =
+      result.ok() ? host::Guarded([&] { return Deliver(*std::move(result)); }) : result.status();
   if (!status.ok()) Tell(&Call::End, status);
 }
 

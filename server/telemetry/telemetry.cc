@@ -195,6 +195,10 @@ void Telemetry::OnWorkerEnd(std::string_view reason, std::string_view detail) {
       .Text("detail", detail);
 }
 
+void Telemetry::OnTaskError(std::string_view pool, const absl::Status& error) {
+  LogLine(LogLevel::kError, "task_failed").Text("pool", pool).Text("error", error.message());
+}
+
 void Telemetry::OnQueueWait(std::string_view pool, double seconds) {
   Observe(metrics_->wait_seconds, Label("pool", pool), seconds);
 }

@@ -33,6 +33,7 @@ class Telemetry : public host::Observer {
   void OnCompilation() override;
   void OnConverterRun(std::string_view outcome, double seconds) override;
   void OnWorkerEnd(std::string_view reason, std::string_view detail) override;
+  void OnTaskError(std::string_view pool, const absl::Status& error) override;
   void OnQueueWait(std::string_view pool, double seconds) override;
   void OnMerge(std::string_view kind) override;
   void OnRefusal(std::string_view reason) override;
