@@ -177,6 +177,11 @@ class Daemon {
     grpc::ServerBuilder builder;
     // Both sides notice a peer that has vanished.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+    // A call cannot be cancelled while its write is stuck in the kernel, as behind a stopped
+    // process. This is also TCP_USER_TIMEOUT, which then ends the connection.
+    builder.AddChannelArgument(
+        GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+        static_cast<int>(std::clamp(config_.stall_seconds, 1.0, 20.0) * 1000));
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
     // So that clients look the name up again and find new replicas. Calls under way go on.
     if (config_.max_connection_seconds > 0)

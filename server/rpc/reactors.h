@@ -42,9 +42,9 @@ class GrpcCall : public Call {
   void EndIfStalled(Clock::time_point cutoff) {
     {
       const Lock lock(mutex_);
-      if (finished_ || waiting_since_ >= cutoff) return;
-      // No status can pass a write that is stuck.
-      if (writing_) return context_.TryCancel();
+      if (is_released_ || waiting_since_ >= cutoff) return;
+      // No status can pass a write that is stuck, and the status itself can be.
+      if (writing_ || finished_) return context_.TryCancel();
       if (!reading_) return;
     }
     End(absl::UnavailableError("the upload stalled"));
@@ -61,6 +61,10 @@ class GrpcCall : public Call {
 
   void Release() {
     const std::shared_ptr<GrpcCall> self = std::move(self_);
+    {
+      const Lock lock(mutex_);
+      is_released_ = true;
+    }
     session_ = nullptr;
   }
 
@@ -71,7 +75,9 @@ class GrpcCall : public Call {
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
-  Clock::time_point waiting_since_ ABSL_GUARDED_BY(mutex_);
+  // The context is gone.
+  bool is_released_ ABSL_GUARDED_BY(mutex_) = false;
+  Clock::time_point waiting_since_ ABSL_GUARDED_BY(mutex_) = Clock::time_point::max();
 
  private:
   std::shared_ptr<GrpcCall> self_;
@@ -180,6 +186,7 @@ class StreamCall : public Reactor, public GrpcCall {
     if (!has_message) {
       if (!status_) return;
       finished_ = true;
+      waiting_since_ = Clock::now();
       const grpc::Status status = *status_;
       lock.unlock();
       return this->Finish(status);
