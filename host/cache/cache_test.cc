@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Each name has one right record, so that any other is seen to be wrong.
-Record RecordFor(int name, size_t bytes = 1000) {
+Record RecordFor(int name, size_t bytes = 4000) {
   std::mt19937 random(name);
   std::string data(bytes, '\0');
   for (char& byte : data) byte = static_cast<char>(random());
@@ -68,7 +68,7 @@ class CacheTest : public testing::Test {
 
   int64_t BytesOnDisk() const {
     int64_t total = 0;
-    for (const FileSystem::File& file : Files()) total += file.bytes;
+    for (const FileSystem::File& file : Files()) total += (file.bytes + 4095) / 4096 * 4096;
     return total;
   }
 
@@ -103,7 +103,7 @@ TEST_F(CacheTest, ReadsFormatVersion1) {
 
 class EachTier : public CacheTest, public testing::WithParamInterface<bool> {
  protected:
-  static constexpr int64_t kLimit = 20'000;
+  static constexpr int64_t kLimit = 80'000;
   std::unique_ptr<Cache> OpenTier() { return GetParam() ? Open(kLimit) : Open(0, kLimit); }
 };
 
@@ -137,12 +137,12 @@ TEST_P(EachTier, HoldsItsLimitWhenAllEntriesAreInUse) {
 }
 
 TEST_F(CacheTest, AHitInMemoryKeepsTheEntryOnDisk) {
-  const auto cache = Open(20'000, 1 << 20);
+  const auto cache = Open(80'000, 1 << 20);
   for (int name = 0; name < 100; ++name) {
     Put(*cache, name);
     Has(*cache, 0);
   }
-  EXPECT_TRUE(Has(*Open(20'000), 0));
+  EXPECT_TRUE(Has(*Open(80'000), 0));
 }
 
 TEST_F(CacheTest, OpeningListsNothing) {
@@ -167,9 +167,9 @@ TEST_F(CacheTest, ASweepMendsTheCountAndObeysANewLimit) {
   for (int name = 0; name < 50; ++name) Put(*Open(1 << 20), name);
   fs::remove(folder_ / "v1/usage");
   std::ofstream(folder_ / "v1/tmp/abandoned") << "half";
-  const auto cache = Open(10'000, 0, later);
+  const auto cache = Open(40'000, 0, later);
   ASSERT_TRUE(cache->disk()->Sweep());
-  EXPECT_LE(BytesOnDisk(), 10'000);
+  EXPECT_LE(BytesOnDisk(), 40'000);
   EXPECT_EQ(cache->disk()->bytes(), BytesOnDisk());
   EXPECT_TRUE(fs::is_empty(folder_ / "v1/tmp"));
   EXPECT_TRUE(Has(*cache, 49));
@@ -241,11 +241,11 @@ TEST_F(CacheTest, NoSpaceAtEachWrite) {
     for (bool has_failed = true; has_failed; ++at) {
       fs::remove_all(folder_);
       FullDisk disk(at, stays_full);
-      const auto cache = Open(4000, 0, disk);
+      const auto cache = Open(16'000, 0, disk);
       for (int name = 0; name < 6; ++name)
         EXPECT_EQ(Put(*cache, name)[2].view(), RecordFor(name)[2].view());
       has_failed = disk.has_failed();
-      const auto restarted = Open(4000);
+      const auto restarted = Open(16'000);
       for (int name = 0; name < 6; ++name) Has(*restarted, name);
       EXPECT_TRUE(fs::is_empty(folder_ / "v1/tmp"));
     }
@@ -253,6 +253,26 @@ TEST_F(CacheTest, NoSpaceAtEachWrite) {
   }
   EXPECT_EQ(counts_.damaged, 0);
   EXPECT_GT(counts_.failed, 100);
+}
+
+TEST_F(CacheTest, SmallEntriesCountAsWholeBlocks) {
+  const auto cache = Open(40'000);
+  for (int name = 0; name < 100; ++name)
+    cache->Put({"blob", "a", absl::StrCat(name)}, RecordFor(name, 10));
+  EXPECT_LE(Files().size(), 40'000 / 4096);
+}
+
+TEST_F(CacheTest, ADiskThatIsFullBelowTheLimitEvicts) {
+  class TwentyFiles : public FileSystem {
+    absl::Status WriteNew(const Path& path, std::span<const std::string_view> parts) override {
+      int files = 0;
+      List(path.parent_path().parent_path(), [&files](const File&) { return ++files > 0; });
+      return files < 20 ? FileSystem::WriteNew(path, parts) : absl::ErrnoToStatus(ENOSPC, "write");
+    }
+  } disk;
+  const auto cache = Open(1 << 30, 0, disk);
+  for (int name = 0; name < 100; ++name) Put(*cache, name);
+  for (int name = 85; name < 100; ++name) EXPECT_TRUE(Has(*cache, name)) << name;
 }
 
 // Nothing is synced, so a power cut may keep a name and lose any of the data behind it.
@@ -291,7 +311,7 @@ TEST_F(CacheTest, PowerLossCostsEntriesAndNothingElse) {
   int hits = 0;
   for (int boot = 0; boot < 200; ++boot) {
     PowerCut files;
-    const auto cache = Open(1 << 20, 0, files);
+    const auto cache = Open(1 << 22, 0, files);
     for (int i = 0; i < 20; ++i) {
       const int name = static_cast<int>(random() % 40) + boot;
       if (Has(*cache, name)) {
@@ -309,7 +329,7 @@ TEST_F(CacheTest, PowerLossCostsEntriesAndNothingElse) {
 
 // Two caches have nothing in common but the folder and its locks, like two processes.
 TEST_F(CacheTest, ThreadsAndProcessesShareAFolder) {
-  const std::array caches = {Open(30'000, 10'000), Open(30'000)};
+  const std::array caches = {Open(120'000, 40'000), Open(120'000)};
   std::atomic<int> hits = 0;
   std::vector<std::jthread> threads(6);
   for (int t = 0; t < 6; ++t) {
@@ -331,7 +351,7 @@ TEST_F(CacheTest, ThreadsAndProcessesShareAFolder) {
   EXPECT_GT(hits, 500);
   EXPECT_EQ(counts_.damaged + counts_.failed, 0);
   Put(*caches[0], 100);
-  EXPECT_LE(BytesOnDisk(), 30'000 + 6 * 1100);
+  EXPECT_LE(BytesOnDisk(), 120'000 + 6 * 1100);
 }
 
 }  // namespace

@@ -16,8 +16,9 @@ namespace nforge::host {
 // so nothing is synced, any number of threads and processes may share a folder, and a crash costs
 // at most some entries.
 //
-// There is no index to load. FOLDER/v1/usage counts the bytes that all processes write. When that
-// reaches the limit, one of them lists the folder and removes the least recently used tenth.
+// There is no index to load. FOLDER/v1/usage counts the blocks that all processes write, in bytes.
+// When that reaches the limit, or the disk is full, one of them lists the folder and removes the
+// least recently used tenth.
 class DiskCache {
  public:
   // Entries for which `in_use` is true are not evicted.
@@ -47,8 +48,9 @@ class DiskCache {
   }
   std::filesystem::path TemporaryFolder() const { return root_ / "tmp"; }
   int64_t Count(int64_t bytes) { return files_.AddToCounter(root_ / "usage", bytes).value_or(0); }
-  // `pending` bytes are counted, and not written yet.
-  bool MakeRoom(int64_t pending, const std::function<bool()>& stopping);
+  // Evicts if there are more than `most` bytes. `pending` ones are counted, and not written yet.
+  bool MakeRoom(int64_t most, int64_t pending, const std::function<bool()>& stopping);
+  absl::StatusOr<bool> TryToStore(std::string_view key, const Record& record, int64_t bytes);
   absl::Status Write(std::string_view key, const Record& record);
 
   const std::filesystem::path root_;

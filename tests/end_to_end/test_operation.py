@@ -89,7 +89,7 @@ def test_the_cache_keeps_its_limits(tmp_path):
         for width in range(500, 512):
             daemon.compile(heavy_network(1, width))
             assert daemon.compile(heavy_network(1, 500)).cache.hit
-        on_disk = sum(path.stat().st_size for path in daemon.entries())
+        on_disk = sum(-(-path.stat().st_size // 4096) * 4096 for path in daemon.entries())
         assert 1 << 20 < on_disk <= 2 << 20
         wait_until(lambda: daemon.metric("nforge_cache_bytes", tier="disk") == on_disk)
         assert 0 < daemon.metric("nforge_cache_bytes", tier="memory") <= 1200 << 10
