@@ -1,5 +1,6 @@
 #include <cstdio>
 
+#include "host/files/files.h"
 #include "server/daemon.h"
 #include "server/workers/worker.h"
 
@@ -8,6 +9,7 @@ namespace server = nforge::server;
 int main(int argc, char** argv) try {
   if (argc > 1 && argv[1] == server::kWorkerFlag)
     return server::RunWorker(argc > 2 && argv[2] == server::kConfinedFlag);
+  nforge::host::OccupyStandardStreams();
   const std::variant<server::DaemonConfig, int> config = server::ReadConfig(argc, argv);
   if (const int* exit_code = std::get_if<int>(&config)) return *exit_code;
   server::StartLogging(std::get<server::DaemonConfig>(config).log_level);

@@ -1,5 +1,7 @@
 #include "client/cli/cli.h"
 
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -7,10 +9,26 @@
 #include "client/cli/command.h"
 #include "client/cli/heap.h"
 #include "core/driver/version.h"
+#include "host/files/files.h"
 #include "host/flags/engine_flags.h"
 
 namespace nforge {
 namespace {
+
+// Inputs are mapped, and the kernel reports a page that is no longer in its file in this way.
+void OnTruncatedInput(int /*signal*/) {
+  constexpr std::string_view kMessage =
+      "nforge: error: an input file was truncated while it was being read\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(static_cast<int>(ExitCode::kFileError));
+}
+
+// A script must not take a result for complete that it has not been given.
+ExitCode CheckStandardOutput(ExitCode code) {
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return code;
+  std::fputs("nforge: error: cannot write to standard output\n", stderr);
+  return code == ExitCode::kSuccess ? ExitCode::kFileError : code;
+}
 
 ExitCode Main(int argc, char** argv, const Connect& connect) {
   CLI::App app("Compiles quantized PyTorch graphs for NXP's Neutron NPU.", "nforge");
@@ -28,16 +46,18 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
   }
   // A file-size limit then fails the write, as a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGBUS, OnTruncatedInput);
   return program.action();
 }
 
 }  // namespace
 
 int RunCli(int argc, char** argv, const Connect& connect) try {
+  host::OccupyStandardStreams();
   UseHugePages();
   // Or libzip, in converting each entry's date, would look at /etc/localtime every time.
   setenv("TZ", "UTC0", /*overwrite=*/0);
-  return static_cast<int>(Main(argc, argv, connect));
+  return static_cast<int>(CheckStandardOutput(Main(argc, argv, connect)));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "nforge: internal error: %s\n", error.what());
   return static_cast<int>(ExitCode::kInternalError);

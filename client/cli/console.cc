@@ -74,9 +74,12 @@ Failure ReadInput(const std::string& path, SharedBytes& bytes) {
   // pipe.
   std::error_code ignored;
   const std::string name = path == "-" ? "/dev/stdin" : path;
-  absl::StatusOr<SharedBytes> file = host::MapFile(
-      name, std::filesystem::is_regular_file(name, ignored) ? core::kMaxArchiveBytes
-                                                            : core::kMaxGraphFileBytes);
+  const bool is_regular = std::filesystem::is_regular_file(name, ignored);
+  // A socket cannot be opened by its name.
+  absl::StatusOr<SharedBytes> file =
+      path == "-" && !is_regular
+          ? host::ReadOpenFile(STDIN_FILENO, name, core::kMaxGraphFileBytes)
+          : host::MapFile(name, is_regular ? core::kMaxArchiveBytes : core::kMaxGraphFileBytes);
   if (!file.ok())
     return {absl::IsResourceExhausted(file.status()) ? ExitCode::kBadGraph : ExitCode::kFileError,
             file.status()};

@@ -1,6 +1,7 @@
 #include "host/files/files.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -40,6 +41,11 @@ absl::StatusOr<SharedBytes> ReadFile(const std::filesystem::path& path, size_t m
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return FileError("read", path);
   const absl::Cleanup closer = [file] { close(file); };
+  return ReadOpenFile(file, path, max_bytes);
+}
+
+absl::StatusOr<SharedBytes> ReadOpenFile(int file, const std::filesystem::path& path,
+                                         size_t max_bytes) {
   struct stat facts = {};
   if (fstat(file, &facts) != 0) return FileError("read", path);
 
@@ -55,7 +61,9 @@ absl::StatusOr<SharedBytes> ReadFile(const std::filesystem::path& path, size_t m
     }
     const ssize_t count = read(file, buffer.get() + size, capacity - size);
     if (count == 0) return SharedBytes(buffer, {buffer.get(), size});
-    if (count < 0 && errno != EINTR) return FileError("read", path);
+    if (count < 0 && errno != EINTR && errno != EAGAIN) return FileError("read", path);
+    // The parent has made it non-blocking.
+    if (pollfd input = {file, POLLIN}; count < 0) poll(&input, 1, -1);
     if (count > 0) size += count;
   }
   return absl::ResourceExhaustedError(
@@ -72,6 +80,12 @@ absl::StatusOr<SharedBytes> MapFile(const std::filesystem::path& path, size_t ma
   if (pages == MAP_FAILED) return ReadFile(path, max_bytes);
   return SharedBytes(std::shared_ptr<void>(pages, [size](void* start) { munmap(start, size); }),
                      {static_cast<const char*>(pages), size});
+}
+
+void OccupyStandardStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
 }
 
 std::string RandomName() {
