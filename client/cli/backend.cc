@@ -133,9 +133,8 @@ Failure Backend::OpenLocal(Console& console) {
   local_settings_.on_cache_error = [&console](const absl::Status& error) {
     console.Warn(absl::StrCat("cache: ", error.message()));
   };
-  local_settings_.check = [this, started = Clock::now()] {
-    if (timeout_->count() > 0 && Seconds(Clock::now() - started) > remote_settings_.timeout_seconds)
-      return absl::DeadlineExceededError("the timeout has passed");
+  if (timeout_->count() > 0) local_settings_.timeout_seconds = remote_settings_.timeout_seconds;
+  local_settings_.check = [] {
     return interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
   };
   absl::StatusOr<std::unique_ptr<Compiler>> local = MakeLocalCompiler(local_settings_);

@@ -24,6 +24,12 @@ class LocalCompiler final : public Compiler, private host::Observer {
 
   absl::StatusOr<CompileResult> Compile(std::string_view file, const v1::CompileOptions& options,
                                         const CallOptions& call) override {
+    const std::function<absl::Status()> check = [this, started = Clock::now()] {
+      const double timeout = settings_.timeout_seconds;
+      return timeout > 0 && Seconds(Clock::now() - started) > timeout
+                 ? absl::DeadlineExceededError("the timeout has passed")
+                 : settings_.check();
+    };
     // A .tflite is copied, since a converter's thread may outlast this call.
     NFORGE_ASSIGN_OR_RETURN(const core::Model model,
                             core::ReadModel(core::IsLiteRt(file) ? SharedBytes(std::string(file))
@@ -41,13 +47,13 @@ class LocalCompiler final : public Compiler, private host::Observer {
     }
     const std::unique_ptr<host::Task> task = engine_->Start(std::move(request));
     while (true) {
-      NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> result, task->Run(settings_.check));
+      NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> result, task->Run(check));
       if (result) {
         if (key.valid()) *result->report.mutable_cache_key() = key.get();
         if (model.graph) core::AttachOrigins(*model.graph, result->report);
         return *std::move(result);
       }
-      NFORGE_RETURN_IF_ERROR(Await(*task, call));
+      NFORGE_RETURN_IF_ERROR(Await(*task, check, call));
     }
   }
 
@@ -56,12 +62,13 @@ class LocalCompiler final : public Compiler, private host::Observer {
   }
 
  private:
-  absl::Status Await(host::Task& task, const CallOptions& call) const {
+  static absl::Status Await(host::Task& task, const std::function<absl::Status()>& check,
+                            const CallOptions& call) {
     const auto ready = std::make_shared<std::promise<void>>();
     const std::future<void> converted = ready->get_future();
     task.WhenReady([ready] { ready->set_value(); });
     while (converted.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
-      NFORGE_RETURN_IF_ERROR(settings_.check());
+      NFORGE_RETURN_IF_ERROR(check());
       if (call.on_progress) call.on_progress("converting");
     }
     return absl::OkStatus();

@@ -20,6 +20,8 @@ struct LocalSettings {
   std::function<void(const absl::Status&)> on_cache_error;
   // Asked often. A compile ends with its error, and takes its converters with it.
   std::function<absl::Status()> check = absl::OkStatus;
+  // For each compile. 0 is none.
+  double timeout_seconds = 0;
 };
 
 absl::StatusOr<std::unique_ptr<Compiler>> MakeLocalCompiler(LocalSettings settings = {});
