@@ -9,10 +9,12 @@
 #include <thread>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/library/replicas.h"
+#include "client/library/tls_probe.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "host/files/files.h"
@@ -35,6 +37,19 @@ absl::StatusOr<std::string> ReadText(const std::string& path) {
   if (path.empty()) return "";
   NFORGE_ASSIGN_OR_RETURN(const SharedBytes file, host::ReadFile(path, size_t{16} << 20));
   return DecodeText(file.view());
+}
+
+// gRPC reports every failed connection as UNAVAILABLE, and only its words tell them apart.
+bool RejectsCertificate(const grpc::Status& status, const std::string& address) {
+  const std::string message = absl::AsciiStrToLower(status.error_message());
+  const auto says = [&message](std::string_view words) {
+    return absl::StrContains(message, words);
+  };
+  if (status.error_code() != grpc::StatusCode::UNAVAILABLE || !says("last error")) return false;
+  if (says("certificate") || says("hostname verification") || says("unknown_ca")) return true;
+  if (!says("socket closed") && !says("reset by peer") && !says("broken pipe")) return false;
+  const std::vector<std::string> replicas = AddressesBehind(address);
+  return !replicas.empty() && AsksForCertificate(replicas.front());
 }
 
 std::optional<Seconds> RequestedDelay(const grpc::ClientContext& context) {
@@ -176,6 +191,10 @@ absl::Status Channel::Call(const std::function<grpc::Status(Stub&, grpc::ClientC
 absl::Status Channel::Explain(const grpc::Status& status) const {
   const std::string server = Quoted(settings_.address),
                     detail = Printable(status.error_message(), 400);
+  if (settings_.tls && RejectsCertificate(status, settings_.address))
+    return absl::UnauthenticatedError(
+        absl::StrCat("a certificate was rejected in the handshake with ", server, " (", detail,
+                     "). Check --tls-ca, --tls-name and --tls-cert"));
   switch (status.error_code()) {
     case grpc::StatusCode::UNAVAILABLE:
       return absl::UnavailableError(absl::StrCat(

@@ -118,7 +118,7 @@ def test_a_list_of_addresses_with_tls(pki, graph):
         address = f"ipv4:127.0.0.1:1,{daemon.address}"
         flags = ["--server", address, f"--tls-ca={pki}/ca.crt", "--retries=0"]
         names = ([], ["--tls-name=127.0.0.1"], ["--tls-name=other"])
-        assert [run_on(graph, pki, *flags, *name).returncode for name in names] == [2, 0, 4]
+        assert [run_on(graph, pki, *flags, *name).returncode for name in names] == [2, 0, 8]
         with nf.connect(address, tls_ca=pki / "ca.crt", tls_name="127.0.0.1") as client:
             assert client.capabilities().targets
 

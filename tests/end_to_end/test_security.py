@@ -173,7 +173,7 @@ def test_mutual_tls(pki, graph):
         ]
         with refusal("UNAVAILABLE"):
             daemon.call("GetCapabilities")
-        for authority, code in [("ca", 0), ("other", 4)]:
+        for authority, code in [("ca", 0), ("other", 8)]:
             assert (
                 run_on(
                     graph, pki, daemon.flag, "--retries=0", f"--tls-ca={pki / authority}.crt", *tls_flags(pki, "alice")
