@@ -68,6 +68,7 @@ absl::StatusOr<core::Compilation::Step> Replay(const Order::Compile& order, core
 
 absl::Status Compile(const Order::Compile& order, core::Model model,
                      std::span<const SharedBytes> parts, Reply& reply, Frame& out) {
+  const char* const whole_file = model.litert.data();
   core::Pipeline pipeline({.clock = SecondsNow, .verify = order.verify_passes()});
   const absl::StatusOr<core::Compilation::Step> step =
       Replay(order, std::move(model), parts, pipeline);
@@ -79,7 +80,8 @@ absl::Status Compile(const Order::Compile& order, core::Model model,
   }
   NFORGE_RETURN_IF_ERROR(step.status());
   if (const auto* models = std::get_if<core::Compilation::ModelsToConvert>(&*step)) {
-    out.insert(out.end(), models->begin(), models->end());
+    reply.set_converts_the_file(models->front().data() == whole_file);
+    if (!reply.converts_the_file()) out.insert(out.end(), models->begin(), models->end());
     return absl::OkStatus();
   }
   const CompileResult& result = std::get<CompileResult>(*step);

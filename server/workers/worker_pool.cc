@@ -17,8 +17,6 @@
 namespace nforge::server {
 namespace {
 
-constexpr auto kStartTime = std::chrono::seconds(30);
-
 Channel::Check Until(Clock::time_point limit) {
   return [limit] {
     return Clock::now() < limit ? absl::OkStatus()
@@ -69,7 +67,9 @@ class WorkerPool::Process {
   absl::Status AwaitGreeting() {
     NFORGE_RETURN_IF_ERROR(started_);
     if (has_greeted_) return absl::OkStatus();
-    NFORGE_ASSIGN_OR_RETURN(const Frame greeting, Receive(Until(Clock::now() + kStartTime)));
+    NFORGE_ASSIGN_OR_RETURN(
+        const Frame greeting,
+        Receive(Until(Clock::now() + Duration(std::clamp(limits_.seconds, 5.0, 30.0)))));
     has_greeted_ = greeting[0].size() == 0;
     return has_greeted_ ? absl::OkStatus() : absl::InternalError(greeting[0].view());
   }
@@ -83,9 +83,7 @@ class WorkerPool::Process {
   uint64_t MaxBytes() const { return limits_.memory_bytes > 0 ? limits_.memory_bytes : UINT64_MAX; }
 
   absl::StatusOr<Frame> Receive(const Channel::Check& check) {
-    // A .tflite that is to be converted comes back as it came, and is not in the worker's own
-    // memory.
-    return channel_->Receive(/*takes_files=*/false, std::max(MaxBytes(), uint64_t{4} << 30), check);
+    return channel_->Receive(/*takes_files=*/false, MaxBytes(), check);
   }
 
   const WorkerLimits& limits_;

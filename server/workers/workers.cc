@@ -130,6 +130,7 @@ absl::StatusOr<core::Compilation::Step> Workers::Advance(
     times.push_back({time.stage(), time.pass(), time.seconds()});
   host::ReportTimes(times, observer_);
   NFORGE_RETURN_IF_ERROR(StatusOf(reply));
+  if (reply.converts_the_file()) return Frame{request.file.bytes};
   if (!reply.has_result()) return *std::move(parts);
   NFORGE_ASSIGN_OR_RETURN(CompileResult result, ResultOf(reply, *parts));
   return result;
