@@ -153,7 +153,9 @@ class Builder:
             / 127
             / np.sqrt(np.prod(shape) / shape[axis or 0])
         )
-        return self._stored(self.random.integers(-127, 128, shape), np.int8, scales.astype(np.float32), axis)
+        # Over so many inputs, weights of the full range could overflow an int32 accumulator.
+        most = 127 if np.prod(shape[1:]) < 500_000 else 15
+        return self._stored(self.random.integers(-most, most + 1, shape), np.int8, scales.astype(np.float32), axis)
 
     def bias(self, x, weights, channels, factor=1.0):
         """An int32 bias whose scale is input x weight x `factor`. It is float if x is."""
