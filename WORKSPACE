@@ -58,6 +58,7 @@ system_libs(
         "flatc",
         "grpc_cpp_plugin",
         "protoc",
+        "valkey-server",
     ],
     users = {
         "asio": [

@@ -2,13 +2,14 @@
 
 load(":layers.bzl", "layers_above")
 
-def component(name, deps = [], test_deps = [], visibility = [], defines = []):
+def component(name, deps = [], test_deps = [], test_data = [], visibility = [], defines = []):
     """A library of the folder's sources, and one test program of its *_test.cc files.
 
     Args:
       name: The library's name.
       deps: The library's dependencies.
       test_deps: What the tests need besides.
+      test_data: The files that the tests run or read.
       visibility: Who may use the library, besides the layers above it.
       defines: Macros for the library and its users.
     """
@@ -27,5 +28,6 @@ def component(name, deps = [], test_deps = [], visibility = [], defines = []):
             size = "small",
             timeout = "moderate",
             srcs = tests,
+            data = test_data,
             deps = [name, "@sys//:gtest_main"] + test_deps,
         )

@@ -108,6 +108,23 @@ TEST(Quota, WhatCanNeverFitIsNotRetried) {
   EXPECT_FALSE(RetryDelay(status));
 }
 
+TEST(FairPool, OutlivesATaskThatRunsOutOfMemory) {
+  class Errors : public Observer {
+   public:
+    void OnTaskError(std::string_view /*pool*/, const absl::Status& error) override {
+      seen = error;
+    }
+    absl::Status seen;
+  } errors;
+  bool ran = false;
+  {
+    FairPool pool("test", 1, errors);
+    pool.Post("a", 0, [] { throw std::bad_alloc(); });
+    pool.Post("a", 0, [&ran] { ran = true; });
+  }
+  EXPECT_TRUE(ran && absl::IsResourceExhausted(errors.seen));
+}
+
 }  // namespace
 
 }  // namespace nforge::host
