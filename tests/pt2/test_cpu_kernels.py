@@ -139,6 +139,11 @@ GROUPS = {
         (x * 2).index_copy_(1, torch.tensor([2]), y[:, :1]),
     ],
     "padding": lambda x, y: [functional.pad(x, (1, 2, 2, 0), mode) for mode in ("reflect", "replicate", "circular")],
+    "padding a long axis": lambda x, y: [
+        functional.pad(x.flatten(1).repeat(1, 80)[None], amounts, mode)
+        for mode in ("reflect", "replicate", "circular")
+        for amounts in [(3, 2), (-2, 5), (0, -1)]
+    ],
     "cutting": lambda x, y: [
         *(functional.pad(x, (-1, 2, 1, -1), mode) for mode in ("constant", "reflect", "replicate", "circular")),
         aten.constant_pad_nd(x, (-5, 2), 1.5),
