@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -116,6 +117,18 @@ def misbehave(action, home):
     return b"\x1c\0\0\0TFL3" + bytes(range(256)) * 4 if action == "garbage" else None
 
 
+def reaches(how, where):
+    try:
+        if how == "connect":
+            with socket.socket(socket.AF_UNIX if isinstance(where, str) else socket.AF_INET) as client:
+                client.connect(where if isinstance(where, str) else ("127.0.0.1", where))
+        else:
+            {"read": Path.read_bytes, "list": os.listdir, "write": Path.touch}[how](Path(where))
+    except PermissionError:
+        return False
+    return True
+
+
 def convert(home, version, data, target, options):
     plan = json.loads((home / "plan.json").read_text())
     model = schema.ModelT.InitFromPackedBuf(data, 0)
@@ -126,6 +139,7 @@ def convert(home, version, data, target, options):
         "options": options,
         "version": version,
         "environment": dict(os.environ),
+        "reached": [name for name, (how, where) in plan.get("attempts", {}).items() if reaches(how, where)],
     }
     with (home / "runs").open("a") as record:
         print(json.dumps(facts | {"folder": os.getcwd(), "mode": os.stat(".").st_mode & 0o777}), file=record)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from tests.support.compiled import nforge, run_on
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, refusal
 from tests.support.protos import ROOT
 from tests.support.pte import Preview, compile_program, load
 
@@ -189,3 +189,13 @@ def test_unused_weights_are_not_uploaded(tmp_path):
         received = b"".join(entry.read_bytes() for entry in daemon.entries() if b"TFL3" not in entry.read_bytes())
     assert ENTRIES[USED_FILE] in received
     assert ENTRIES[UNUSED_FILE] not in received
+
+
+def test_what_an_archive_unpacks_to_counts_among_the_bytes_in_flight(tmp_path):
+    padded = ENTRIES | {USED_FILE: ENTRIES[USED_FILE] + bytes(40 << 20)}
+    archive = zipped(padded, compression=zipfile.ZIP_DEFLATED)
+    assert len(archive) < 1 << 20
+    with Daemon(tmp_path, "--max-bytes-in-flight=32MiB") as daemon, refusal("RESOURCE_EXHAUSTED", "bytes in flight"):
+        daemon.compile(archive)
+    with Daemon(tmp_path, "--max-bytes-in-flight=64MiB") as daemon:
+        assert daemon.compile(archive).artifacts

@@ -91,7 +91,7 @@ def refusal(code, pattern=""):
     assert re.search(pattern, caught.value.details()), caught.value.details()
 
 
-def _launch(folder, flags, env, program=NFORGED, **popen):
+def _launch(folder, flags, env, program=NFORGED, readable=(), **popen):
     """The folder and the ports are variables, so that flags can replace them."""
     settings = {
         "NFORGED_LISTEN": "127.0.0.1:0",
@@ -102,7 +102,7 @@ def _launch(folder, flags, env, program=NFORGED, **popen):
     named = [Path(flag.removeprefix("--converter=")) for flag in map(str, flags) if flag.startswith("--converter=")]
     homes = [home for path in named for home in (path, *path.parents) if (home / "plan.json").exists()]
     settings["NFORGED_SANDBOX_WRITE"] = ",".join(map(str, homes))
-    settings["NFORGED_SANDBOX_READ"] = str(protos.ROOT / "tests/converter")
+    settings["NFORGED_SANDBOX_READ"] = ",".join(map(str, [protos.ROOT / "tests/converter", *readable]))
     return subprocess.Popen([program, *map(str, flags)], env=os.environ | settings | (env or {}), **popen)
 
 
@@ -230,6 +230,20 @@ class Daemon(Client):
     def events(self, name):
         lines = [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
         return [line for line in lines if line["event"] == name]
+
+    def workers(self):
+        """Their process ids."""
+        found = []
+        for status in Path("/proc").glob("[0-9]*/status"):
+            with contextlib.suppress(OSError):
+                text = status.read_text()
+                if (
+                    text.startswith("Name:\tnforged-worker")
+                    and f"\nPPid:\t{self.process.pid}\n" in text
+                    and "zombie" not in text
+                ):
+                    found.append(int(status.parent.name))
+        return found
 
     def entries(self):
         return list(self.cache.glob("v1/*/*"))
