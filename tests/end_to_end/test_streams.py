@@ -1,0 +1,63 @@
+"""nforge with standard streams and input files that are not as usual."""
+
+import os
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.compiled import NFORGE, files_in, nforge, run_on
+from tests.support.daemon import wait_until
+from tests.support.samples import find, heavy_network
+
+
+@pytest.mark.parametrize("redirection", [">&-", ">/dev/full", "<&- >&- 2>&-"])
+def test_output_that_cannot_be_written_is_an_error_and_goes_nowhere_else(graph, tmp_path, redirection):
+    run_on(graph, tmp_path).check_returncode()
+    script = f'"$0" compile "$1/graph.pb" --out "$1/again" $2 {redirection}'
+    for flag, code in [("", 6), ("--json", 6), ("--quiet", 0)]:
+        assert subprocess.run(["sh", "-c", script, NFORGE, tmp_path, flag], check=False).returncode == code
+        assert files_in(tmp_path / "again") == files_in(tmp_path / "out")
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+def test_standard_input_may_be_a_socket(graph, tmp_path, blocking):
+    ours, theirs = socket.socketpair()
+    theirs.setblocking(blocking)
+    with ours, theirs, subprocess.Popen([NFORGE, "compile", "-", "-q", "--out", tmp_path], stdin=theirs) as process:
+        ours.sendall(graph.SerializeToString())
+        ours.shutdown(socket.SHUT_WR)
+    assert process.returncode == 0
+
+
+def test_an_input_that_is_truncated_meanwhile_is_a_file_error(converter, tmp_path):
+    (model := tmp_path / "graph.pb").write_bytes(heavy_network(1).SerializeToString())
+    converter.hold()
+    # The report reads the file again.
+    command = [NFORGE, "compile", model, "--out", tmp_path / "out", "--report", converter.flag]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        wait_until(lambda: converter.runs)
+        os.truncate(model, 0)
+        converter.release()
+        assert "truncated" in process.stderr.read()
+    assert process.returncode == 6
+
+
+def test_marks_of_direction_do_not_reach_the_terminal(graph, tmp_path):
+    marks = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+    graph.name = find(graph, "sin").origin.module = f"שלום{marks}"
+    shown = run_on(graph, tmp_path).stdout
+    assert "שלום" in shown and not set(marks) & set(shown)
+
+
+def test_each_file_has_the_whole_timeout(converter, tmp_path):
+    converter.plan(seconds=1)
+    files = [tmp_path / f"{number}.pb" for number in range(8)]
+    for number, file in enumerate(files):
+        file.write_bytes(heavy_network(1, 8 + number).SerializeToString())
+    run = nforge("compile", *files, "--out", tmp_path / "out", "--jobs=1", "--timeout=7", converter.flag)
+    assert run.returncode == 0, run.stderr
+
+
+def test_a_size_with_a_comma_is_refused(graph, tmp_path):
+    assert run_on(graph, tmp_path, "--max-sram=1,5GiB").returncode == 2
