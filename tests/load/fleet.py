@@ -38,12 +38,14 @@ class Fleet(contextlib.ExitStack):
 
     def compile_all(self, count, disturb):
         """Asks for each model twice with nforge while `disturb` runs, and once more if that takes longer."""
-        done = threading.Event()
+        done, failures = threading.Event(), []
 
         def ask(number, name):
             out = self.folder / f"{name}{number}"
             run = nforge("compile", self.folder / f"{number}.pb", "--out", out, self.flag)
-            assert run.returncode == 0, run.stderr
+            if run.returncode != 0:
+                failures.append(run.stderr)
+                return None
             files = files_in(out)
             # The stand-in's payload holds the model that it was given.
             assert files["partition_0.tflite"] in files["partition_0.payload"]
@@ -62,14 +64,21 @@ class Fleet(contextlib.ExitStack):
             disturbance = saboteur.submit(run_disturbance)
             asked = [[clients.submit(ask, number, name) for name in "ab"] for number in range(count)]
             results = [[future.result() for future in pair] for pair in asked]
-            assert all(first == second for first, second in results)
-            assert len({first["partition_0.tflite"] for first, _ in results}) == count
+            answers = [[files for files in pair if files] for pair in results]
+            assert all(pair[0] == pair[-1] for pair in answers if pair)
+            assert len({pair[0]["partition_0.tflite"] for pair in answers if pair}) == sum(map(bool, answers))
             requests = 2 * count
             while not done.is_set():
-                assert list(clients.map(ask, range(count), "c" * count)) == [first for first, _ in results]
+                for files, pair in zip(clients.map(ask, range(count), "c" * count), answers, strict=True):
+                    assert not files or not pair or files == pair[0]
                 requests += count
             disturbance.result()
-        return {"requests": requests, "failed": 0, "converter_runs": len(self.converter.runs)}
+        return {
+            "requests": requests,
+            "failed": len(failures),
+            "errors": set(failures),
+            "converter_runs": len(self.converter.runs),
+        }
 
 
 def conversions(folder, count):

@@ -10,6 +10,8 @@ SIZES = {
     scenarios.kills: 200,
     scenarios.identical: 200,
     scenarios.overload: 60,
+    scenarios.worker_faults: 60,
+    scenarios.soak: 360,
     scenarios.large_model: 500,
     scenarios.restart: 200_000,
     fleet.conversions: 100,

@@ -2,10 +2,14 @@
 
 import collections
 import contextlib
+import copy
 import functools
 import hashlib
+import itertools
+import os
 import random
 import re
+import signal
 import statistics
 import threading
 import time
@@ -14,13 +18,14 @@ from pathlib import Path
 
 import grpc
 
+from tests.support import protos
 from tests.support.compiled import files_in, run_on
 from tests.support.daemon import Client, Daemon, wait_until
 from tests.support.samples import heavy_network, split_blobs
 
 
-def memory_mib(daemon, field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1]) / 1024
+def memory_mib(process, field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1024
 
 
 class Model:
@@ -147,7 +152,7 @@ def overload(folder, seconds, max_queue=1000):
                     waits.append(pending.result())
                     ahead.append(offered - len(outcomes))
                     pending = pool.submit(one_small_job)
-                memory.append((int(4 * elapsed / seconds), memory_mib(daemon, "VmRSS")))
+                memory.append((int(4 * elapsed / seconds), memory_mib(daemon.process.pid, "VmRSS")))
                 time.sleep(0.005)
         rate = offered / (time.monotonic() - began)
         wait_until(lambda: len(outcomes) == offered, 3000)
@@ -165,6 +170,88 @@ def overload(folder, seconds, max_queue=1000):
     }
 
 
+def family_mib(daemon):
+    """Of the daemon and its workers, with pages that they share counted once."""
+    total = 0
+    for process in [daemon.process.pid, *daemon.workers()]:
+        with contextlib.suppress(OSError, TypeError):
+            total += int(re.search(r"Pss:\s+(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text())[1])
+    return total / 1024
+
+
+def worker_faults(folder, seconds):
+    """Under load, workers are killed, are stopped as if they looped, and get a model that exhausts their memory."""
+    models = [Model(folder, layers, width) for layers, width in [(1, 16), (3, 600), (100, 32)]]
+    hog = Model(folder, 12, 2048)
+    tier, in_flight, each_worker = 64, 128, 40
+    limits = [
+        f"--memory-cache-size={tier}MiB",
+        f"--max-bytes-in-flight={in_flight}MiB",
+        f"--worker-memory={each_worker}MiB",
+    ]
+    numbers, end = itertools.count(2**40), time.monotonic() + seconds
+
+    def ask(choices):
+        seen = collections.Counter()
+        while time.monotonic() < end:
+            # Each request is a model of its own, to the cache and to the quarantine.
+            model, number = copy.copy(random.choice(choices)), next(numbers)
+            model.file += protos.Graph(name=str(number)).SerializeToString()
+            try:
+                model.compile(daemon, options={"max_flash_bytes": number})
+                seen["right"] += 1
+            except grpc.RpcError as error:
+                causes = {"crashed": "crashed", "--worker-timeout": "timed_out", "--worker-memory": "over_memory"}
+                (cause,) = (cause for words, cause in causes.items() if words in error.details())
+                assert error.code().name in ("INTERNAL", "INVALID_ARGUMENT")
+                seen[cause] += 1
+            time.sleep(0.3 * (choices == [hog]))
+        return seen
+
+    with Daemon(folder, "--workers=2", "--worker-timeout=2", *limits) as daemon, ThreadPoolExecutor(5) as pool:
+        clients = [pool.submit(ask, choices) for choices in [[hog], *[models] * 4]]
+        dice, peak = random.Random(0), 0
+        while time.monotonic() < end:
+            peak = max(peak, family_mib(daemon))
+            if dice.random() < 0.15 and (workers := daemon.workers()):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(
+                        dice.choice(workers),
+                        dice.choice([signal.SIGKILL, signal.SIGSEGV, signal.SIGFPE, signal.SIGSTOP]),
+                    )
+            time.sleep(0.03)
+        tally = sum((client.result() for client in clients), collections.Counter())
+        # One request for each worker that ended under it, and no other.
+        for cause in ("crashed", "timed_out", "over_memory"):
+            assert tally[cause] == daemon.metric("nforge_worker_ends_total", reason=cause), (cause, tally)
+        allowed = 100 + tier + 2 * in_flight + (2 + 2) * each_worker
+        assert peak <= allowed, peak
+        return {**tally, "peak MiB": round(peak), "allowed MiB": allowed}
+
+
+def soak(folder, seconds):
+    """Hits, misses and uploads of ever new models, with a memory tier that is soon full."""
+    models = [Model(folder, layers, width) for layers, width in [(1, 16), (3, 600), (100, 32), (2, 1024)]]
+    numbers, began = itertools.count(2**40), time.monotonic()
+
+    def ask(seed):
+        dice, count = random.Random(seed), 0
+        while time.monotonic() < began + seconds:
+            model, number = copy.copy(dice.choice(models)), next(numbers)
+            model.file += protos.Graph(name=str(number)).SerializeToString()
+            for _ in range(3):
+                model.compile(daemon, options={"max_flash_bytes": number})
+            count += 3
+        return count
+
+    with Daemon(folder, "--memory-cache-size=64MiB", "--cache-size=256MiB") as daemon, ThreadPoolExecutor(6) as pool:
+        clients, sixths = [pool.submit(ask, seed) for seed in range(6)], [0] * 6
+        while (elapsed := time.monotonic() - began) < seconds:
+            sixths[int(6 * elapsed / seconds)] = max(sixths[int(6 * elapsed / seconds)], round(family_mib(daemon)))
+            time.sleep(0.5)
+        return {"requests": sum(client.result() for client in clients), "peak MiB by sixth": sixths}
+
+
 def large_model(folder, megabytes):
     layers = max(megabytes * 10**6 // 2048**2, 1)
     graph = heavy_network(layers + 1, 2048, convolutions=True)
@@ -174,8 +261,9 @@ def large_model(folder, megabytes):
         for _ in ("miss", "hit"):
             run_on(graph, folder, daemon.flag).check_returncode()
             assert {name: hashlib.sha256(data).digest() for name, data in files_in(folder / "out").items()} == local
-        model_mib, peak = graph.ByteSize() / 2**20, memory_mib(daemon, "VmHWM")
-        return {"model MiB": round(model_mib), "peak MiB": round(peak), "ratio": round(peak / model_mib, 2)}
+        model_mib, peak = graph.ByteSize() / 2**20, memory_mib(daemon.process.pid, "VmHWM")
+        worker = max(memory_mib(process, "VmHWM") for process in daemon.workers())
+        return {"model MiB": round(model_mib), "daemon's peak MiB": round(peak), "a worker's": round(worker)}
 
 
 def restart(folder, entries):

@@ -9,4 +9,5 @@ def test_each_conversion_runs_once(tmp_path):
 
 @pytest.mark.parametrize("scenario", [fleet.replica_killed, fleet.valkey_killed, fleet.rolling_restart])
 def test_no_request_fails(tmp_path, scenario):
-    assert scenario(tmp_path, 32)["requests"] >= 64
+    figures = scenario(tmp_path, 32)
+    assert (figures["requests"] >= 64, figures["failed"]) == (True, 0), figures

@@ -18,3 +18,8 @@ def test_overload_gets_right_answers_or_refusals(tmp_path):
 
 def test_a_large_model_gives_the_same_bytes(tmp_path):
     assert scenarios.large_model(tmp_path, 40)["model MiB"] >= 38
+
+
+def test_faults_of_workers_cost_one_request_each(tmp_path):
+    figures = scenarios.worker_faults(tmp_path, 15)
+    assert figures.keys() >= {"right", "crashed", "timed_out", "over_memory"}
