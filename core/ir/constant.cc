@@ -189,8 +189,16 @@ Constant Constant::QuantizedPerChannel(int axis, std::span<const double> least_s
   // Each channel gets a scale, a zero point and a bias, here and in the model.
   CostLimit::Keep(static_cast<int64_t>(channels), 32);
   std::vector<double> largest(channels);
-  for (size_t i = 0; i < reals.size(); ++i)
-    largest[i / inner % channels] = std::max(largest[i / inner % channels], std::abs(reals[i]));
+  // Calls `visit` for each run of elements that are of one channel.
+  const auto for_each_run = [&](auto visit) {
+    for (size_t first = 0, channel = 0; first < reals.size();
+         first += inner, channel = channel + 1 < channels ? channel + 1 : 0)
+      visit(channel, first, first + inner);
+  };
+  for_each_run([&](size_t channel, size_t first, size_t end) {
+    for (size_t i = first; i < end; ++i)
+      largest[channel] = std::max(largest[channel], std::abs(reals[i]));
+  });
   // A channel of zeros takes the finest scale of the others, at which its bias loses the least.
   const double negligible = std::max(std::ranges::max(largest) * 0x1p-40, 1e-30);
   double finest = kInfinity;
@@ -201,9 +209,13 @@ Constant Constant::QuantizedPerChannel(int axis, std::span<const double> least_s
     quant.scales.push_back(
         static_cast<float>(least_scales.empty() ? own : std::max(own, least_scales[i])));
   }
+  // Rounding takes about twice as long as reading.
+  for (int i = 0; i < 2; ++i) CostLimit::Use(std::ssize(reals), sizeof(double));
   std::vector<int8_t> stored(reals.size());
-  for (size_t i = 0; i < reals.size(); ++i)
-    stored[i] = Quant{quant.scales[i / inner % channels], 0}.Stored(reals[i]);
+  for_each_run([&](size_t channel, size_t first, size_t end) {
+    for (size_t i = first; i < end; ++i)
+      stored[i] = Quant{quant.scales[channel], 0}.Stored(reals[i]);
+  });
   return FromValues<int8_t>(DataType::kInt8, shape_, stored)
       .WithQuantization(std::move(quant), axis);
 }

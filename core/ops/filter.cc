@@ -23,13 +23,20 @@ bool HasProductScale(const ir::Constant& bias, ir::Quant input, const ir::Consta
 
 const ir::Constant* RoundWeights(Lowering& call, const ir::Constant& weights, int output_axis) {
   call.RequireOrRewrite(false, kFloatWeights, "the weights are ", Name(weights.type()));
+  RoundedWeights none;
+  RoundedWeights& known = call.rounded_weights() != nullptr ? *call.rounded_weights() : none;
+  const std::pair key(weights.ViewKey(), output_axis);
+  if (const auto found = known.find(key); found != known.end())
+    return call.failed() ? nullptr : found->second.second.get();
   call.Require(
       std::ranges::all_of(weights.Compact().Reals(), [](double v) { return std::isfinite(v); }),
       rules::kNotFinite, "the weights have an infinity or a NaN");
   if (call.failed()) return nullptr;
+  const auto rounded =
+      std::make_shared<const ir::Constant>(weights.QuantizedPerChannel(output_axis).AsRounded());
+  known.try_emplace(key, weights, rounded);
   ir::Program& program = call.builder().program();
-  return program.constant(
-      program.AddConstant(weights.QuantizedPerChannel(output_axis).AsRounded()));
+  return program.constant(program.AddConstant(rounded));
 }
 
 }  // namespace

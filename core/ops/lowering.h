@@ -3,12 +3,19 @@
 
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "core/ir/builder.h"
 #include "core/ops/call.h"
 
 namespace nforge::core {
+
+// Float weights that have been rounded, by their view and their output axis, so that the steps of
+// an unrolled loop share one rounding. The first of each pair keeps the key's bytes alive.
+using RoundedWeights =
+    absl::flat_hash_map<std::pair<decltype(std::declval<ir::Constant>().ViewKey()), int>,
+                        std::pair<ir::Constant, std::shared_ptr<const ir::Constant>>>;
 
 // What an operator's `lower` function works with. It checks every rule first, so that the user
 // learns all reasons at once, and builds nothing if one failed.
@@ -23,6 +30,8 @@ class Lowering : public Call {
     absl::FunctionRef<ir::TensorId(NodeId)> tensor_of;
     // NXP's backend would hold the node's tensors channels-last.
     bool among_images = false;
+    // Null to remember none.
+    RoundedWeights* rounded_weights = nullptr;
   };
 
   Lowering(const Call& call, const Context& context) : Call(call), context_(context) {}
@@ -30,6 +39,7 @@ class Lowering : public Call {
   const Target& target() const { return context_.target; }
   ir::Builder& builder() const { return context_.builder; }
   bool among_images() const { return context_.among_images; }
+  RoundedWeights* rounded_weights() const { return context_.rounded_weights; }
   bool may_rewrite() const { return context_.level > RewriteLevel::kNone; }
 
   // An operand; a scalar becomes a constant. Rank 0 becomes [1].

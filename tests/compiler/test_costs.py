@@ -114,3 +114,10 @@ def test_padding_a_long_axis_takes_little_flash(g, tmp_path):
     y = g.call("pad", [1, 1, 3_000_007], self=g.node([1, 1, 3_000_000], input={}), pad=[3, 4], mode="circular")
     g.compile(y, tmp_path, "--target=cpu").check_returncode()
     assert manifest_of(tmp_path)["program"]["bytes"] < 4096
+
+
+def test_float_weights_that_are_used_often_are_rounded_once(g, tmp_path):
+    x, weights = g.input([1, 512]), g.node([512, 512], constant={"data": b"\0\0\0\x3b\0\0\0\xbb" * (256 * 512)})
+    for _ in range(2000):
+        x = g.convert(g.convert(g.call("linear", [1, 512], input=x, weight=weights)))
+    assert weight_bytes(g.compile(x, tmp_path), tmp_path) < 1 << 20

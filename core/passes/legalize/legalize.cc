@@ -97,8 +97,8 @@ class Legalizer {
     // Every operand becomes a port, even one whose value turns out not to matter.
     for (const NodeId operand : graph_.operands[id]) TensorOf(operand);
     const auto tensor_of = [this](NodeId operand) { return TensorOf(operand); };
-    const Lowering::Context context = {target_,     level_,    builder_,
-                                       violations_, tensor_of, is_image_[id]};
+    const Lowering::Context context = {target_,   level_,        builder_,         violations_,
+                                       tensor_of, is_image_[id], &rounded_weights_};
     Lowering call(graph_.call(id), context);
     graph_.op(id)->lower(call);
     if (call.failed()) return;
@@ -231,6 +231,7 @@ class Legalizer {
 
   std::vector<std::optional<ir::Quant>> stored_quants_;
   const std::vector<bool> is_image_;
+  RoundedWeights rounded_weights_;
   ir::Program sketch_;
   bool rewritten_ = false;
   ir::Builder builder_;

@@ -48,6 +48,21 @@ double SteepestSquareSlope(const ir::Program& program, const Op& op) {
   return Square(steepest);
 }
 
+// From the stored values, since an unrolled loop asks at each step.
+double GainOfFilter(const ir::Filter& filter) {
+  CostLimit::Use(filter.weights.bytes());
+  const SharedBytes weights = filter.weights.RowMajor();
+  const size_t channels = filter.bias.size(), depth = weights.size() / channels;
+  double sum = 0;
+  for (size_t channel = 0; channel < channels; ++channel) {
+    int64_t squares = 0;
+    for (const char stored : weights.view().substr(channel * depth, depth))
+      squares += int64_t{static_cast<int8_t>(stored)} * static_cast<int8_t>(stored);
+    sum += static_cast<double>(squares) * Square(filter.AccumulatorStep(channel, {}));
+  }
+  return sum / static_cast<double>(channels);
+}
+
 // The factor by which the variance of an error in one operand reaches the result.
 double Gain(const ir::Program& program, const Op& op, size_t operand) {
   const Shape& in = program.shape(op.inputs[0]);
@@ -55,11 +70,7 @@ double Gain(const ir::Program& program, const Op& op, size_t operand) {
     return static_cast<double>(NumElements(in)) /
            static_cast<double>(NumElements(program.shape(op.output)));
   };
-  if (op.filter) {
-    double sum = 0;
-    for (const double weight : op.filter->weights.Reals()) sum += Square(weight);
-    return sum / static_cast<double>(op.filter->bias.size());
-  }
+  if (op.filter) return GainOfFilter(*op.filter);
   switch (op.kind) {
     case kMul:
       return MeanSquare(program, op.inputs[1 - operand]);
