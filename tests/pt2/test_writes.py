@@ -55,6 +55,24 @@ def test_a_write_reaches_the_source_exactly_where_pytorch_has_a_view(source, tmp
         torch.testing.assert_close(load(compile_program(path, tmp_path, "--target=cpu")[0])(x), run(None, x))
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [lambda h: h.unbind(-2), lambda h: h.split(2, 1), lambda h: h.chunk(21, 1), lambda h: h.split([1] * 39 + [2], 1)],
+)
+def test_writes_to_many_parts_of_one_tensor(parts, tmp_path):
+    def run(m, x):
+        h = x * 2
+        rows = parts(h)
+        for index, row in enumerate(rows):
+            row.add_(index)
+        h.mul_(3)
+        return h, rows[1] * 1, rows[-1] * 1
+
+    x = torch.randn(2, 41, 3)
+    for path in both_ways(torch.export.export(Lambda(run), (x,)), tmp_path):
+        torch.testing.assert_close(load(compile_program(path, tmp_path, "--target=cpu")[0])(x), run(None, x))
+
+
 @pytest.mark.parametrize(("other", "overlaps"), [(slice(1, None), True), (slice(2, None), False)])
 def test_buffers_in_one_storage(tmp_path, other, overlaps):
     whole = torch.arange(12.0).view(3, 4)

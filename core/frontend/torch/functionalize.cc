@@ -21,6 +21,12 @@ bool Mutates(const Graph& graph, const Aliases& aliases, NodeId id) {
   return aliases.parent[id] != kNoNode && IsAtenInPlace(graph[id].op);
 }
 
+v1::Value& AddArgument(v1::Call& call, std::string_view name) {
+  v1::Argument& argument = *call.add_arguments();
+  argument.set_name(name);
+  return *argument.mutable_value();
+}
+
 // The place of a view along one axis of its base.
 struct Part {
   int axis = 0;
@@ -128,9 +134,10 @@ class Functionalizer {
   const std::string& Fresh(NodeId id) {
     const int writes = writes_[aliases_.root[id]];
     std::vector<NodeId> stale;
-    for (NodeId view = id; seen_[view] != writes && steps_left_ > 0; view = ParentOf(view)) {
+    for (NodeId view = id; seen_[view] != writes && steps_left_ > 0;) {
       stale.push_back(view);
       steps_left_ -= std::ssize(graph_[view].results);
+      view = ParentOf(PartOfMany(view) ? aliases_.parent[view] : view);
     }
     for (auto view = stale.rbegin(); view != stale.rend(); ++view) {
       seen_[*view] = writes;
@@ -139,11 +146,39 @@ class Functionalizer {
         continue;
       }
       v1::Node& again = AddVersionOf(*view);
-      *again.mutable_call() = message_.nodes(*view).call();
-      Rename(*view, again, [&](NodeId operand) { return Current(*view, operand); });
+      if (const std::optional<Part> part = PartOfMany(*view)) {
+        TakePart(*view, *part, *again.mutable_call());
+      } else {
+        *again.mutable_call() = message_.nodes(*view).call();
+        Rename(*view, again, [&](NodeId operand) { return Current(*view, operand); });
+      }
       current_[*view] = again.name();
     }
     return current_[id];
+  }
+
+  // One result of a split into so many that it is taken again alone, and not with all the others.
+  std::optional<Part> PartOfMany(NodeId view) {
+    constexpr size_t kMany = 16;
+    const size_t count =
+        graph_[view].op == "getitem" ? graph_[aliases_.parent[view]].results.size() : 0;
+    if (count <= kMany) return std::nullopt;
+    // Finding its place takes a glance at each.
+    steps_left_ -= static_cast<int64_t>(count / 1024);
+    return PartOf(graph_, view, ParentOf(aliases_.parent[view]));
+  }
+
+  void TakePart(NodeId view, const Part& part, v1::Call& call) const {
+    call.set_op(part.drops_axis ? "aten.select.int" : "aten.slice.Tensor");
+    AddArgument(call, "self").set_node(current_[ParentOf(aliases_.parent[view])]);
+    AddPlace(view, part, call);
+  }
+
+  void AddPlace(NodeId view, const Part& part, v1::Call& call) const {
+    AddArgument(call, "dim").set_integer(part.axis);
+    AddArgument(call, part.drops_axis ? "index" : "start").set_integer(part.start);
+    if (!part.drops_axis)
+      AddArgument(call, "end").set_integer(part.start + graph_[view].type().shape[part.axis]);
   }
 
   // Carries the result of an in-place call up through the views to the memory's owner.
@@ -168,34 +203,27 @@ class Functionalizer {
     if (keeps_order && graph_[view].type().shape == shape) return current_[view];
     v1::Node& node = AddVersionOf(base);
     v1::Call& call = *node.mutable_call();
-    const auto add = [&call](std::string_view name) -> v1::Value& {
-      call.add_arguments()->set_name(name);
-      return *call.mutable_arguments()->rbegin()->mutable_value();
-    };
     const Permutation order = AxisOrderOf(graph_[view]);
     if (keeps_order) {
       call.set_op("aten.reshape.default");
-      add("self").set_node(current_[view]);
-      v1::ValueList& sizes = *add("shape").mutable_list();
+      AddArgument(call, "self").set_node(current_[view]);
+      v1::ValueList& sizes = *AddArgument(call, "shape").mutable_list();
       for (const int64_t size : shape) sizes.add_items()->set_integer(size);
     } else if (op == "slice" || op == "select") {
       call = message_.nodes(view).call();
       Rename(view, node, [&](NodeId operand) { return Current(view, operand); });
       call.set_op(absl::StrCat("aten.", op, "_scatter.default"));
-      add("src").set_node(current_[view]);
+      AddArgument(call, "src").set_node(current_[view]);
     } else if (!order.empty()) {
       call.set_op("aten.permute.default");
-      add("self").set_node(current_[view]);
-      v1::ValueList& axes = *add("dims").mutable_list();
+      AddArgument(call, "self").set_node(current_[view]);
+      v1::ValueList& axes = *AddArgument(call, "dims").mutable_list();
       for (const int64_t axis : Inverse(order)) axes.add_items()->set_integer(axis);
     } else if (const std::optional<Part> part = PartOf(graph_, view, base)) {
       call.set_op(part->drops_axis ? "aten.select_scatter.default" : "aten.slice_scatter.default");
-      add("self").set_node(current_[base]);
-      add("src").set_node(current_[view]);
-      add("dim").set_integer(part->axis);
-      add(part->drops_axis ? "index" : "start").set_integer(part->start);
-      if (!part->drops_axis)
-        add("end").set_integer(part->start + graph_[view].type().shape[part->axis]);
+      AddArgument(call, "self").set_node(current_[base]);
+      AddArgument(call, "src").set_node(current_[view]);
+      AddPlace(view, *part, call);
     } else {
       return absl::InvalidArgumentError(
           absl::StrCat("node ", Quoted(graph_[view].name),
