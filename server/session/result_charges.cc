@@ -20,6 +20,7 @@ host::Reservation ResultCharges::Charge(const std::string& tenant, const Compile
 }
 
 void ResultCharges::Hold(const std::string& tenant, const CompileResult& result, SharedBytes pin) {
+  if (IsFull()) return;
   Held held = {std::move(pin), Charge(tenant, result), Clock::now()};
   const Lock lock(mutex_);
   held_.push_back(std::move(held));

@@ -24,6 +24,9 @@ class ResultCharges {
   // For a result's artifacts while they are sent. All calls that send the same memory share it.
   host::Reservation Charge(const std::string& tenant, const CompileResult& result);
 
+  // A result exists before it can be refused, so results may take the quota past its limit. Beyond
+  // half as much again, no more are held.
+  bool IsFull() const { return bytes_.used() - bytes_.limit() > bytes_.limit() / 2; }
   // Keeps a job's result alive for a while, where the cache has no room for it.
   void Hold(const std::string& tenant, const CompileResult& result, SharedBytes pin);
 

@@ -350,8 +350,10 @@ void Session::OnStatus(const v1::Job& status) {
 
 void Session::OnDone(absl::StatusOr<CompileResult> result) {
   if (job_options_.detach()) return;
-  const absl::Status status =
-      result.ok() ? host::Guarded([&] { return Deliver(*std::move(result)); }) : result.status();
+  const absl::Status status = result.ok() ? host::Guarded([&] {
+    return services_.results.IsFull() ? Answer(*std::move(result)) : Deliver(*std::move(result));
+  })
+                                          : result.status();
   if (!status.ok()) Tell(&Call::End, status);
 }
 

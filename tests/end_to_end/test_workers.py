@@ -108,3 +108,22 @@ def test_a_graph_that_comes_in_two_pieces_is_merged(daemon, graph):
     assert call(wire).report == daemon.compile(graph, quantized_io=True).report
     with refusal("INVALID_ARGUMENT", "not a CompileRequest"):
         call(wire[:-3])
+
+
+def test_results_that_nobody_takes_are_bounded(converter, tmp_path):
+    # Each result holds its weights twice, in the model and in the stand-in's payload, and six times more in the program and its header.
+    file, blobs = split_blobs(heavy_network(1, 1024))
+    converter.hold()
+    with Daemon(tmp_path, converter.flag, "--max-bytes-in-flight=16MiB") as daemon:
+        streams = []
+        for number in range(10):
+            streams.append(daemon.stream(file, options={"c_header": True, "max_flash_bytes": 2**40 + number}))
+            for data in [file, *blobs] * (number == 0):
+                streams[0].missing()
+                streams[0].upload(data)
+            wait_until(lambda: daemon.metric("nforge_in_flight", resource="queue") == len(streams))
+        converter.release()
+        wait_until(lambda: len(daemon.events("request")) == 10)
+        assert {line["code"] for line in daemon.events("request")} == {"OK", "RESOURCE_EXHAUSTED"}
+        for stream in streams:
+            stream.replies.cancel()
