@@ -89,6 +89,8 @@ void ReportMissedBudget(Flags& flags, const SharedBytes& file, std::string_view 
     NFORGE_ASSIGN_OR_RETURN(const std::string page,
                             ReportPage(flags, file, name, result, failure.status.message()));
     NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
+    // Or another writer would take the temporary file for an abandoned one.
+    const host::FileLock lock(folder, /*wait=*/false);
     return host::ReplaceFile(folder / kReportName, page);
   }();
   console.Warn(written.ok()

@@ -34,12 +34,12 @@ bool IsPlainFileName(std::string_view name) {
 
 using Warn = std::function<void(std::string_view)>;
 
-// Where the file system has locks.
+// Where the file system has locks, and the folder can be read.
 absl::StatusOr<std::unique_ptr<host::FileLock>> LockFolder(const fs::path& folder,
                                                            const Warn& warn) {
   constexpr int kTriesPerSecond = 100, kSeconds = 15;
   for (int tries = 0; tries < kSeconds * kTriesPerSecond; ++tries) {
-    if (auto lock = std::make_unique<host::FileLock>(folder, /*wait=*/false); lock->held())
+    if (auto lock = std::make_unique<host::FileLock>(folder, /*wait=*/false); !lock->is_busy())
       return lock;
     if (tries == kTriesPerSecond)
       warn(absl::StrCat("waiting for the lock on ", Quoted(folder.native())));
@@ -108,26 +108,28 @@ std::string NameForForeignManifest(const fs::path& folder) {
   }
 }
 
-// `files` end with the manifest.
-absl::Status Replace(const fs::path& folder, const std::vector<Artifact>& files, const Warn& warn) {
-  std::vector<std::string> staged;
+// `files` end with the manifest. `temporary` gets the names of the files that are left over, the
+// staged ones first.
+absl::Status Replace(const fs::path& folder, const std::vector<Artifact>& files, const Warn& warn,
+                     std::vector<std::string>& temporary) {
+  const auto spare_name = [&temporary] { return temporary.emplace_back(host::TemporaryName()); };
   for (const Artifact& file : files) {
-    NFORGE_ASSIGN_OR_RETURN(staged.emplace_back(),
+    NFORGE_ASSIGN_OR_RETURN(temporary.emplace_back(),
                             host::WriteTemporary(folder / file.name, file.data.view()));
   }
   std::error_code ignored;
   const std::optional<std::vector<std::string>> earlier = FilesNamedBy(folder / kManifestName);
   const bool is_foreign = !earlier && fs::is_regular_file(folder / kManifestName, ignored);
-  const std::string kept = is_foreign ? NameForForeignManifest(folder) : host::TemporaryName();
+  const std::string kept = is_foreign ? NameForForeignManifest(folder) : spare_name();
   Renames renames(folder);
   renames.MoveAway(kManifestName, kept);
   for (const std::string& name : earlier.value_or(std::vector<std::string>())) {
-    if (IsPlainFileName(name)) renames.MoveAway(name, host::TemporaryName());
+    if (IsPlainFileName(name)) renames.MoveAway(name, spare_name());
   }
-  if (HasOurReport(folder)) renames.MoveAway(kReportName, host::TemporaryName());
+  if (HasOurReport(folder)) renames.MoveAway(kReportName, spare_name());
   for (size_t i = 0; i < files.size(); ++i) {
-    renames.MoveAway(files[i].name, host::TemporaryName());
-    renames.MoveIn(staged[i], files[i].name);
+    renames.MoveAway(files[i].name, spare_name());
+    renames.MoveIn(temporary[i], files[i].name);
   }
   NFORGE_RETURN_IF_ERROR(std::move(renames).Finish());
   if (is_foreign)
@@ -164,8 +166,10 @@ absl::Status WriteOutput(const CompileResult& result, const fs::path& folder, co
   std::vector<Artifact> files = result.artifacts;
   files.push_back({std::string(kManifestName), SharedBytes(ToJson(result.report))});
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<host::FileLock> lock, LockFolder(folder, warn));
-  absl::Status status = Replace(folder, files, warn);
-  RemoveTemporaryFiles(folder);
+  std::vector<std::string> temporary;
+  absl::Status status = Replace(folder, files, warn, temporary);
+  for (const std::string& name : temporary) unlink((folder / name).c_str());
+  if (lock->is_exclusive()) RemoveTemporaryFiles(folder);
   return status;
 }
 

@@ -133,8 +133,7 @@ absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view byt
 
 FileLock::FileLock(const std::filesystem::path& path, bool wait) {
   file_ = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  // A file system without locks leaves nothing to wait for.
-  held_ = file_ >= 0 && (flock(file_, LOCK_EX | (wait ? 0 : LOCK_NB)) == 0 || errno != EWOULDBLOCK);
+  if (file_ < 0 || flock(file_, LOCK_EX | (wait ? 0 : LOCK_NB)) != 0) error_ = errno;
 }
 
 FileLock::~FileLock() {

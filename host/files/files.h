@@ -52,11 +52,15 @@ class FileLock {
   FileLock& operator=(const FileLock&) = delete;
   ~FileLock();
 
-  bool held() const { return held_; }
+  // Also true on a file system without locks, where there is nothing to wait for.
+  bool held() const { return file_ >= 0 && !is_busy(); }
+  bool is_busy() const { return error_ == EWOULDBLOCK; }
+  // It really keeps others out.
+  bool is_exclusive() const { return error_ == 0; }
 
  private:
   int file_;
-  bool held_;
+  int error_ = 0;
 };
 
 absl::Status CreateFolders(const std::filesystem::path& path);

@@ -8,7 +8,7 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .errors import ForgeError
@@ -35,34 +35,23 @@ def _is_plain(name: object) -> bool:
     return isinstance(name, str) and name != _MANIFEST and bool(re.fullmatch(r"[\w-][\w.-]*", name, re.ASCII))
 
 
-def _temporary_name() -> str:
-    return f".nforge-{os.urandom(8).hex()}.tmp"
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Where the file system has locks."""
+def _lock(folder: Path, held: contextlib.ExitStack) -> bool:
+    """False where the file system has no locks, or the folder cannot be read."""
     if sys.platform == "win32":
-        yield
-        return
+        return False
     import fcntl
 
-    handle, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_SECONDS
-    try:
-        while True:
-            try:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    with contextlib.suppress(OSError):
+        held.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BlockingIOError):
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"another process has held the lock on {folder} for {_LOCK_SECONDS} s") from None
-                time.sleep(0.01)
-                continue
-            except OSError:
-                pass
-            break
-        yield
-    finally:
-        os.close(handle)
+                return True
+            time.sleep(0.01)
+    if time.monotonic() >= deadline:
+        raise TimeoutError(f"another process has held the lock on {folder} for {_LOCK_SECONDS} s")
+    return False
 
 
 def _files_named_by(manifest: Path) -> list[str] | None:
@@ -83,15 +72,15 @@ def _has_our_report(folder: Path) -> bool:
     return False
 
 
-def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
+def _replace(folder: Path, files: Mapping[str, bytes], spare_name: Callable[[], str]) -> None:
     """`files` end with the manifest."""
-    staged = {name: _temporary_name() for name in files}
+    staged = {name: spare_name() for name in files}
     for name, data in files.items():
         (folder / staged[name]).write_bytes(data)
     earlier = _files_named_by(folder / _MANIFEST)
     is_foreign = earlier is None and (folder / _MANIFEST).is_file()
-    spare_names = (f"{_MANIFEST}.{number}" for number in itertools.count(1))
-    kept = next(name for name in spare_names if not os.path.lexists(folder / name)) if is_foreign else _temporary_name()
+    numbered = (f"{_MANIFEST}.{number}" for number in itertools.count(1))
+    kept = next(name for name in numbered if not os.path.lexists(folder / name)) if is_foreign else spare_name()
 
     with contextlib.ExitStack() as undo:
 
@@ -101,7 +90,7 @@ def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
 
         for name in [_MANIFEST, *(earlier or []), *["report.html"] * _has_our_report(folder), *files]:
             if (folder / name).is_symlink() or (folder / name).is_file():
-                rename(name, kept if name == _MANIFEST else _temporary_name())
+                rename(name, kept if name == _MANIFEST else spare_name())
         for name in files:
             rename(staged[name], name)
         undo.pop_all()
@@ -114,10 +103,14 @@ def write_output(folder: Path, artifacts: Mapping[str, bytes], manifest: bytes) 
         if not _is_plain(name):
             raise ForgeError(f"an artifact has the unsafe name {name!r}")
     folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
-        try:
-            _replace(folder, {**artifacts, _MANIFEST: manifest})
-        finally:
-            # Under the lock, the others are of writers that were interrupted.
-            for path in folder.glob(f".nforge-{'?' * 16}.tmp"):
-                path.unlink(missing_ok=True)
+    with contextlib.ExitStack() as at_end:
+
+        def spare_name() -> str:
+            name = f".nforge-{os.urandom(8).hex()}.tmp"
+            at_end.callback((folder / name).unlink, missing_ok=True)
+            return name
+
+        # Under the lock, those that are there are of writers that were interrupted.
+        for path in folder.glob(f".nforge-{'?' * 16}.tmp") if _lock(folder, at_end) else ():
+            path.unlink(missing_ok=True)
+        _replace(folder, {**artifacts, _MANIFEST: manifest}, spare_name)
