@@ -136,8 +136,12 @@ def hits(folder):
 
 
 def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+    """With its workers'."""
+    children = [
+        pid for path in Path(f"/proc/{process.pid}/task").glob("*/children") for pid in path.read_text().split()
+    ]
+    fields = [Path(f"/proc/{pid}/stat").read_text().split() for pid in [process.pid, *children]]
+    return sum(int(row[13]) + int(row[14]) for row in fields) / os.sysconf("SC_CLK_TCK")
 
 
 def workers(folder):
