@@ -9,6 +9,7 @@ system_libs(
         # It has no pkg-config file.
         "grpc_reflection": ["-lgrpc++_reflection"],
     },
+    files = {"onnx.proto": "lib/python3.12/site-packages/onnx/onnx.proto"},
     libs = {
         "absl": [
             "absl_cord",

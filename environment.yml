@@ -24,6 +24,7 @@ dependencies:
   - libzip=1.12.1
   - libdeflate=1.25
   - simdjson=4.6.11
+  - onnx=1.21.0  # For its schema.
   - libseccomp=2.6.0
   - python=3.12
   - patchelf=0.19.2
