@@ -7,6 +7,8 @@ namespace nforge::core {
 
 // Each is in the file of its name.
 extern const Target kImxRt700;
+Target McxN(std::string_view name, int64_t sram_bytes);
+Target NeutronS(std::string_view name);
 
 }  // namespace nforge::core
 

@@ -25,6 +25,10 @@ inline constexpr Rule kUnsupportedOperator = {
     "Replace it with operators from docs/operators.md, or move it to the start or the end of the "
     "model, where it splits no partition."};
 
+inline constexpr Rule kCarried = {
+    "carried_operator", "The compiler must know the operator in this form.",
+    "It stays in the model as it came, and NXP's converter may still take it."};
+
 inline constexpr Rule kRecurrentLayer = {
     "recurrent_layer", "An RNN, GRU or LSTM must be decomposed into its linear layers and gates.",
     kRecurrentAdvice};
@@ -142,7 +146,7 @@ inline constexpr const Rule* kGeneralRules[] = {
     &kRank,           &kTensorSize,      &kNotFinite,      &kBiasRange,
     &kScaleRatio,     &kMatmulZeroPoint, &kRequantization, &kFloatChain,
     &kFloatStretch,   &kDerivedNoise,    &kDimOrder,       &kSpansCpuNode,
-    &kNoOpPartition,  &kConverterFailed,
+    &kNoOpPartition,  &kConverterFailed, &kCarried,
 };
 
 }  // namespace nforge::core::rules

@@ -68,6 +68,7 @@ constexpr Defect kDefects[] = {
 constexpr Target kImxRt700 = {
     .name = "imxrt700",
     .family = NpuFamily::kNeutronC,
+    .runs_executorch = true,
     .operators = {kConv,
                   kDepthwiseConv,
                   kTransposeConv,

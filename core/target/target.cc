@@ -1,14 +1,15 @@
 #include "core/target/target.h"
 
 #include <algorithm>
+#include <array>
+#include <tuple>
 
 #include "core/target/chips.h"
 
 namespace nforge::core {
 namespace {
 
-constexpr Target kCpu = {.name = "cpu"};
-constexpr const Target* kTargets[] = {&kImxRt700, &kCpu};
+constexpr Target kCpu = {.name = "cpu", .runs_executorch = true};
 
 }  // namespace
 
@@ -18,11 +19,33 @@ const Defect* Target::FindDefect(const ir::Program& model, const ir::Op& op) con
   return found == defects.end() ? nullptr : &*found;
 }
 
-std::span<const Target* const> Targets() { return kTargets; }
+std::span<const Target* const> Targets() {
+  static const std::array kAssumed = {McxN("mcxn94x", 512 << 10), McxN("mcxn54x", 0),
+                                      NeutronS("imx95"), NeutronS("imx943"), NeutronS("imx952")};
+  static const auto kAll = std::apply(
+      [](const auto&... chips) { return std::array{&kImxRt700, &chips..., &kCpu}; }, kAssumed);
+  return kAll;
+}
+
+const Target& LiteRtKernels() {
+  static const Target kKernels = [] {
+    Target kernels = kImxRt700;
+    kernels.name = "CPU";
+    // TFLite Micro has these two in float only.
+    kernels.operators = kernels.operators.Without({ir::OpKind::kExp, ir::OpKind::kLog});
+    kernels.max_window = kernels.max_transposed_stride = kernels.max_resize_scale = INT16_MAX;
+    kernels.max_filter_volume = kernels.max_softmax_channels = kernels.max_softmax_positions =
+        kernels.max_softmax_elements = kernels.max_elements;
+    kernels.max_transpose_rank = kMaxMicroRank;
+    return kernels;
+  }();
+  return kKernels;
+}
 
 const Target* FindTarget(std::string_view name) {
-  const auto* found = std::ranges::find(kTargets, name, &Target::name);
-  return found == std::end(kTargets) ? nullptr : *found;
+  const std::span<const Target* const> targets = Targets();
+  const auto found = std::ranges::find(targets, name, &Target::name);
+  return found == targets.end() ? nullptr : *found;
 }
 
 NpuFamily FamilyOf(std::string_view name) {

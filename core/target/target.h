@@ -29,11 +29,19 @@ enum class NpuFamily : uint8_t {
   kNeutronS,
 };
 
+// On TFLite Micro: the axes of a TRANSPOSE, and the inputs of a CONCATENATION.
+inline constexpr int kMaxMicroRank = 5;
+inline constexpr size_t kMaxMicroJoined = 10;
+
 // One chip: what NXP's converter is known to take for it, and its memory.
 struct Target {
   std::string_view name;
   // Without an NPU, the rest is not used.
   NpuFamily family = NpuFamily::kNone;
+  // Otherwise a model is deployed as one .tflite file.
+  bool runs_executorch = false;
+  // What is not public and was assumed, as sentences for the user. Empty if NXP's sources give all.
+  std::string_view assumptions;
   ir::OpKinds operators;
 
   // Kernel, stride and dilation of a convolution or pool.
@@ -58,7 +66,7 @@ struct Target {
   int64_t max_window_runs = 0;
   int64_t max_requantized_channels = 0;
 
-  // With every multiplier busy in every cycle.
+  // With every multiplier busy in every cycle. This and the SRAM are 0 if they are not known.
   double macs_per_second = 0;
   int64_t sram_bytes = 0;
   // If not, the payloads must be in SRAM, or fetch their constants.
@@ -81,6 +89,9 @@ struct Target {
 std::span<const Target* const> Targets();
 inline const Target& DefaultTarget() { return *Targets().front(); }
 const Target* FindTarget(std::string_view name);
+
+// What LiteRT's 8-bit kernels take, for the CPU's part of a whole model. No request can name it.
+const Target& LiteRtKernels();
 
 // Also for the converter's targets that have no table here.
 NpuFamily FamilyOf(std::string_view name);
