@@ -10,8 +10,8 @@ namespace nforge {
 // its thread that is about to allocate in proportion to a shape says so first, and Exceeded is
 // thrown if that is out of proportion to the model's real size. docs/api.md has the limits.
 //
-// It is the compiler's only exception and its only state outside of arguments. A status would have
-// to pass through every function that touches a constant.
+// It is the compiler's only state outside of arguments. It throws, because a status would have to
+// pass through every function that touches a constant.
 class CostLimit {
  public:
   class Exceeded : public std::runtime_error {

@@ -46,6 +46,10 @@ struct Argument {
   Value value;
 };
 
+// The call that stands for an operator of a .tflite which is not translated. Its first argument
+// says why.
+inline constexpr std::string_view kCarriedOp = "litert.carried";
+
 struct Node {
   // A state is a constant that the graph updates. Its data is its first value.
   enum Kind : uint8_t { kInput, kConstant, kState, kCall };
@@ -63,6 +67,14 @@ struct Node {
   std::string_view op;    // Of a call.
   std::span<const Argument> arguments;
 
+  // A .tflite or ONNX operator can become several nodes. They share its name and `source_op`, and
+  // the last that computes is their leader, which stands for all of them in a report.
+  std::string_view source_op;
+  NodeId leader = kNoNode;
+  // The source is one of LiteRT's 8-bit kernels, so no other may round differently in its place.
+  bool is_verbatim = false;
+
+  std::string_view shown_op() const { return source_op.empty() ? op : source_op; }
   const TensorType& type() const { return results.front(); }
   // Its value comes from outside this run.
   bool is_given() const { return kind == kInput || kind == kState; }
@@ -73,8 +85,8 @@ struct StateUpdate {
   NodeId value = kNoNode;
 };
 
-// The model as PyTorch exported it. Names and weights point into the message that it was imported
-// from, which must outlive it.
+// The whole model, in PyTorch's operators. Names and weights point into the message that it was
+// imported from, which must outlive it.
 struct Graph {
   Graph() = default;
   Graph(Graph&&) = default;
@@ -82,6 +94,7 @@ struct Graph {
 
   int size() const { return static_cast<int>(nodes.size()); }
   const Node& operator[](NodeId id) const { return nodes[id]; }
+  NodeId LeaderOf(NodeId id) const { return nodes[id].leader == kNoNode ? id : nodes[id].leader; }
 
   std::vector<Node> nodes;
   std::vector<NodeId> outputs;

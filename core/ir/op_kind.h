@@ -148,6 +148,11 @@ class OpKinds {
   }
   constexpr bool contains(OpKind kind) const { return (bits_ & Bit(kind)) != 0; }
 
+  constexpr OpKinds Without(OpKinds others) const {
+    others.bits_ = bits_ & ~others.bits_;
+    return others;
+  }
+
  private:
   static constexpr uint64_t Bit(OpKind kind) { return uint64_t{1} << static_cast<int>(kind); }
 

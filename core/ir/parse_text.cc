@@ -195,6 +195,7 @@ class Parser {
                         ReadPair(line, "dilation"), line.Flag("same")},
              .value = line.Number("value", 0.0),
              .align_corners = line.Flag("align_corners"),
+             .is_verbatim = line.Flag("verbatim"),
              .frame = line.Axes("frame")};
     for (const std::string_view name : line.TakeOperands()) op.inputs.push_back(Find(name, line));
     if (const std::vector<double> bounds = line.List<double>("bounds"); bounds.size() == 2) {

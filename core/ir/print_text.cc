@@ -72,6 +72,7 @@ class Printer {
     if (op.bounds != Interval{}) AddList("bounds", std::array{op.bounds.lo, op.bounds.hi});
     if (op.value != 0) AddList("value", std::array{op.value});
     AddFlag("align_corners", op.align_corners);
+    AddFlag("verbatim", op.is_verbatim);
     if (op.filter) {
       absl::StrAppend(&text_, " weights=%", weights);
       AddRepeating("bias", op.filter->bias);

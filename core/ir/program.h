@@ -80,6 +80,8 @@ struct Op {
   // The value of kPad or the slope of kLeakyRelu.
   double value = 0;
   bool align_corners = false;
+  // As Node::is_verbatim.
+  bool is_verbatim = false;
   std::shared_ptr<const Filter> filter;
   // While the program is framed: the layout in which the operator reads its operands.
   Permutation frame;

@@ -12,7 +12,7 @@ constexpr std::string_view kEverything = R"(program framed
 %1 = constant shape=2,2,3,1 type=int8 axis=0 scales=0.5,0.25 zero_points=0 rounded values=1,2,3,4,5,6,7,8,9,10,11,-128
 %2 = conv %0 shape=1,2,3,3 quant=0.33333334,1 node=4 size=3,1 stride=2,2 dilation=2,1 same bounds=0,inf weights=%1 bias=0.1,-7 gain frame=0,2,3,1
 %3 = pad %2 shape=1,2,4,3 quant=0.33333334,1 offsets=0,0,1,0 value=nan frame=0,1,2,3
-%4 = resize_bilinear %3 shape=1,2,7,5 quant=0.33333334,1 align_corners frame=0,2,3,1
+%4 = resize_bilinear %3 shape=1,2,7,5 quant=0.33333334,1 align_corners verbatim frame=0,2,3,1
 %5 = constant shape=1,1,7,5 type=int8 scales=0.33333334 zero_points=1 values=9
 %6 = concat %4 %5 shape=1,3,7,5 quant=0.33333334,1 axes=1 frame=0,1,2,3
 %7 = constant shape=2 type=int64 values=-1,9007199254740993

@@ -117,7 +117,8 @@ Convolution Describe(const Call& call) {
     conv.padding = {(conv.window.extent(0) - 1) / 2, (conv.window.extent(1) - 1) / 2};
   if (IsTransposed(call)) {
     conv.kind = OpKind::kTransposeConv;
-  } else if (conv.groups > 1 && weight[1] == 1) {
+  } else if ((conv.groups > 1 || call.node().source_op == "DEPTHWISE_CONV_2D") && weight[1] == 1) {
+    // With one channel it is a plain convolution too, but LiteRT rounds the two differently.
     conv.kind = OpKind::kDepthwiseConv;
     conv.groups = 1;
   }

@@ -53,7 +53,7 @@ const ir::Constant* RequireConstant(Lowering& call, std::string_view name) {
 
 const ir::Constant* CheckWeights(Lowering& call, std::string_view name, int output_axis) {
   const ir::Constant* weights = RequireConstant(call, name);
-  if (weights == nullptr) return nullptr;
+  if (weights == nullptr || call.in_float()) return weights;
   if (IsFloat(weights->type())) return RoundWeights(call, *weights, output_axis);
   const ir::ChannelQuant* quant = weights->quantization();
   if (!call.Require(weights->type() == DataType::kInt8 && quant != nullptr, kWeightQuantization,

@@ -69,7 +69,7 @@ void InferExpand(Inference& call) {
 }
 
 void LowerExpand(Lowering& call) {
-  call.RequireOrRewrite(false, kOnlyConcatenation, "it is ", call.node().op);
+  call.RequireOrRewrite(false, kOnlyConcatenation, "it is ", call.node().shown_op());
   if (!call.failed())
     call.Result(
         call.builder().Expand(call.In(call.Has("src") ? "src" : "self"), PadToRank(call.out(), 1)));

@@ -32,6 +32,8 @@ class Lowering : public Call {
     bool among_images = false;
     // Null to remember none.
     RoundedWeights* rounded_weights = nullptr;
+    // The sketch is to run in float, so weights stay as they are.
+    bool in_float = false;
   };
 
   Lowering(const Call& call, const Context& context) : Call(call), context_(context) {}
@@ -40,6 +42,7 @@ class Lowering : public Call {
   ir::Builder& builder() const { return context_.builder; }
   bool among_images() const { return context_.among_images; }
   RoundedWeights* rounded_weights() const { return context_.rounded_weights; }
+  bool in_float() const { return context_.in_float; }
   bool may_rewrite() const { return context_.level > RewriteLevel::kNone; }
 
   // An operand; a scalar becomes a constant. Rank 0 becomes [1].

@@ -102,7 +102,7 @@ void LowerParts(Lowering& call) {
   if (call.Has("step")) {
     call.RequireOrRewrite(call.Int("step") == 1, kSliceStep, "the step is ", call.Int("step"));
   } else {
-    call.RequireOrRewrite(false, kOnlySlices, "it is ", call.node().op);
+    call.RequireOrRewrite(false, kOnlySlices, "it is ", call.node().shown_op());
   }
   if (call.failed()) return;
   const int axis = WrapAxis(call.Int("dim"), Rank(call.in()));

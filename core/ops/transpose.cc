@@ -61,7 +61,7 @@ void InferShuffle(Inference& call) {
 }
 
 void LowerShuffle(Lowering& call) {
-  call.RequireOrRewrite(false, kShuffle, "it is ", call.node().op);
+  call.RequireOrRewrite(false, kShuffle, "it is ", call.node().shown_op());
   const std::optional<Shuffle> shuffle = ShuffleOf(call);
   if (call.failed() || !shuffle) return;
   ir::Builder& b = call.builder();

@@ -73,7 +73,7 @@ void InferCast(Inference& call) {
 }
 
 void LowerIdentity(Lowering& call) {
-  call.RequireOrRewrite(false, kIdentity, "it is ", call.node().op);
+  call.RequireOrRewrite(false, kIdentity, "it is ", call.node().shown_op());
   call.Require(!call.Bool("train") || call.Real("p") == 0, kTrainingMode, "train is True");
   if (!call.failed()) LowerAsView(call);
 }

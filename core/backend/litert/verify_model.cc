@@ -9,7 +9,9 @@ namespace {
 using enum ir::OpKind;
 
 std::string_view FindFault(const ir::Program& model, const ir::Op& op, const Target& target) {
-  if (!target.operators.contains(op.kind)) return "is not on this chip";
+  // Where the chip is not fully known, the converter decides.
+  if (target.assumptions.empty() && !target.operators.contains(op.kind))
+    return "is not on this chip";
   if (op.kind != kReshape && Rank(model.shape(op.output)) > target.max_transpose_rank)
     return "has too many axes";
   if (op.kind == kRequantize || (op.kind == kClamp && !IsReluLike(op.bounds)))

@@ -42,7 +42,8 @@ KeptNodes FindKeptNodes(const VerifiedGraph& graph, const KeepOnCpu& patterns) {
   }
   for (const std::string& pattern : patterns.operators) {
     const std::string name = absl::StrReplaceAll(pattern, {{"::", "."}});
-    apply(pattern, "operator", [&name](const Node& node) { return NamesOperator(name, node.op); });
+    apply(pattern, "operator",
+          [&name](const Node& node) { return NamesOperator(name, node.shown_op()); });
   }
   return kept;
 }

@@ -91,6 +91,7 @@ class Legalizer {
         Lower(id);
       }
     }
+    for (ir::Op& op : sketch_.ops) op.is_verbatim = graph_[op.source].is_verbatim;
   }
 
   void Lower(NodeId id) {
@@ -172,7 +173,11 @@ class Legalizer {
     const auto is_main = [this](NodeId id) {
       return graph_.Is(id, Role::kCompute) || graph_.Is(id, Role::kImage);
     };
-    const auto count = std::ranges::count_if(nodes, is_main);
+    int count = 0;
+    NodeId last = kNoNode;
+    for (const NodeId id : nodes) {
+      if (is_main(id) && std::exchange(last, graph_.LeaderOf(id)) != graph_.LeaderOf(id)) ++count;
+    }
     rewritten_ |= count > 1;
     if (count <= 1 || level_ >= rules::kFloatChain.level) return;
     for (const NodeId id : nodes) {

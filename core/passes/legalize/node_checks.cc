@@ -16,10 +16,14 @@ class NodeChecker {
 
   bool Run() {
     const Node& node = graph_[id_];
+    if (node.op == kCarriedOp && !node.source_op.empty()) {
+      Refuse(rules::kCarried, node.arguments.front().value.text);
+      return false;
+    }
     if (IsRecurrentLayer(node.op)) {
       Refuse(rules::kRecurrentLayer, "it is ", Printable(node.op));
     } else if (graph_.op(id_) == nullptr) {
-      Refuse(rules::kUnsupportedOperator, "there is none for ", Printable(node.op));
+      Refuse(rules::kUnsupportedOperator, "there is none for ", Printable(node.shown_op()));
     } else if (node.is_static) {
       Refuse(rules::kConstantsOnly, "all its operands are constants");
     } else {

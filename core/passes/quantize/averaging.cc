@@ -52,7 +52,9 @@ std::optional<AveragingConvolution> AveragingConvolution::Plan(const ir::Op& op,
 
 bool AveragingConvolution::BreaksTiesBetter(const ir::Op& op, ir::Quant quant) {
   const int64_t count = op.window.size[0] * op.window.size[1];
-  if (op.kind != kAveragePool || count % 2 != 0 || count > 8 || quant.zero_point == 0) return false;
+  if (op.kind != kAveragePool || op.is_verbatim || count % 2 != 0 || count > 8 ||
+      quant.zero_point == 0)
+    return false;
   const double excess = static_cast<double>(1 / quant.scale) * quant.scale - 1;
   return excess > 0x1p-25;
 }

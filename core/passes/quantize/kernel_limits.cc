@@ -92,6 +92,18 @@ double BiasError(const ir::Filter& filter, ir::Quant input) {
   return worst;
 }
 
+// A clamp that cuts elsewhere than a ReLU or a ReLU6 needs what MAXIMUM needs.
+ir::OpKind NeededKind(const ir::Program& program, const ir::Op& op) {
+  if (op.kind != kClamp) return op.kind;
+  const ir::Quant quant = program.quant(op.output);
+  for (const ir::Interval plain : {ir::Interval{}, ir::kRelu, ir::kRelu6}) {
+    if (quant.Stored(plain.lo) == quant.Stored(op.bounds.lo) &&
+        quant.Stored(plain.hi) == quant.Stored(op.bounds.hi))
+      return kClamp;
+  }
+  return kMaximum;
+}
+
 }  // namespace
 
 void CheckKernelLimits(const ir::Program& program, const Target& target,
@@ -100,8 +112,8 @@ void CheckKernelLimits(const ir::Program& program, const Target& target,
     const auto violate = [&](const Rule& rule, const auto&... actual) {
       violations.push_back({op.source, &rule, absl::StrCat(actual...)});
     };
-    if (!target.operators.contains(op.kind))
-      violate(rules::kUnsupportedOperator, "the ", target.name, " has no ", Name(op.kind));
+    if (const ir::OpKind kind = NeededKind(program, op); !target.operators.contains(kind))
+      violate(rules::kUnsupportedOperator, "NXP lists no ", Name(kind), " for the ", target.name);
     const int64_t elements = NumElements(program.shape(op.output));
     if (elements > target.max_elements)
       violate(rules::kTensorSize, "it needs a tensor of ", elements);

@@ -141,7 +141,9 @@ class Quantizer {
 
     bool needs_itself = !convolution || (demand.needs_range() && !is_sum);
     for (const Quant quant : demand.exact) {
-      if (convolution && (quant != shared || AveragingConvolution::BreaksTiesBetter(op, quant))) {
+      const bool is_lacking = !target_.operators.contains(op.kind) && !op.is_verbatim;
+      if (convolution &&
+          (quant != shared || is_lacking || AveragingConvolution::BreaksTiesBetter(op, quant))) {
         result_.requantizes |= quant != shared;
         versions_.Add(op.output, convolution->Build(versions_.builder(), input, quant));
       } else if (quant != shared && is_sum) {
