@@ -24,6 +24,10 @@ void Choose(ir::Program& program, const PassSettings& settings) {
   ChooseLayouts(program, settings.runtime_converts_layouts);
 }
 
+void FitMicro(ir::Program& program, const PassSettings& settings) {
+  if (settings.for_micro) FitMicroKernels(program);
+}
+
 constexpr Pass kPasses[] = {
     {"merge_reshapes", kQuantized, Plain<MergeReshapes>},
     {"fuse_activations", kQuantized, Plain<FuseActivations>},
@@ -32,6 +36,7 @@ constexpr Pass kPasses[] = {
     {"expand_clamps", kQuantized, Plain<ExpandClamps>},
     {"choose_layouts", kQuantized, Choose},
     {"apply_layouts", kFramed, ForChip<ApplyLayouts>},
+    {"fit_micro_kernels", kLaidOut, FitMicro},
     {"expand_requantization", kLaidOut, ForChip<ExpandRequantization>},
     {"convolve_fully_connected", kLaidOut, ForChip<ConvolveFullyConnected>},
     {"remove_depth_multipliers", kLaidOut, Plain<RemoveDepthMultipliers>},

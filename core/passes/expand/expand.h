@@ -10,6 +10,7 @@ namespace nforge::core {
 
 // Spells out a clamp whose bounds have no operator of their own, as MAXIMUM and MINIMUM.
 void ExpandClamps(ir::Program& program);
+void ExpandClamp(ir::Program& program, const ir::Op& clamp);
 
 // The rest run after layouts are applied.
 
@@ -23,6 +24,10 @@ void ExpandRequantization(ir::Program& model, const Target& target);
 void ConvolveFullyConnected(ir::Program& model, const Target& target);
 // A depthwise convolution with several outputs for each of several channels gets copies of them.
 void RemoveDepthMultipliers(ir::Program& model);
+
+// Replaces what TFLite Micro has no kernel for: a concatenation of more than ten tensors, the
+// clamps to [0, 1] and [-1, 1], and an EXP or LOG that is not too large for ramps.
+void FitMicroKernels(ir::Program& model);
 
 // LiteRT's memory planner lets reshapes and some arithmetic share buffers along a chain, and counts
 // the readers of its two ends only. So it can overwrite a tensor in the middle that is still

@@ -1,7 +1,6 @@
 #include "core/passes/expand/expand.h"
 
 namespace nforge::core {
-namespace {
 
 using enum ir::OpKind;
 
@@ -21,8 +20,6 @@ void ExpandClamp(ir::Program& program, const ir::Op& clamp) {
   if (has_upper) limit(kMinimum, x, clamp.bounds.hi);
   program.ops.back().output = clamp.output;
 }
-
-}  // namespace
 
 void ExpandClamps(ir::Program& program) {
   program.ReplaceOps(

@@ -28,6 +28,8 @@ struct PassHooks {
 struct PassSettings {
   const Target& target;
   bool runtime_converts_layouts = false;
+  // It becomes part of a whole model, which TFLite Micro must be able to run.
+  bool for_micro = false;
 };
 
 // A pass that changes a program in place.
