@@ -6,11 +6,11 @@
 #include "absl/strings/str_cat.h"
 #include "core/backend/executorch/kernels/kernel_table.h"
 #include "core/backend/executorch/kernels/overflow.h"
-#include "core/backend/executorch/kernels/schedule.h"
 #include "core/backend/executorch/pte/memory_plan.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/graph/aten_names.h"
+#include "core/passes/partition/schedule.h"
 
 namespace nforge::core::cpu {
 namespace {
@@ -138,6 +138,10 @@ class ProgramAssembler {
   absl::Status RunKernel(NodeId id) {
     const Node& node = graph_[id];
     const KernelEntry* entry = FindKernel(node.op);
+    if (node.op == kCarriedOp)
+      return absl::FailedPreconditionError(absl::StrCat(
+          "node ", Quoted(node.name), ": a .pte has no kernel for LiteRT's ",
+          Printable(node.shown_op()), ". Use --emit tflite, which keeps the operator as it is"));
     if (entry == nullptr) return NoKernel(id, IsRecurrentLayer(node.op) ? kRecurrentAdvice : "");
     const Operator& op = graph_.op(id) != nullptr ? *graph_.op(id) : entry->own_signature;
     if (const std::string fault = FindArgumentFault(graph_, id, op); !fault.empty())

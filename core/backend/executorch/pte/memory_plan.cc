@@ -123,6 +123,12 @@ std::vector<int64_t> PlaceBlocks(const std::vector<Block>& blocks) {
   return best;
 }
 
+int64_t ExtentOfLargestFirst(const std::vector<Block>& blocks) {
+  if (blocks.size() > kMaxBlocksPlacedBySize) return Extent(blocks, PlaceAsTheyCome(blocks));
+  return Extent(
+      blocks, PlaceInOrder(blocks, SortedIndices(blocks, [](const Block& b) { return -b.bytes; })));
+}
+
 void PlanMemory(Program& program) {
   const int end = static_cast<int>(program.instructions.size());
   ir::Liveness liveness(program.storages.size(), end);

@@ -14,6 +14,10 @@ using Block = ir::Lifetime;
 // Offsets at which no two blocks that are needed at once overlap.
 std::vector<int64_t> PlaceBlocks(const std::vector<Block>& blocks);
 
+// The memory that they take if each, from the largest on, gets the lowest gap. For thousands of
+// blocks it is only near that.
+int64_t ExtentOfLargestFirst(const std::vector<Block>& blocks);
+
 // Sets the offset of every planned storage, and the program's planned bytes.
 void PlanMemory(Program& program);
 

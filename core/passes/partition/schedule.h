@@ -1,11 +1,11 @@
-#ifndef NFORGE_CORE_BACKEND_EXECUTORCH_KERNELS_SCHEDULE_H_
-#define NFORGE_CORE_BACKEND_EXECUTORCH_KERNELS_SCHEDULE_H_
+#ifndef NFORGE_CORE_PASSES_PARTITION_SCHEDULE_H_
+#define NFORGE_CORE_PASSES_PARTITION_SCHEDULE_H_
 
 #include <vector>
 
 #include "core/passes/partition/cpu_program.h"
 
-namespace nforge::core::cpu {
+namespace nforge::core {
 
 // A node that the CPU runs, or else a partition.
 struct Step {
@@ -19,6 +19,6 @@ struct Step {
 std::vector<Step> Schedule(const VerifiedGraph& graph, const Partitioning& partitioning,
                            const CpuProgram& cpu);
 
-}  // namespace nforge::core::cpu
+}  // namespace nforge::core
 
-#endif  // NFORGE_CORE_BACKEND_EXECUTORCH_KERNELS_SCHEDULE_H_
+#endif  // NFORGE_CORE_PASSES_PARTITION_SCHEDULE_H_

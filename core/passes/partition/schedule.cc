@@ -1,8 +1,8 @@
-#include "core/backend/executorch/kernels/schedule.h"
+#include "core/passes/partition/schedule.h"
 
 #include "core/passes/partition/waves.h"
 
-namespace nforge::core::cpu {
+namespace nforge::core {
 
 std::vector<Step> Schedule(const VerifiedGraph& graph, const Partitioning& partitioning,
                            const CpuProgram& cpu) {
@@ -52,4 +52,4 @@ std::vector<Step> Schedule(const VerifiedGraph& graph, const Partitioning& parti
   return steps;
 }
 
-}  // namespace nforge::core::cpu
+}  // namespace nforge::core
