@@ -169,7 +169,7 @@ std::pair<Options, flatbuffers::Offset<void>> EncodeOptions(flatbuffers::FlatBuf
       return {Options::Pool,
               CreatePoolOptions(builder, padding, stride_w, stride_h, width, height).Union()};
     case kFullyConnected:
-      return {Options::FullyConnected, CreateActivationOptions(builder, activation).Union()};
+      return {Options::FullyConnected, CreateFullyConnectedOptions(builder, activation).Union()};
     case kAdd:
       return {Options::Add, CreateActivationOptions(builder, activation).Union()};
     case kSub:
@@ -188,11 +188,11 @@ std::pair<Options, flatbuffers::Offset<void>> EncodeOptions(flatbuffers::FlatBuf
       return {Options::ResizeBilinear,
               CreateResizeBilinearOptions(builder, op.align_corners, !op.align_corners).Union()};
     case kResizeNearest:
-      return {Options::ResizeNearest, CreateDefaultOptions(builder).Union()};
+      return {Options::ResizeNearest, CreateResizeNearestOptions(builder).Union()};
     case kMirrorPad:
-      return {Options::MirrorPad, CreateDefaultOptions(builder).Union()};
+      return {Options::MirrorPad, CreateMirrorPadOptions(builder).Union()};
     case kBatchMatMul:
-      return {Options::BatchMatMul, CreateDefaultOptions(builder).Union()};
+      return {Options::BatchMatMul, CreateBatchMatMulOptions(builder).Union()};
     case kReshape: {
       const std::vector<int32_t> sizes(out.begin(), out.end());
       return {Options::Reshape, CreateReshapeOptionsDirect(builder, &sizes).Union()};

@@ -185,7 +185,7 @@ class ModelWriter {
     if (zeros.IsNull())
       zeros = builder_.CreateVector(std::vector<int64_t>(channels->scales.size()));
     return CreateQuantization(builder_, builder_.CreateVector(channels->scales), zeros,
-                              std::max(tensor.constant->channel_axis(), 0));
+                              /*details_type=*/0, std::max(tensor.constant->channel_axis(), 0));
   }
 
   Offset<Operator> WriteOperator(const ir::Op& op) {

@@ -1,0 +1,213 @@
+#include "core/frontend/litert/translate.h"
+
+#include <algorithm>
+
+#include "core/base/text.h"
+#include "core/frontend/litert/source_operator.h"
+#include "core/frontend/litert/variables.h"
+#include "core/graph/limits.h"
+
+namespace nforge::core::litert {
+namespace {
+
+namespace v1 = neutron::v1;
+using enum Builtin;
+
+const Translator* FindTranslator(Builtin code) {
+  for (const std::span<const Translator> family : {ComputingOperators(), MovingOperators()}) {
+    if (const auto found = std::ranges::find(family, code, &Translator::code);
+        found != family.end())
+      return &*found;
+  }
+  return nullptr;
+}
+
+// A tensor that no graph can describe only passes between carried operators, so anything will do.
+core::TensorType TypeOf(const Document::Tensor& tensor) {
+  Shape nonempty = tensor.shape;
+  for (int64_t& size : nonempty) size = size < 0 ? INT64_MAX : std::max<int64_t>(size, 1);
+  const DataType type = DataTypeOf(tensor.type);
+  if (type == DataType::kUnspecified || Rank(nonempty) > kMaxGraphRank ||
+      NumElements(nonempty) > INT32_MAX)
+    return {DataType::kBool};
+  return {type, tensor.shape};
+}
+
+class SubgraphTranslator {
+ public:
+  SubgraphTranslator(Document& document, const v1::CompileOptions& options)
+      : graph_(document.subgraphs[0]),
+        options_(options),
+        variables_(document),
+        values_(graph_.tensors.size()),
+        is_unsure_(graph_.tensors.size()) {}
+
+  Translation Run(std::vector<NodeId>& nodes) && {
+    Require(!graph_.inputs.empty() && !graph_.outputs.empty(), "it has no inputs or no outputs");
+    for (const int id : graph_.inputs) {
+      const Document::Tensor& tensor = graph_.tensors[id];
+      Require(!values_[id], "tensor ", id, " is an input twice");
+      g_.Begin(tensor.name, "input", -1);
+      values_[id] = g_.Input(TypeOf(tensor).type, TypeOf(tensor).shape);
+    }
+    for (int position = 0; position < std::ssize(graph_.operators); ++position) Visit(position);
+    std::vector<Ref> outputs;
+    for (const int id : graph_.outputs) {
+      g_.Begin(graph_.tensors[id].name, "output", -1);
+      Require(values_[id] || graph_.tensors[id].data.size() > 0, "nothing computes its output ",
+              Quoted(graph_.tensors[id].name));
+      outputs.push_back(values_[id]
+                            ? values_[id]
+                            : g_.Constant(ConstantOf(graph_.tensors[id]).WithoutQuantization()));
+    }
+    variables_.AddUpdates(g_);
+    Translation result = std::move(g_).Finish(outputs, kept_, values_);
+    for (const int id : graph_.outputs)
+      result.output_names.push_back(AsUtf8(graph_.tensors[id].name));
+    for (const Ref value : values_) nodes.push_back(value.id);
+    return result;
+  }
+
+ private:
+  void Visit(int position) {
+    Document::Operator& op = graph_.operators[position];
+    for (const int id : op.inputs) {
+      if (id < 0 || values_[id]) continue;
+      const Document::Tensor& tensor = graph_.tensors[id];
+      is_unsure_[id] = tensor.data.size() == 0 && !tensor.is_variable;
+    }
+    for (const int id : op.outputs)
+      Require(!values_[id] && !is_unsure_[id], "tensor ", Quoted(graph_.tensors[id].name),
+              " is written twice, or after it is read");
+    const std::string name = op.outputs.empty() ? op.name() : graph_.tensors[op.outputs[0]].name;
+    const bool is_int8 =
+        !op.outputs.empty() && graph_.tensors[op.outputs[0]].type == TensorType::INT8;
+    g_.Begin(name, op.name(), position, is_int8);
+    SourceOperator source(g_, graph_, op, values_, options_.rewrites() == v1::REWRITES_ALL);
+    try {
+      if (options_.program() != v1::PROGRAM_KIND_UNSPECIFIED &&
+          variables_.Translate(g_, op, values_))
+        return;
+      TranslateOperator(op, source);
+    } catch (const Refusal& refusal) {
+      Carry(op, refusal.what(), source.has_stale_shape());
+    }
+  }
+
+  void TranslateOperator(Document::Operator& op, SourceOperator& source) {
+    constexpr Builtin kOfState[] = {CALL_ONCE, VAR_HANDLE, READ_VARIABLE, ASSIGN_VARIABLE};
+    Require(std::ranges::count(kOfState, op.code) == 0, "it keeps the model's state");
+    const Translator* translator = FindTranslator(op.code);
+    if (translator == nullptr || HasEffects(graph_, op)) Refuse("it is ", op.name());
+    if (options_.rewrites() == v1::REWRITES_NONE && !translator->is_attested)
+      Refuse("it is ", op.name(), ", and rewrites are off");
+    Require(!ReadsUnsure(op) && !HasOpenShape(op), "a shape is known only when the model runs");
+    Require(std::ranges::any_of(op.inputs, [this](int id) { return id >= 0 && values_[id]; }),
+            "it reads constants only");
+    translator->translate(source);
+    Require(source.results().size() == op.outputs.size(), "it has too many outputs");
+    for (size_t i = 0; i < op.outputs.size(); ++i) values_[op.outputs[i]] = source.results()[i];
+    if (op.code == RESHAPE || op.code == EXPAND_DIMS) FixShape(op);
+  }
+
+  // Whatever computed the shape is no longer needed, also if the operator stays on the CPU.
+  void FixShape(Document::Operator& op) {
+    if (op.inputs.size() != 2 || op.inputs[1] < 0 || !values_[op.inputs[1]]) return;
+    const Shape shape = graph_.tensors[op.outputs[0]].shape;
+    const std::vector<int32_t> sizes(shape.begin(), shape.end());
+    op = {RESHAPE, {op.inputs[0], static_cast<int>(graph_.tensors.size())}, op.outputs};
+    graph_.tensors.push_back(
+        {.type = TensorType::INT32,
+         .shape = {Rank(shape)},
+         .data =
+             ir::Constant::FromValues<int32_t>(DataType::kInt32, {Rank(shape)}, sizes).RowMajor()});
+    values_.emplace_back();
+    is_unsure_.push_back(false);
+  }
+
+  bool ReadsUnsure(const Document::Operator& op) const {
+    return std::ranges::any_of(op.inputs, [this](int id) { return id >= 0 && is_unsure_[id]; });
+  }
+
+  // An open batch size is what the inputs have. Any other depends on the data.
+  bool HasOpenShape(const Document::Operator& op) const {
+    const bool inputs_are_fixed =
+        std::ranges::none_of(op.inputs, [this](int id) { return id >= 0 && OpenAxes(id) > 0; });
+    return inputs_are_fixed && op.code != RESHAPE &&
+           std::ranges::any_of(op.outputs, [this](int id) { return OpenAxes(id) > 0; });
+  }
+
+  int64_t OpenAxes(int id) const { return std::ranges::count(graph_.tensors[id].open_shape, -1); }
+
+  void Carry(const Document::Operator& op, std::string_view why, bool has_stale_shape) {
+    std::vector<Ref> operands = variables_.Predecessors(op);
+    for (const int id : op.inputs) {
+      if (id >= 0 && values_[id]) operands.push_back(values_[id]);
+    }
+    // Or it would count as a call on constants.
+    if (operands.empty()) operands.push_back(values_[graph_.inputs[0]]);
+    std::vector<core::TensorType> results;
+    results.reserve(op.outputs.size());
+    for (const int id : op.outputs) results.push_back(TypeOf(graph_.tensors[id]));
+    // Results are picked from a tuple, and one without results must be followed all the same.
+    results.resize(std::max<size_t>(results.size(), 2), {DataType::kBool});
+    const std::vector<Ref> items =
+        g_.Tuple(kCarriedOp, {{"why", why}, {"operands", operands}}, results);
+
+    constexpr Builtin kSizedByData[] = {
+        WHERE, UNIQUE, NON_MAX_SUPPRESSION_V4, NON_MAX_SUPPRESSION_V5, RANGE, IF, WHILE};
+    const bool is_unsure = has_stale_shape || ReadsUnsure(op) || HasOpenShape(op) ||
+                           std::ranges::count(kSizedByData, op.code) > 0;
+    for (size_t i = 0; i < op.outputs.size(); ++i) {
+      const Document::Tensor& tensor = graph_.tensors[op.outputs[i]];
+      values_[op.outputs[i]] = g_.Name(items[i], tensor.name);
+      is_unsure_[op.outputs[i]] = is_unsure || (op.code == CUSTOM && tensor.shape.empty());
+    }
+    variables_.Note(op, items[0]);
+    if (HasEffects(graph_, op)) kept_.push_back(items[0]);
+  }
+
+  Document::Subgraph& graph_;
+  const v1::CompileOptions& options_;
+  GraphWriter g_;
+  Variables variables_;
+  std::vector<Ref> values_;
+  // The tensor may have another shape than the file says, or nothing writes it.
+  std::vector<bool> is_unsure_;
+  std::vector<Ref> kept_;
+};
+
+}  // namespace
+
+absl::Status CheckCompilable(const Document& document) {
+  constexpr std::pair<std::string_view, std::string_view> kCompiled[] = {
+      {"NeutronGraph",
+       "this model has been converted already. Pass the original, or describe this one with "
+       "'nforge inspect'"},
+      {"ethos-u",
+       "this model is compiled already, for Arm's Ethos-U. Pass the model that Vela was given"},
+      {"edgetpu-custom-op",
+       "this model is compiled already, for the Edge TPU. Pass the model that its compiler was "
+       "given"}};
+  const Document::Subgraph& graph = document.subgraphs[0];
+  for (const auto& [code, error] : kCompiled) {
+    if (std::ranges::count(graph.operators, code, &Document::Operator::custom_code) > 0)
+      return absl::InvalidArgumentError(error);
+  }
+  if (std::ranges::none_of(graph.tensors, [](const Document::Tensor& tensor) {
+        return !tensor.scales.empty() && tensor.scales[0] != 0 && tensor.data.size() == 0;
+      })) {
+    return absl::InvalidArgumentError(
+        "this model has no quantized activations, and the NPU computes in 8 bits. Convert it to "
+        "LiteRT with full integer quantization, from a representative dataset");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Translation> Translate(Original& original, const v1::CompileOptions& options) try {
+  return SubgraphTranslator(original.document, options).Run(original.nodes);
+} catch (const Refusal& refusal) {
+  return absl::InvalidArgumentError(absl::StrCat("not a valid LiteRT model: ", refusal.what()));
+}
+
+}  // namespace nforge::core::litert
