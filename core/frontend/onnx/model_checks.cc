@@ -1,0 +1,60 @@
+#include "core/frontend/onnx/model_checks.h"
+
+#include <algorithm>
+
+#include "core/base/refusal.h"
+#include "core/base/text.h"
+
+namespace nforge::core::onnx {
+
+void CheckCompilable(const ModelProto& model) {
+  constexpr std::string_view kAdvice =
+      "Quantize the float model with onnxruntime.quantization.quantize_static, which fixes each "
+      "activation's scale from calibration data";
+  constexpr std::string_view kDynamic[] = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul",
+                                           "DynamicQuantizeLSTM", "MatMulIntegerToFloat",
+                                           "MatMulNBits"};
+  bool is_quantized = std::ranges::any_of(model.graph().input(), [](const ValueInfoProto& input) {
+    const int type = input.type().tensor_type().elem_type();
+    return type == TensorProto::INT8 || type == TensorProto::UINT8;
+  });
+  for (const NodeProto& node : model.graph().node()) {
+    Require(std::ranges::count(kDynamic, node.op_type()) == 0,
+            "this model is quantized dynamically, and the NPU needs fixed scales. ", kAdvice);
+    is_quantized |= node.op_type() == "QuantizeLinear";
+  }
+  Require(is_quantized, "this model has no quantized activations, and the NPU computes in 8 bits. ",
+          kAdvice);
+  for (const OperatorSetIdProto& set : model.opset_import()) {
+    Require((!set.domain().empty() && set.domain() != "ai.onnx") || set.version() >= 13,
+            "this model has opset ", set.version(),
+            ", and the oldest that is read is 13. Convert it with "
+            "onnx.version_converter.convert_version");
+  }
+}
+
+Shape InputShape(const ValueInfoProto& input, const neutron::v1::CompileOptions& options) {
+  const TypeProto::Tensor& type = input.type().tensor_type();
+  Shape declared;
+  for (const TensorShapeProto::Dimension& size : type.shape().dim())
+    declared.push_back(size.dim_value() > 0 ? size.dim_value() : -1);
+  const auto given =
+      std::ranges::find(options.input_shapes(), input.name(), &neutron::v1::InputShape::name);
+  if (given == options.input_shapes().end()) {
+    if (!declared.empty() && declared[0] < 0) declared[0] = 1;
+    Require(type.has_shape() && std::ranges::count(declared, -1) == 0, "the input ",
+            Quoted(input.name()), " has the shape ", Printable(ToString(declared)),
+            ", where -1 is open. Give its sizes as in --input-shape ", Printable(input.name()),
+            "=1x3x96x96");
+    return declared;
+  }
+  Shape shape(given->shape().begin(), given->shape().end());
+  Require(
+      !type.has_shape() ||
+          std::ranges::equal(declared, shape, [](int64_t a, int64_t b) { return a < 0 || a == b; }),
+      "the input ", Quoted(input.name()), " has the shape ", Printable(ToString(declared)),
+      ", which ", ToString(shape), " does not fit");
+  return shape;
+}
+
+}  // namespace nforge::core::onnx

@@ -1,0 +1,257 @@
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/base/text.h"
+#include "core/frontend/onnx/model_checks.h"
+#include "core/frontend/onnx/model_file.h"
+#include "core/frontend/onnx/onnx.h"
+#include "core/frontend/onnx/source_node.h"
+
+namespace nforge::core::onnx {
+namespace {
+
+namespace v1 = neutron::v1;
+
+// ONNX Runtime's quantizer lets these work on 8-bit tensors, besides the moving operators.
+bool KeepsQuantization(const NodeProto& node) {
+  constexpr std::string_view kOthers[] = {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"};
+  return FindTranslator(MovingOperators(), node.op_type()) != nullptr ||
+         std::ranges::count(kOthers, node.op_type()) > 0;
+}
+
+// Its first input can be quantized before it instead of after it.
+bool OnlyRearranges(const NodeProto& node) {
+  return node.op_type() == "Identity" ||
+         (FindTranslator(MovingOperators(), node.op_type()) != nullptr &&
+          node.op_type() != "Resize" && node.op_type() != "Concat" && node.op_type() != "Pad");
+}
+
+void FoldShape(SourceNode& node) {
+  const Shape shape = node.ShapeOf(0);
+  if (node.Is("Size"))
+    return node.Out(
+        MakeConstant(DataType::kInt64, {}, std::array{static_cast<double>(NumElements(shape))}));
+  const auto bound = [&](std::string_view name, int64_t if_absent) {
+    const int64_t axis = node.Int(name, if_absent);
+    return shape.begin() +
+           std::clamp<int64_t>(axis < 0 ? axis + Rank(shape) : axis, 0, Rank(shape));
+  };
+  const std::vector<double> sizes(bound("start", 0),
+                                  std::max(bound("start", 0), bound("end", Rank(shape))));
+  node.Out(MakeConstant(DataType::kInt64, {std::ssize(sizes)}, sizes));
+}
+
+class GraphTranslator {
+ public:
+  GraphTranslator(const GraphProto& graph, const v1::CompileOptions& options)
+      : graph_(graph), options_(options) {}
+
+  Translation Run() && {
+    AddConstants(graph_);
+    for (const NodeProto& node : graph_.node()) {
+      for (const std::string& name : node.input()) readers_[name].push_back(&node);
+    }
+    for (const ValueInfoProto& output : graph_.output()) readers_[output.name()].push_back(nullptr);
+    for (const v1::InputShape& given : options_.input_shapes())
+      Require(std::ranges::count(graph_.input(), given.name(), &ValueInfoProto::name) > 0,
+              "the model has no input ", Quoted(given.name()));
+    for (const ValueInfoProto& input : graph_.input()) {
+      if (!values_.contains(input.name())) AddInput(input);
+    }
+    AddNodes(graph_);
+    std::vector<Ref> outputs;
+    for (const ValueInfoProto& output : graph_.output()) outputs.push_back(Output(output.name()));
+    Translation result = std::move(g_).Finish(outputs);
+    for (const ValueInfoProto& output : graph_.output())
+      result.output_names.push_back(AsUtf8(output.name()));
+    return result;
+  }
+
+ private:
+  void AddConstants(const GraphProto& graph) {
+    for (const TensorProto& tensor : graph.initializer())
+      values_[tensor.name()] = {.known = ConstantOf(tensor), .name = tensor.name()};
+    for (const NodeProto& node : graph.node()) {
+      if (node.op_type() == "Constant") Visit(node);
+    }
+  }
+
+  void AddNodes(const GraphProto& graph) {
+    for (const NodeProto& node : graph.node()) {
+      if (node.op_type() != "Constant") Visit(node);
+    }
+  }
+
+  // An input that is only rearranged and then quantized, as tf2onnx has it, is quantized first. The
+  // NPU can then do the rearranging.
+  void AddInput(const ValueInfoProto& input) {
+    const DataType type = DataTypeOf(input.type().tensor_type().elem_type());
+    Require(!IsFloat(type) || type == DataType::kFloat32, "the input ", Quoted(input.name()),
+            " is ", Name(type), ", and only float32 is read");
+    g_.Begin(input.name(), "input", ++position_);
+    Operand value = {.node = g_.Input(type, InputShape(input, options_)), .name = input.name()};
+    const std::optional<Affine> later = LaterQuantization(input.name());
+    const bool is_rearranged = std::ranges::any_of(
+        readers_[input.name()],
+        [](const NodeProto* node) { return node != nullptr && OnlyRearranges(*node); });
+    if (later && later->type == type) {
+      value.stored = later;
+    } else if (later && IsFloat(type) && is_rearranged) {
+      value.node = g_.Dequantize(g_.Quantize(value.node, *later), *later);
+    }
+    values_[input.name()] = value;
+  }
+
+  // The one scale and zero point that all of a tensor's readers end in, if they do.
+  std::optional<Affine> LaterQuantization(std::string_view name) try {
+    constexpr int kMaxSteps = 256;
+    std::optional<Affine> found;
+    std::vector<std::string_view> open = {name};
+    for (int steps = 0; !open.empty();) {
+      const std::string_view tensor = open.back();
+      open.pop_back();
+      for (const NodeProto* reader : readers_[tensor]) {
+        if (reader == nullptr || reader->input(0) != tensor || ++steps > kMaxSteps)
+          return std::nullopt;
+        if (reader->op_type() == "Shape") continue;
+        if (OnlyRearranges(*reader)) {
+          open.insert(open.end(), reader->output().begin(), reader->output().end());
+          continue;
+        }
+        if (FindTranslator(QuantizedOperators(), reader->op_type()) == nullptr ||
+            reader->input_size() < 3)
+          return std::nullopt;
+        const Affine own = AffineAt(
+            SourceNode(g_, *reader, {Find(reader->input(1)), Find(reader->input(2))}, false), 0,
+            DataType::kUint8);
+        if (found.value_or(own) != own) return std::nullopt;
+        found = own;
+      }
+    }
+    return found;
+  } catch (const Refusal&) {
+    // The reader's own translation says what is wrong with it.
+    return std::nullopt;
+  }
+
+  Operand Find(std::string_view name) const {
+    if (name.empty()) return {};
+    const auto found = values_.find(name);
+    if (found == values_.end())
+      Refuse("nothing that the compiler knows has computed ", Quoted(name), " by then");
+    return found->second;
+  }
+
+  Ref Output(const std::string& name) {
+    g_.Begin(name, "output", ++position_);
+    const Ref x = SourceNode(g_, NodeProto::default_instance(), {Find(name)}, false).In(0);
+    std::optional<Affine> grid = g_.grid(x);
+    if (const std::optional<ir::Interval> range = g_.range(x);
+        range && options_.rewrites() == v1::REWRITES_ALL && options_.target() != "cpu") {
+      const ir::Quant quant = ir::Quant::Covering(*range);
+      grid = {DataType::kInt8, quant.scale, quant.zero_point};
+      g_.Warn(
+          "output_rounded",
+          "An output is an activation function's result that the model leaves in float. It is "
+          "rounded to 8 bits over all "
+          "that it can be, so that the NPU can compute it. --rewrites=exact leaves it to the CPU.");
+    }
+    // What rearranges a dequantized result can do so in 8 bits.
+    return g_.Name(grid && Is8Bit(grid->type) && !g_.IsDequantize(x)
+                       ? g_.Dequantize(g_.Quantize(x, *grid), *grid)
+                       : x,
+                   name);
+  }
+
+  void Visit(const NodeProto& message) {
+    const std::string_view name =
+        message.name().empty() && message.output_size() > 0 ? message.output(0) : message.name();
+    try {
+      Require(message.output_size() > 0, "it has no output");
+      Require(message.domain().empty() || message.domain() == "ai.onnx" ||
+                  message.domain() == "com.microsoft",
+              "the compiler knows no operators of the domain ",
+              Quoted(message.domain().substr(0, 100)));
+      CostLimit::Keep(message.input_size() + message.output_size(), sizeof(Operand));
+      std::vector<Operand> inputs;
+      for (const std::string& input : message.input()) inputs.push_back(Find(input));
+      SourceNode node(g_, message, std::move(inputs), options_.rewrites() == v1::REWRITES_ALL);
+      g_.Begin(name, message.op_type(), ++position_);
+      Dispatch(message, node);
+      for (int i = 0; i < std::min<int64_t>(message.output_size(), std::ssize(node.outputs)); ++i) {
+        Operand& output = node.outputs[i];
+        if (!output.known || output.name.empty()) output.name = message.output(i);
+        if (output.stored && !node.Is("Identity")) g_.Name(output.node, output.name);
+        values_[message.output(i)] = std::move(output);
+      }
+    } catch (const Refusal& refusal) {
+      Refuse("node ", Quoted(name), " (", Printable(message.op_type()), "): ", refusal.what());
+    }
+  }
+
+  void Dispatch(const NodeProto& message, SourceNode& node) {
+    if (node.Is("Identity") || node.Is("Dropout")) {
+      Require(node.Has(0) && (!node.Has(2) || node.Scalar(2) == 0),
+              "it has no input, or is in training mode");
+      return node.outputs.push_back(node.inputs[0]);
+    }
+    if (node.Is("Shape") || node.Is("Size")) return FoldShape(node);
+    if (node.Is("If")) return InlineBranch(node);
+    const Translator* folder = FindTranslator(FoldingOperators(), message.op_type());
+    if (folder != nullptr && std::ranges::none_of(node.inputs, [](const Operand& input) {
+          return static_cast<bool>(input.node);
+        }))
+      return folder->translate(node);
+    if (KeepsQuantization(message) && node.Has(0) &&
+        Is8Bit(node.IsKnown(0) ? RealType(node.Known(0)) : g_.type(node.In(0))))
+      return TranslateOnStoredValues(message, node);
+    TranslateAs(message.op_type(), node);
+  }
+
+  // Any parameters give the same stored values. The right ones spare a requantization.
+  void TranslateOnStoredValues(const NodeProto& message, SourceNode& node) {
+    const int count = node.Is("Concat") ? node.input_count() : 1;
+    if (node.Is("Gather") && !node.IsKnown(1)) return TranslateAs("Gather", node);
+    Affine stored = {g_.type(node.In(0))};
+    for (int i = count - 1; i >= 0; --i) stored = node.inputs[i].stored.value_or(stored);
+    for (int i = 0; i < count; ++i)
+      node.inputs[i] = {.node = g_.Dequantize(node.In(i), stored), .stored = stored};
+    TranslateAs(message.op_type(), node);
+    for (Operand& output : node.outputs)
+      output = {.node = g_.Quantize(output.node, stored), .stored = stored};
+  }
+
+  // PyTorch's older exporter guards a squeeze with a test of a size. The parser has limited the
+  // depth.
+  void InlineBranch(SourceNode& node) {
+    const AttributeProto* branch =
+        node.Attribute(node.Scalar(0) != 0 ? "then_branch" : "else_branch");
+    if (branch == nullptr) Refuse("it lacks a branch");
+    AddConstants(branch->g());
+    AddNodes(branch->g());
+    for (const ValueInfoProto& output : branch->g().output())
+      node.outputs.push_back(Find(output.name()));
+  }
+
+  const GraphProto& graph_;
+  const v1::CompileOptions& options_;
+  GraphWriter g_;
+  absl::flat_hash_map<std::string_view, Operand> values_;
+  // Null stands for the model's outputs.
+  absl::flat_hash_map<std::string_view, std::vector<const NodeProto*>> readers_;
+  int position_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Translation> Translate(std::string_view file,
+                                      const v1::CompileOptions& options) try {
+  google::protobuf::Arena arena;
+  const ModelProto& model = ParseModel(file, arena);
+  CheckCompilable(model);
+  return GraphTranslator(model.graph(), options).Run();
+} catch (const Refusal& refusal) {
+  return absl::InvalidArgumentError(refusal.what());
+}
+
+}  // namespace nforge::core::onnx
