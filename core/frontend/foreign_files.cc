@@ -24,9 +24,6 @@ absl::Status RefuseForeignFile(std::string_view bytes) {
   if (has(0, "\x80\x02") || has(0, "\x80\x03") || has(0, "\x80\x04") || has(0, "\x80\x05")) {
     if (!has(8, "{\"")) return not_an_export("a pickle, such as an old checkpoint of torch.save");
   }
-  // A graph's first field is never a number, and an ONNX model's is its small IR version.
-  if (bytes.size() > 2 && bytes[0] == '\x08' && bytes[1] > 0 && bytes[1] < 32)
-    return not_an_export("an ONNX model");
   if (has(4, "ET12eh00")) return not_an_export("an ExecuTorch program that is already compiled");
   if (has(4, "\0\0\0\0{\""sv)) return not_an_export("a safetensors file, which has weights only");
   return absl::OkStatus();

@@ -60,7 +60,7 @@ absl::StatusOr<std::shared_ptr<v1::Graph>> Translate(std::string_view file, File
 
 int64_t SizeOf(const Model& model) {
   constexpr size_t kNodeBytes = 256;
-  size_t bytes = model.litert.size();
+  size_t bytes = model.file.size();
   for (const auto& [digest, blob] : model.blobs) bytes += blob.size();
   for (int i = 0; model.graph && i < model.graph->nodes_size(); ++i)
     bytes += kNodeBytes + model.graph->nodes(i).constant().data().size();
@@ -78,13 +78,13 @@ absl::StatusOr<Model> ReadModel(const SharedBytes& file) {
 }
 
 absl::StatusOr<Model> ReadModel(const SharedBytes& file, FileForm form, ReadCost& cost) {
-  if (form == FileForm::kAny && IsLiteRt(file.view())) return Model{.litert = file};
+  if (form == FileForm::kAny && StaysFile(file.view())) return Model{.file = file};
   NFORGE_ASSIGN_OR_RETURN(auto graph, Translate(file.view(), form, cost));
   return Model{.graph = std::move(graph)};
 }
 
 bool IsPlainToRead(std::string_view file) {
-  return IsLiteRt(file) || (&FormatOf(file) == &std::end(kFormats)[-1] && !IsTextForm(file));
+  return StaysFile(file) || (&FormatOf(file) == &std::end(kFormats)[-1] && !IsTextForm(file));
 }
 
 }  // namespace nforge::core

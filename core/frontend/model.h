@@ -13,11 +13,12 @@
 
 namespace nforge::core {
 
-// What is compiled: a graph with the blobs that its constants name, or else a .tflite file.
+// What is compiled: a graph with the blobs that its constants name, or else a .tflite or ONNX file,
+// whose translation depends on the options.
 struct Model {
   std::shared_ptr<const neutron::v1::Graph> graph;
   Blobs blobs;
-  SharedBytes litert;
+  SharedBytes file;
 };
 
 // Its constants' bytes, each blob once, and a little for each node.
@@ -27,6 +28,14 @@ inline bool IsLiteRt(std::string_view file) {
   return file.size() >= 8 && file.substr(4, 4) == "TFL3";
 }
 
+// A graph's first field is never a number, and an ONNX model's is its small IR version.
+inline bool IsOnnx(std::string_view file) {
+  return file.size() > 2 && file[0] == '\x08' && file[1] > 0 && file[1] < 32 && !IsLiteRt(file);
+}
+
+// Whether a Model holds it as its `file`.
+inline bool StaysFile(std::string_view file) { return IsLiteRt(file) || IsOnnx(file); }
+
 enum class FileForm : uint8_t {
   // Told apart by content.
   kAny,
@@ -35,7 +44,7 @@ enum class FileForm : uint8_t {
 
 absl::StatusOr<Model> ReadModel(const SharedBytes& file);
 absl::StatusOr<Model> ReadModel(const SharedBytes& file, FileForm form, ReadCost& cost);
-// Translates a file of any format but .tflite.
+// Translates a file of any format but .tflite and ONNX.
 absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes);
 // Whether reading it is only parsing a binary message, or less.
 bool IsPlainToRead(std::string_view file);
