@@ -1,0 +1,168 @@
+#include <cmath>
+#include <numbers>
+
+#include "core/backend/whole_model/float_call.h"
+
+namespace nforge::core::whole {
+namespace {
+
+using enum Builtin;
+using litert::TensorType;
+
+template <Builtin kCode>
+int Plain(FloatCall& call) {
+  return call.b().Unary(kCode, call.RealIn());
+}
+
+template <Builtin kCode>
+int OfTwo(FloatCall& call) {
+  const int x = call.In();
+  return call.b().Binary(kCode, x, call.In("other"));
+}
+
+int Reciprocal(SubgraphBuilder& b, int x) { return b.Binary(DIV, b.Scalar(1), x); }
+
+int Sign(SubgraphBuilder& b, int x) {
+  const int positive = b.Cast(b.Binary(GREATER, x, 0.0), TensorType::FLOAT32);
+  return b.Binary(SUB, positive, b.Cast(b.Binary(LESS, x, 0.0), TensorType::FLOAT32));
+}
+
+// Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
+int Erf(SubgraphBuilder& b, int x) {
+  const int t = Reciprocal(b, b.Binary(ADD, b.Binary(MUL, b.Unary(ABS, x), 0.3275911), 1.0));
+  int tail = b.Binary(MUL, t, -1.061405429);
+  for (const double coefficient : {1.453152027, -1.421413741, 0.284496736, -0.254829592})
+    tail = b.Binary(MUL, b.Binary(ADD, tail, coefficient), t);
+  const int size =
+      b.Binary(ADD, b.Binary(MUL, tail, b.Unary(EXP, b.Unary(NEG, b.Unary(SQUARE, x)))), 1.0);
+  const int negative = b.Binary(LESS, x, 0.0);
+  return b.Select(negative, b.Unary(NEG, size), size);
+}
+
+int Gelu(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  const int x = call.RealIn();
+  int curve = 0;
+  if (call.Text("approximate") == "tanh") {
+    const int cubic =
+        b.Binary(MUL, x, b.Binary(ADD, b.Binary(MUL, b.Unary(SQUARE, x), 0.044715), 1.0));
+    curve = b.Unary(TANH, b.Binary(MUL, cubic, std::sqrt(2 / std::numbers::pi)));
+  } else {
+    curve = Erf(b, b.Binary(MUL, x, 1 / std::numbers::sqrt2));
+  }
+  return b.Binary(MUL, b.Binary(MUL, b.Binary(ADD, curve, 1.0), x), 0.5);
+}
+
+int Elu(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  const int x = call.RealIn();
+  const double alpha = call.Real("alpha"), scale = call.Real("scale"),
+               input_scale = call.Real("input_scale");
+  if (alpha == 1 && scale == 1 && input_scale == 1) return b.Unary(ELU, x);
+  const int below =
+      b.Binary(SUB, b.Unary(EXP, b.Binary(MUL, b.Binary(MINIMUM, x, 0.0), input_scale)), 1.0);
+  const int above = b.Unary(RELU, x);
+  return b.Binary(MUL, b.Binary(ADD, above, b.Binary(MUL, below, alpha)), scale);
+}
+
+// In a form that cannot overflow.
+int Softplus(SubgraphBuilder& b, int x) {
+  const int rest = b.Unary(LOG, b.Binary(ADD, b.Unary(EXP, b.Unary(NEG, b.Unary(ABS, x))), 1.0));
+  return b.Binary(ADD, b.Unary(RELU, x), rest);
+}
+
+int ScaledSoftplus(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  const int x = call.RealIn(), scaled = b.Binary(MUL, x, call.Real("beta"));
+  const int is_linear = b.Binary(GREATER, scaled, call.Real("threshold"));
+  return b.Select(is_linear, x, b.Binary(DIV, Softplus(b, scaled), call.Real("beta")));
+}
+
+int Power(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  const int x = call.RealIn();
+  const double exponent = call.Real("exponent"), size = std::abs(exponent);
+  Require(exponent != 0 && size <= 64, "the exponent is ", exponent);
+  int power = x;
+  if (size == std::floor(size)) {
+    for (int i = 1; i < size; ++i) power = b.Binary(MUL, power, x);
+  } else {
+    power = size == 0.5 ? b.Unary(SQRT, x) : b.Unary(EXP, b.Binary(MUL, b.Unary(LOG, x), size));
+  }
+  return exponent < 0 ? Reciprocal(b, power) : power;
+}
+
+int Divide(FloatCall& call) {
+  const int x = call.RealIn();
+  return call.b().Binary(DIV, x, call.In("other"));
+}
+
+template <Builtin kCode>
+int Logical(FloatCall& call) {
+  const int x = call.b().Cast(call.In(), TensorType::BOOL);
+  return call.b().Binary(kCode, x, call.b().Cast(call.In("other"), TensorType::BOOL));
+}
+
+int Where(FloatCall& call) {
+  const int condition = call.In(),
+            x = call.b().Cast(call.In("self"), HeldType(call.node().type().type));
+  return call.b().Select(condition, x, call.In("other"));
+}
+
+int MaskedFill(FloatCall& call) {
+  const int x = call.In(), mask = call.In("mask");
+  return call.b().Select(mask, call.b().Cast(call.In("value"), call.b().type(x)), x);
+}
+
+constexpr FloatKernel kKernels[] = {
+    {"sin.default", Plain<SIN>},
+    {"cos.default", Plain<COS>},
+    {"sqrt.default", Plain<SQRT>},
+    {"floor.default", Plain<FLOOR>},
+    {"ceil.default", Plain<CEIL>},
+    {"round.default", Plain<ROUND>},
+    {"tan.default",
+     [](FloatCall& c) {
+       const int sine = Plain<SIN>(c);
+       return c.b().Binary(DIV, sine, Plain<COS>(c));
+     }},
+    {"sign.default", [](FloatCall& c) { return Sign(c.b(), c.RealIn()); }},
+    {"reciprocal.default", [](FloatCall& c) { return Reciprocal(c.b(), c.RealIn()); }},
+    {"log1p.default",
+     [](FloatCall& c) { return c.b().Unary(LOG, c.b().Binary(ADD, c.RealIn(), 1.0)); }},
+    {"log2.default",
+     [](FloatCall& c) { return c.b().Binary(MUL, Plain<LOG>(c), std::numbers::log2e); }},
+    {"log10.default",
+     [](FloatCall& c) { return c.b().Binary(MUL, Plain<LOG>(c), std::numbers::log10e); }},
+    {"expm1.default", [](FloatCall& c) { return c.b().Binary(SUB, Plain<EXP>(c), 1.0); }},
+    {"erf.default", [](FloatCall& c) { return Erf(c.b(), c.RealIn()); }},
+    {"gelu.default", Gelu},
+    {"elu.default elu_.default", Elu},
+    {"softplus.default", ScaledSoftplus},
+    {"mish.default mish_.default",
+     [](FloatCall& c) {
+       return c.b().Binary(MUL, c.RealIn(), c.b().Unary(TANH, Softplus(c.b(), c.RealIn())));
+     }},
+    {"log_sigmoid.default",
+     [](FloatCall& c) { return c.b().Unary(NEG, Softplus(c.b(), Plain<NEG>(c))); }},
+    {"pow.Tensor_Scalar", Power},
+    {"div.Tensor div.Scalar div_.Tensor", Divide},
+    {"eq.Scalar eq.Tensor", OfTwo<EQUAL>},
+    {"ne.Scalar ne.Tensor", OfTwo<NOT_EQUAL>},
+    {"lt.Scalar lt.Tensor", OfTwo<LESS>},
+    {"le.Scalar le.Tensor", OfTwo<LESS_EQUAL>},
+    {"gt.Scalar gt.Tensor", OfTwo<GREATER>},
+    {"ge.Scalar ge.Tensor", OfTwo<GREATER_EQUAL>},
+    {"logical_and.default", Logical<LOGICAL_AND>},
+    {"logical_or.default", Logical<LOGICAL_OR>},
+    {"logical_not.default",
+     [](FloatCall& c) { return c.b().Unary(LOGICAL_NOT, c.b().Cast(c.In(), TensorType::BOOL)); }},
+    {"where.self where.ScalarSelf where.ScalarOther where.Scalar", Where},
+    {"masked_fill.Scalar masked_fill_.Scalar masked_fill.Tensor masked_fill_.Tensor", MaskedFill},
+};
+
+}  // namespace
+
+std::span<const FloatKernel> FunctionKernels() { return kKernels; }
+
+}  // namespace nforge::core::whole

@@ -1,0 +1,80 @@
+#ifndef NFORGE_CORE_BACKEND_WHOLE_MODEL_SUBGRAPH_BUILDER_H_
+#define NFORGE_CORE_BACKEND_WHOLE_MODEL_SUBGRAPH_BUILDER_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/base/refusal.h"
+#include "core/frontend/litert/document.h"
+#include "core/ir/constant.h"
+
+namespace nforge::core::whole {
+
+using litert::Builtin;
+using litert::Document;
+using litert::Options;
+using OptionsTable = Document::OptionsTable;
+
+// Adds LiteRT's operators to a subgraph, and works out their shapes. A tensor is its index. It
+// throws Refusal for arguments that do not fit.
+class SubgraphBuilder {
+ public:
+  // The next tensors are named after this.
+  void set_name(std::string_view name) { name_ = name; }
+
+  Document::Tensor& operator[](int x) { return graph_.tensors[x]; }
+  // Copies, since adding tensors moves them.
+  Shape shape(int x) const { return graph_.tensors[x].shape; }
+  litert::TensorType type(int x) const { return graph_.tensors[x].type; }
+  // A new tensor's description, with the type and the quantization of x.
+  Document::Tensor Like(int x, Shape shape) const;
+
+  int AddTensor(Document::Tensor tensor);
+  // It is kept even if nothing reads its outputs.
+  void AddKept(Document::Operator op);
+  void AddOperator(Document::Operator op);
+  int Add(Builtin code, std::vector<int> inputs, Document::Tensor result,
+          OptionsTable options = {});
+
+  // Quantized or of any float type, it becomes float32. 64-bit integers become 32-bit ones.
+  int Constant(const ir::Constant& constant);
+  int Scalar(double value, litert::TensorType type = litert::TensorType::FLOAT32);
+  int Integers(const Dims& values, const Shape& shape);
+  int Integers(const Dims& values) { return Integers(values, {Rank(values)}); }
+
+  // Always a new tensor, with the same bytes.
+  int Copy(int x, Document::Tensor result);
+  int Reshape(int x, const Shape& shape);
+  int Transpose(int x, const Permutation& order);
+  int Slice(int x, int axis, int64_t start, int64_t count);
+  int Slice(int x, const Dims& start, const Shape& shape);
+  int Concat(std::vector<int> parts, int axis);
+  int Cast(int x, litert::TensorType type);
+
+  int Unary(Builtin code, int x) { return Add(code, {x}, Like(x, shape(x))); }
+  // A comparison gives booleans.
+  int Binary(Builtin code, int a, int b);
+  int Binary(Builtin code, int a, double b) { return Binary(code, a, Scalar(b, type(a))); }
+  int Select(int condition, int a, int b);
+  int Clamp(int x, ir::Interval bounds);
+  // The axes stay, with size 1.
+  int Reduce(Builtin code, int x, const Dims& axes);
+  // `code` works along the last axis.
+  int AlongAxis(Builtin code, int x, int axis);
+  int MatMul(int a, int b);
+
+  // Drops what the outputs do not need, and keeps LiteRT from overwriting what is still needed.
+  Document::Subgraph Finish(std::vector<int> inputs, std::vector<int> outputs) &&;
+
+ private:
+  Document::Subgraph graph_;
+  std::string name_;
+  std::vector<bool> is_kept_;
+  // The input of the TRANSPOSE that made a tensor, and its order.
+  absl::flat_hash_map<int, std::pair<int, Permutation>> transposed_;
+};
+
+}  // namespace nforge::core::whole
+
+#endif  // NFORGE_CORE_BACKEND_WHOLE_MODEL_SUBGRAPH_BUILDER_H_

@@ -1,0 +1,21 @@
+#ifndef NFORGE_CORE_BACKEND_WHOLE_MODEL_TIDY_SUBGRAPH_H_
+#define NFORGE_CORE_BACKEND_WHOLE_MODEL_TIDY_SUBGRAPH_H_
+
+#include <vector>
+
+#include "core/frontend/litert/document.h"
+
+namespace nforge::core::whole {
+
+// Those that no output and no kept operator depends on.
+void RemoveUnusedOperators(litert::Document::Subgraph& graph, const std::vector<bool>& is_kept);
+// TFLite Micro refuses a tensor that nothing uses.
+void RemoveUnusedTensors(litert::Document::Subgraph& graph);
+
+// For each operator, the inputs that LiteRT would overwrite although they are still needed under
+// another name. GuardSharedBuffers has the reason, and does the same inside one partition.
+std::vector<std::vector<int>> FindEndangeredInputs(const litert::Document::Subgraph& graph);
+
+}  // namespace nforge::core::whole
+
+#endif  // NFORGE_CORE_BACKEND_WHOLE_MODEL_TIDY_SUBGRAPH_H_
