@@ -11,6 +11,12 @@ namespace {
 
 namespace v1 = neutron::v1;
 
+// The general rules are the compiler's own, but for those with a limit and one more.
+bool IsChipsRule(const Rule& rule) {
+  return rule.limit != nullptr || &rule == &rules::kMatmulZeroPoint ||
+         std::ranges::count(rules::kGeneralRules, &rule) == 0;
+}
+
 void DescribeReason(const Graph& graph, const Target& target, RewriteLevel level,
                     const Violation& violation, v1::Reason& out) {
   const Rule& rule = *violation.rule;
@@ -18,6 +24,9 @@ void DescribeReason(const Graph& graph, const Target& target, RewriteLevel level
   out.set_rule(rule.Sentence(target));
   out.set_actual(violation.actual);
   out.set_message(absl::StrCat(out.rule(), " Here ", violation.actual, "."));
+  if (!target.assumptions.empty() && IsChipsRule(rule))
+    absl::StrAppend(out.mutable_message(), " That rule is the ", DefaultTarget().name,
+                    "'s, and only assumed for the ", target.name, ".");
   if (rule.limit != nullptr) out.set_limit(absl::StrCat(target.*rule.limit));
   out.set_advice(rule.advice);
   if (!rule.rewrite.empty() && level < rule.level) {
@@ -37,6 +46,16 @@ int Rank(const Violation& violation) {
 
 void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, RewriteLevel level,
                        std::vector<Violation> violations, v1::Report& report) {
+  std::vector<int64_t> macs(graph.size());
+  for (NodeId id = 0; id < graph.size() && !violations.empty(); ++id)
+    macs[graph.LeaderOf(id)] += graph.Macs(id);
+  for (Violation& violation : violations) {
+    violation.node = graph.LeaderOf(violation.node);
+    if (violation.cause != kNoNode) violation.cause = graph.LeaderOf(violation.cause);
+  }
+  std::erase_if(violations,
+                [](const Violation& violation) { return violation.cause == violation.node; });
+
   std::vector<int> rank(graph.size(), 2);
   for (const Violation& violation : violations)
     rank[violation.node] = std::min(rank[violation.node], Rank(violation));
@@ -52,8 +71,8 @@ void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, Rewrite
     if (std::exchange(previous, violation.node) != violation.node || fallback == nullptr) {
       fallback = report.add_fallbacks();
       fallback->set_node(graph[violation.node].name);
-      fallback->set_op(graph[violation.node].op);
-      fallback->set_macs(graph.Macs(violation.node));
+      fallback->set_op(graph[violation.node].shown_op());
+      fallback->set_macs(macs[violation.node]);
     }
     const bool repeated = std::ranges::any_of(fallback->reasons(), [&](const v1::Reason& reason) {
       return reason.code() == violation.rule->code &&

@@ -50,9 +50,10 @@ void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quant
         !graph.Is(id, Role::kView) && !graph.Is(id, Role::kGetItem))
       totals.set_cpu_elements(totals.cpu_elements() + NumElements(node.type().shape));
     if (graph.IsComputing(id)) {
-      totals.set_computing_nodes(totals.computing_nodes() + 1);
+      const int operators = graph.LeaderOf(id) == id ? 1 : 0;
+      totals.set_computing_nodes(totals.computing_nodes() + operators);
       if (cpu.runs[id]) continue;
-      totals.set_delegated_nodes(totals.delegated_nodes() + 1);
+      totals.set_delegated_nodes(totals.delegated_nodes() + operators);
       totals.set_delegated_macs(totals.delegated_macs() + macs);
     } else if (node.kind == Node::kState) {
       DescribeEdge(graph, {id, id}, false, *report.add_states(), report);

@@ -66,8 +66,9 @@ void PartitionDescriber::Add(const Partition& partition, const CompiledPartition
       DescribeRounding(graph_, rounding, *report_.add_derived_ranges());
   }
   v1::Totals& totals = *report_.mutable_totals();
-  totals.set_least_npu_seconds(totals.least_npu_seconds() +
-                               static_cast<double>(out.macs()) / target_.macs_per_second);
+  if (target_.macs_per_second > 0)
+    totals.set_least_npu_seconds(totals.least_npu_seconds() +
+                                 static_cast<double>(out.macs()) / target_.macs_per_second);
   totals.set_weight_bytes(totals.weight_bytes() + out.weight_bytes());
   totals.set_boundary_bytes(totals.boundary_bytes() + out.boundary_bytes());
   totals.set_transposed_elements(totals.transposed_elements() + out.transposed_elements());
@@ -93,7 +94,7 @@ void PartitionDescriber::ListNodes(const Partition& partition, v1::Partition& ou
   for (const NodeId id : nodes) {
     if (graph_[id].kind == Node::kConstant) {
       out.add_constants(graph_[id].name);
-    } else {
+    } else if (graph_[id].source_op.empty() || graph_[id].leader == id) {
       out.add_nodes(graph_[id].name);
     }
   }

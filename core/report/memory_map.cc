@@ -48,7 +48,7 @@ void AddUp(bool has_payloads, const v1::CompileOptions& options, v1::MemoryMap& 
       !options.converter().fetch_constants_to_sram()) {
     *memory.mutable_payloads() = memory.flash();
   } else {
-    Set(*memory.mutable_payloads(), 0, chip != nullptr);
+    Set(*memory.mutable_payloads(), 0, chip != nullptr && chip->assumptions.empty());
   }
   Set(*memory.mutable_sram(),
       memory.payloads().bytes() + memory.planned_buffer().bytes() + memory.temporary_pool().bytes(),
@@ -135,6 +135,15 @@ void DescribeMemory(const litert::ModelView& converted, const v1::CompileOptions
   Set(*memory.mutable_planned_buffer(), PeakBytes(converted), false);
   Set(*memory.mutable_temporary_pool(), temporary, false);
   AddUp(/*has_payloads=*/true, options, memory);
+}
+
+void DescribeMemory(const v1::CompileOptions& options, v1::Report& report) {
+  v1::MemoryMap& memory = *report.mutable_memory();
+  const bool has_partitions = !report.partitions().empty();
+  Set(*memory.mutable_flash(), report.whole_model().bytes(), !has_partitions);
+  Set(*memory.mutable_planned_buffer(), report.whole_model().arena_bytes(), false);
+  Set(*memory.mutable_temporary_pool(), 0, false);
+  AddUp(has_partitions, options, memory);
 }
 
 }  // namespace nforge::core

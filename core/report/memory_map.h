@@ -27,6 +27,8 @@ void DescribeMemory(const Graph& graph, const Partitioning& partitioning,
                     neutron::v1::Report& report);
 void DescribeMemory(const litert::ModelView& converted, const neutron::v1::CompileOptions& options,
                     neutron::v1::Report& report);
+// For a whole model that has not been converted. The NPU's scratch is part of its arena.
+void DescribeMemory(const neutron::v1::CompileOptions& options, neutron::v1::Report& report);
 
 }  // namespace nforge::core
 
