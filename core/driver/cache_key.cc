@@ -131,7 +131,7 @@ v1::CacheKey DigestModel(const Model& model) {
     key.set_graph(HexSha256(graph.bytes()));
     key.set_weights(HexSha256(weights.bytes()));
   } else {
-    key.set_graph(HexSha256(model.litert.view()));
+    key.set_graph(HexSha256(model.file.view()));
   }
   return key;
 }

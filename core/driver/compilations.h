@@ -8,11 +8,12 @@
 
 namespace nforge::core {
 
-// The two kinds of Compilation, each in the file of its name.
+// The two kinds of Compilation, each in the file of its name. The first has the converter work on
+// each partition, for ExecuTorch, and the second on one .tflite file.
 std::unique_ptr<Compilation> GraphCompilation(Model model, neutron::v1::CompileOptions options,
                                               neutron::v1::ConverterInfo converter);
-std::unique_ptr<Compilation> LiteRtCompilation(Model model, neutron::v1::CompileOptions options,
-                                               neutron::v1::ConverterInfo converter);
+std::unique_ptr<Compilation> WholeModelCompilation(Model model, neutron::v1::CompileOptions options,
+                                                   neutron::v1::ConverterInfo converter);
 
 // Adds the files that the options ask for beside a conversion, named after `stem`, and lists them
 // in `entry`, a Partition or a ConvertedModel.

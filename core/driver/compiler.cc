@@ -21,6 +21,8 @@ constexpr uint32_t kReportFormatVersion = 1;
 std::string_view Contents(const v1::Report& report) {
   if (report.has_microcode())
     return "Microcode from NXP's converter, for a driver of the same version.";
+  if (report.has_whole_model())
+    return "A LiteRT model and no microcode. The NPU runs its part only after NXP's converter.";
   if (report.partitions().empty()) return "Nothing for the NPU.";
   return "LiteRT models and no microcode. A board can run them only after NXP's converter.";
 }
@@ -29,7 +31,8 @@ std::string_view Contents(const v1::Report& report) {
 
 std::unique_ptr<Compilation> Compilation::Create(Model model, v1::CompileOptions options,
                                                  v1::ConverterInfo converter) {
-  const auto create = model.graph ? GraphCompilation : LiteRtCompilation;
+  const auto create =
+      IsWholeModel(options, !model.graph) ? WholeModelCompilation : GraphCompilation;
   return create(std::move(model), std::move(options), std::move(converter));
 }
 
@@ -40,12 +43,16 @@ absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> c
     if (!conversion.other_version.empty()) other_version_ = conversion.other_version;
   }
   const CostLimit limit(model_bytes_);
+  if (!options_.input_shapes().empty() && !IsOnnx(model_.file.view()))
+    return absl::InvalidArgumentError("input shapes are for an ONNX model. This model's are fixed");
   NFORGE_ASSIGN_OR_RETURN(Step step, Continue(std::move(conversions), pipeline));
   if (auto* result = std::get_if<CompileResult>(&step)) {
     v1::Report& report = result->report;
     report.set_format_version(kReportFormatVersion);
     report.set_target(options_.target());
     report.set_compiler_version(FullVersion());
+    if (const Target* target = FindTarget(options_.target()))
+      report.set_assumptions(target->assumptions);
     report.set_contents(Contents(report));
     if (options_.converter().profiling() && ReleaseOf(converter_.version()) < std::array{3, 2, 1}) {
       AddWarning(report, "profiling_sdk",

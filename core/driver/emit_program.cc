@@ -75,7 +75,7 @@ void AddProgramFiles(pte::Program program, const v1::CompileOptions& options,
 
 }  // namespace
 
-absl::Status EmitProgram(const v1::Graph& source, const VerifiedGraph& graph,
+absl::Status EmitProgram(const v1::Graph* source, const VerifiedGraph& graph,
                          const Partitioning& partitioning, const CpuProgram& cpu,
                          const v1::CompileOptions& options, CompileResult& result) {
   v1::Report& report = result.report;
@@ -89,7 +89,7 @@ absl::Status EmitProgram(const v1::Graph& source, const VerifiedGraph& graph,
                                               program->temporary_bytes, /*is_exact=*/true}
                               : EstimateProgramMemory(graph, cpu, report),
                  options, report);
-  NFORGE_RETURN_IF_ERROR(CheckBudgets(report, options, &source));
+  NFORGE_RETURN_IF_ERROR(CheckBudgets(report, options, source));
   WarnOfTotals(options, report);
 
   if (options.program() == v1::PROGRAM_KIND_UNSPECIFIED) return absl::OkStatus();

@@ -9,7 +9,7 @@ namespace nforge::core {
 
 // For a result that has its partitions: adds the memory map, checks the budgets, and adds the
 // ExecuTorch program that normalized options ask for. `source` is what `graph` was imported from.
-absl::Status EmitProgram(const neutron::v1::Graph& source, const VerifiedGraph& graph,
+absl::Status EmitProgram(const neutron::v1::Graph* source, const VerifiedGraph& graph,
                          const Partitioning& partitioning, const CpuProgram& cpu,
                          const neutron::v1::CompileOptions& options, CompileResult& result);
 

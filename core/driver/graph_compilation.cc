@@ -54,7 +54,7 @@ class CompilationOfGraph final : public Compilation {
  private:
   absl::StatusOr<Step> Continue(std::vector<Conversion> conversions, Pipeline& pipeline) override {
     if (!graph_) {
-      NFORGE_ASSIGN_OR_RETURN(VerifiedGraph graph, LoadGraph(model_, rewritten_, pipeline));
+      NFORGE_ASSIGN_OR_RETURN(VerifiedGraph graph, LoadGraph(model_, options_, storage_, pipeline));
       graph_ = std::make_unique<VerifiedGraph>(std::move(graph));
     }
     ledger_.Record(std::move(conversions));
@@ -85,8 +85,9 @@ class CompilationOfGraph final : public Compilation {
     // The other budgets wait for the converter's own figures.
     v1::CompileOptions early;
     early.set_require_full_delegation(options_.require_full_delegation());
-    return converter_.version().empty() ? absl::OkStatus()
-                                        : CheckBudgets(plan_->result.report, early, &*model_.graph);
+    return converter_.version().empty()
+               ? absl::OkStatus()
+               : CheckBudgets(plan_->result.report, early, model_.graph.get());
   }
 
   absl::StatusOr<bool> SuspectFailures(std::span<const Conversion* const> outcomes) {
@@ -151,12 +152,13 @@ class CompilationOfGraph final : public Compilation {
     }
     if (options_.converter().kernel_selection() && conversions.size() > 1)
       report.set_merge_kernel_selection(MergeCommand(report));
-    NFORGE_RETURN_IF_ERROR(
-        EmitProgram(*model_.graph, *graph_, plan_->partitioning, plan_->cpu, options_, result));
+    DescribeTranslation(storage_, report);
+    NFORGE_RETURN_IF_ERROR(EmitProgram(model_.graph.get(), *graph_, plan_->partitioning, plan_->cpu,
+                                       options_, result));
     return std::move(result);
   }
 
-  v1::Graph rewritten_;
+  GraphStorage storage_;
   std::unique_ptr<VerifiedGraph> graph_;
   ConversionLedger ledger_;
   // Null while the nodes to blame are being sought.

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/graph/limits.h"
 #include "core/target/target.h"
 #include "google/protobuf/unknown_field_set.h"
 
@@ -41,31 +42,68 @@ absl::Status CheckConverterOptions(v1::ConverterOptions options) {
   return absl::OkStatus();
 }
 
-absl::Status CheckLiteRtOptions(v1::CompileOptions options) {
+// A .tflite can go to the converter untouched, for a chip that there is no table of.
+absl::Status CheckOtherTarget(const v1::CompileOptions& options, bool is_file) {
   // It becomes an argument of the converter, and must not read as a flag or a path.
   const std::string& target = options.target();
   const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-  if (target.size() > 32 || !std::ranges::all_of(target, is_plain))
+  if (is_file && (target.size() > 32 || !std::ranges::all_of(target, is_plain)))
     return absl::InvalidArgumentError(absl::StrCat(Quoted(target), " is not the name of a target"));
-  if (target == "cpu" || options.converter().skip())
-    return absl::InvalidArgumentError("without the converter there is nothing to do for a .tflite");
-  options.clear_target();
-  options.clear_converter();
-  options.clear_require_full_delegation();
-  options.clear_max_flash_bytes();
-  options.clear_max_sram_bytes();
-  options.clear_max_total_flash_bytes();
-  options.clear_max_total_sram_bytes();
-  std::vector<const google::protobuf::FieldDescriptor*> others;
-  options.GetReflection()->ListFields(options, &others);
-  if (others.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the option ", others[0]->name(), " is for PyTorch graphs, and this is a .tflite model"));
+  const bool needs_table = options.program() != v1::PROGRAM_KIND_UNSPECIFIED ||
+                           options.quantized_io() || options.converter().skip() ||
+                           !options.keep_nodes_on_cpu().empty() ||
+                           !options.keep_operators_on_cpu().empty();
+  return is_file && !needs_table ? absl::OkStatus() : UnknownTarget(target);
+}
+
+// Chooses between a program and a whole model.
+absl::Status NormalizeOutput(v1::CompileOptions& options, bool is_file) {
+  const Target* target = FindTarget(options.target());
+  const bool runs_executorch = target != nullptr && target->runs_executorch;
+  if (options.program() == v1::PROGRAM_KIND_UNSPECIFIED) {
+    if (is_file ? options.c_header() : !runs_executorch) options.set_tflite(true);
+    if (!is_file && !options.tflite() &&
+        (options.c_header() || (target != nullptr && !target->has_npu())))
+      options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
+    return absl::OkStatus();
+  }
+  if (options.tflite())
+    return absl::InvalidArgumentError("one compile gives a .pte or a whole .tflite, not both");
+  if (options.program() == v1::PROGRAM_KIND_DEPLOYABLE && !runs_executorch)
+    return absl::InvalidArgumentError(absl::StrCat("ExecuTorch has no Neutron runtime for the ",
+                                                   options.target(), ". Use --emit tflite"));
+  return absl::OkStatus();
+}
+
+absl::Status NormalizeInputShapes(google::protobuf::RepeatedPtrField<v1::InputShape>& shapes) {
+  if (shapes.size() > kMaxPatterns)
+    return absl::InvalidArgumentError(
+        absl::StrCat("there are over ", kMaxPatterns, " input shapes"));
+  std::sort(shapes.begin(), shapes.end(),
+            [](const auto& a, const auto& b) { return a.name() < b.name(); });
+  for (int i = 0; i < shapes.size(); ++i) {
+    const auto& sizes = shapes[i].shape();
+    if (sizes.size() > kMaxGraphRank ||
+        std::ranges::any_of(sizes, [](int64_t size) { return size < 1; }) ||
+        (i > 0 && shapes[i - 1].name() == shapes[i].name()))
+      return absl::InvalidArgumentError(absl::StrCat("the input ", Quoted(shapes[i].name()),
+                                                     " needs one shape, of at most ", kMaxGraphRank,
+                                                     " positive sizes"));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, bool for_litert) {
+absl::Status UnknownTarget(std::string_view name) {
+  std::string known;
+  for (const Target* target : Targets()) absl::StrAppend(&known, " ", target->name);
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown target ", Quoted(name), "; the targets are:", known,
+                   ". A converter's other targets take only a .tflite model, as it is"));
+}
+
+absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, bool is_file) {
   // Ignoring an option would give a result that the client did not ask for.
   if (!options.unknown_fields().empty() || !options.converter().unknown_fields().empty() ||
       !v1::Rewrites_IsValid(options.rewrites()) || !v1::ProgramKind_IsValid(options.program()) ||
@@ -75,21 +113,10 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, 
   if (options.target().empty()) options.set_target(DefaultTarget().name);
   NFORGE_RETURN_IF_ERROR(CheckConverterOptions(options.converter()));
   if (options.converter().ByteSizeLong() == 0) options.clear_converter();
-  if (for_litert) {
-    NFORGE_RETURN_IF_ERROR(CheckLiteRtOptions(options));
-    return options;
-  }
-  if (FindTarget(options.target()) == nullptr) {
-    std::string known;
-    for (const Target* target : Targets()) absl::StrAppend(&known, " ", target->name);
-    return absl::InvalidArgumentError(absl::StrCat(
-        "unknown target ", Quoted(options.target()), "; the targets for a PyTorch graph are:",
-        known, ". The converter's other targets take a .tflite model"));
-  }
-  if (options.program() == v1::PROGRAM_KIND_UNSPECIFIED &&
-      (options.c_header() || !FindTarget(options.target())->has_npu())) {
-    options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
-  }
+  if (FindTarget(options.target()) == nullptr)
+    NFORGE_RETURN_IF_ERROR(CheckOtherTarget(options, is_file));
+  NFORGE_RETURN_IF_ERROR(NormalizeOutput(options, is_file));
+  NFORGE_RETURN_IF_ERROR(NormalizeInputShapes(*options.mutable_input_shapes()));
   if (options.rewrites() == v1::REWRITES_UNSPECIFIED) options.set_rewrites(v1::REWRITES_ALL);
   if (options.layout_conversion() == v1::LAYOUT_CONVERSION_UNSPECIFIED)
     options.set_layout_conversion(v1::LAYOUT_CONVERSION_MODEL);

@@ -7,9 +7,18 @@
 namespace nforge::core {
 
 // Checks the options, and spells equivalent ones alike: defaults are explicit, and lists are sorted
-// and without repeats. A .tflite model has more targets than a graph, and fewer options.
+// and without repeats. `is_file` is for a .tflite or ONNX model.
 absl::StatusOr<neutron::v1::CompileOptions> NormalizeOptions(neutron::v1::CompileOptions options,
-                                                             bool for_litert = false);
+                                                             bool is_file = false);
+
+absl::Status UnknownTarget(std::string_view name);
+
+// Whether normalized options ask for one .tflite file, and not for partitions. A .tflite that goes
+// to a converter gets the other files of a whole model only if `options.tflite()` says so.
+inline bool IsWholeModel(const neutron::v1::CompileOptions& options, bool is_file) {
+  return options.tflite() ||
+         (is_file && options.program() == neutron::v1::PROGRAM_KIND_UNSPECIFIED);
+}
 
 }  // namespace nforge::core
 

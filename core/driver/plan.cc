@@ -73,7 +73,7 @@ absl::Status RunPartition(const VerifiedGraph& graph, const v1::CompileOptions& 
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("describe_graph"));
   const Target& target = *FindTarget(options.target());
   v1::Report& report = plan.result.report;
-  if (target.has_npu()) WarnIfNotQuantized(graph, report);
+  if (target.has_npu() && graph[0].source_op.empty()) WarnIfNotQuantized(graph, report);
   DescribeModel(graph, plan.cpu, options.quantized_io(), report);
   DescribeFallbacks(graph, target, LevelOf(options.rewrites()), std::move(violations), report);
   return absl::OkStatus();
@@ -82,8 +82,10 @@ absl::Status RunPartition(const VerifiedGraph& graph, const v1::CompileOptions& 
 absl::Status RunCodegen(const VerifiedGraph& graph, const FoldedConstants& constants,
                         const v1::CompileOptions& options, Plan& plan, Pipeline& pipeline) {
   pipeline.Enter("codegen");
-  const PassSettings settings = {*FindTarget(options.target()),
-                                 options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME};
+  Target target = *FindTarget(options.target());
+  if (options.tflite()) target.max_transpose_rank = kMaxMicroRank;
+  const PassSettings settings = {
+      target, options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME, options.tflite()};
   std::vector<Artifact>& artifacts = plan.result.artifacts;
   PartitionDescriber describer(graph, constants, plan.clusters, settings.target,
                                plan.result.report);
@@ -97,29 +99,48 @@ absl::Status RunCodegen(const VerifiedGraph& graph, const FoldedConstants& const
     artifacts.push_back(
         {absl::StrCat("partition_", artifacts.size(), ".tflite"), compiled.model.bytes});
     describer.Add(partition, compiled, artifacts.back().name);
+    plan.pieces.push_back(
+        {compiled.model.bytes, compiled.program.inputs, compiled.program.outputs});
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, v1::Graph& rewritten,
-                                        Pipeline& pipeline) {
+absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOptions& options,
+                                        GraphStorage& storage, Pipeline& pipeline) {
   pipeline.Enter("import");
+  const Translation* translation = nullptr;
+  if (!model.graph) {
+    NFORGE_RETURN_IF_ERROR(pipeline.Begin("translate"));
+    NFORGE_ASSIGN_OR_RETURN(TranslatedFile translated, TranslateFile(model.file, options));
+    translation = &storage.translated.emplace(std::move(translated)).translation;
+  }
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("import"));
-  NFORGE_ASSIGN_OR_RETURN(Graph graph, ImportGraph(*model.graph, model.blobs));
+  NFORGE_ASSIGN_OR_RETURN(
+      Graph graph,
+      ImportGraph(translation != nullptr ? translation->graph : *model.graph, model.blobs));
+  if (translation != nullptr) translation->Label(graph);
   pipeline.Made([&graph] { return ToText(graph); });
 
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("functionalize"));
-  if (HasVisibleMutation(graph)) {
-    NFORGE_ASSIGN_OR_RETURN(rewritten, Functionalize(*model.graph, graph));
-    NFORGE_ASSIGN_OR_RETURN(graph, ImportGraph(rewritten, model.blobs));
+  if (model.graph && HasVisibleMutation(graph)) {
+    NFORGE_ASSIGN_OR_RETURN(storage.rewritten, Functionalize(*model.graph, graph));
+    NFORGE_ASSIGN_OR_RETURN(graph, ImportGraph(storage.rewritten, model.blobs));
   }
   DropViewStrides(graph);
   pipeline.Made([&graph] { return ToText(graph); });
 
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("verify_graph"));
   return VerifiedGraph::Verify(std::move(graph));
+}
+
+void DescribeTranslation(const GraphStorage& storage, v1::Report& report) {
+  if (!storage.translated) return;
+  const Translation& translation = storage.translated->translation;
+  report.mutable_warnings()->Add(translation.warnings.begin(), translation.warnings.end());
+  for (int i = 0; i < report.outputs_size(); ++i)
+    report.mutable_outputs(i)->set_name(translation.output_names[i]);
 }
 
 absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptions& options,

@@ -4,14 +4,27 @@
 #include <span>
 #include <vector>
 
+#include "core/backend/whole_model/assemble_model.h"
 #include "core/driver/compiler.h"
+#include "core/frontend/translate_file.h"
 #include "core/passes/partition/cpu_program.h"
 
 namespace nforge::core {
 
-// `rewritten` keeps a graph alive that had to be made.
-absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, neutron::v1::Graph& rewritten,
-                                        Pipeline& pipeline);
+// What a graph points into besides its model.
+struct GraphStorage {
+  // Without its in-place writes.
+  neutron::v1::Graph rewritten;
+  // Of a .tflite or ONNX file.
+  std::optional<TranslatedFile> translated;
+};
+
+absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model,
+                                        const neutron::v1::CompileOptions& options,
+                                        GraphStorage& storage, Pipeline& pipeline);
+
+// Adds what the translation has to say, if there was one.
+void DescribeTranslation(const GraphStorage& storage, neutron::v1::Report& report);
 
 // A graph divided between NPU and CPU, with a LiteRT model for each partition.
 struct Plan {
@@ -19,11 +32,14 @@ struct Plan {
   std::vector<Cluster> clusters;
   Partitioning partitioning;
   CpuProgram cpu;
+  // One for each partition.
+  std::vector<whole::Piece> pieces;
   // Its artifacts are the models, in the partitions' order.
   CompileResult result;
 };
 
-// The compiler's stages, in order. The nodes in `barred` stay on the CPU.
+// The compiler's stages, in order. The nodes in `barred` stay on the CPU. With `options.tflite()`,
+// the partitions suit TFLite Micro.
 absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph,
                               const neutron::v1::CompileOptions& options,
                               std::span<const Violation> barred, Pipeline& pipeline);

@@ -27,8 +27,8 @@ Outcome Search(const std::vector<std::string_view>& chain, Refuses refuses,
   for (const std::string_view op : chain) x = maker.Quantized(maker.Unary(op, x));
   const Model model = ReadModel(SharedBytes(maker.Finish(x))).value();
   Pipeline pipeline({.verify = true});
-  neutron::v1::Graph rewritten;
-  const VerifiedGraph graph = LoadGraph(model, rewritten, pipeline).value();
+  GraphStorage storage;
+  const VerifiedGraph graph = LoadGraph(model, {}, storage, pipeline).value();
   const neutron::v1::CompileOptions options = NormalizeOptions({}, false).value();
 
   ConversionLedger ledger;

@@ -25,9 +25,9 @@ CacheName ResultName(std::string_view tenant, std::string_view key) {
 }
 
 ConverterSettings SettingsFor(const Converter& converter, const v1::CacheKey& key) {
-  // Only a graph has a digest of its weights, and only a graph has partitions.
+  // Only a graph has a digest of its weights.
   ConverterSettings settings = {key.options().target(), WantedFeatures(key.options().converter()),
-                                !key.weights().empty()};
+                                !core::IsWholeModel(key.options(), key.weights().empty())};
   // As a setting it is in the conversion's key, so the old flow's conversions are not found.
   if (converter.Has("new_flow")) settings.features.emplace_back("new_flow");
   return settings;
@@ -159,7 +159,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& set
   return engine;
 }
 
-absl::StatusOr<Request> Engine::Check(std::string tenant, bool is_litert,
+absl::StatusOr<Request> Engine::Check(std::string tenant, bool is_file,
                                       const v1::CompileOptions& options,
                                       const v1::JobOptions& job) const {
   if (!job.unknown_fields().empty() || !v1::CachePolicy_IsValid(job.cache()))
@@ -170,7 +170,7 @@ absl::StatusOr<Request> Engine::Check(std::string tenant, bool is_litert,
     return absl::InvalidArgumentError(
         "the priority must be from -100 to 100, and linger_seconds at most 600");
   Request request = {.tenant = std::move(tenant), .job = job};
-  NFORGE_ASSIGN_OR_RETURN(request.options, core::NormalizeOptions(options, is_litert));
+  NFORGE_ASSIGN_OR_RETURN(request.options, core::NormalizeOptions(options, is_file));
   NFORGE_ASSIGN_OR_RETURN(request.converter, ChooseConverter(converters_, request.options));
   return request;
 }
@@ -224,8 +224,10 @@ absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key
 
 absl::Status Engine::EvictConversions(std::string_view tenant, const CompileResult& result) const {
   const v1::CacheKey& key = result.report.cache_key();
-  std::vector<std::string> digests;
-  if (result.report.has_converted_model()) digests.push_back(key.graph());
+  const auto& of_whole_models = result.report.converted_model().input_digests();
+  std::vector<std::string> digests(of_whole_models.begin(), of_whole_models.end());
+  // Earlier releases did not list them, and converted only the file itself.
+  if (result.report.has_converted_model() && digests.empty()) digests.push_back(key.graph());
   for (const v1::Partition& partition : result.report.partitions()) {
     const auto model = std::ranges::find(result.artifacts, partition.litert(), &Artifact::name);
     if (model != result.artifacts.end()) digests.push_back(HexSha256(model->data.view()));

@@ -43,7 +43,7 @@ class Engine {
                                                         Observer& observer);
 
   // The request has no model and no key yet.
-  absl::StatusOr<Request> Check(std::string tenant, bool is_litert,
+  absl::StatusOr<Request> Check(std::string tenant, bool is_file,
                                 const neutron::v1::CompileOptions& options,
                                 const neutron::v1::JobOptions& job) const;
   // `digests` are what DigestModel gives.

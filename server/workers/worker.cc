@@ -68,7 +68,7 @@ absl::StatusOr<core::Compilation::Step> Replay(const Order::Compile& order, core
 
 absl::Status Compile(const Order::Compile& order, core::Model model,
                      std::span<const SharedBytes> parts, Reply& reply, Frame& out) {
-  const char* const whole_file = model.litert.data();
+  const char* const whole_file = model.file.data();
   core::Pipeline pipeline({.clock = SecondsNow, .verify = order.verify_passes()});
   const absl::StatusOr<core::Compilation::Step> step =
       Replay(order, std::move(model), parts, pipeline);

@@ -92,7 +92,7 @@ absl::StatusOr<ModelFacts> Workers::Read(const std::string& tenant, host::ModelF
       bytes.size() <= kMaxBytesReadHere && (!is_any || core::IsPlainToRead(bytes));
 
   absl::StatusOr<Frame> parts;
-  if (is_small || (is_any && core::IsLiteRt(bytes))) {
+  if (is_small || (is_any && core::StaysFile(bytes))) {
     parts = Worker().Do(frame);
   } else {
     const auto key = [&] { return absl::StrCat(Sha256(bytes), tenant); };

@@ -28,8 +28,8 @@ class Workers final : public host::Isolation {
         observer_(observer),
         quarantine_(settings.quarantine_seconds, observer) {}
 
-  // It gives the file its id. A small binary graph is parsed on this thread, and a .tflite only
-  // hashed.
+  // It gives the file its id. A small binary graph is parsed on this thread, and a .tflite or ONNX
+  // file only hashed.
   absl::StatusOr<ModelFacts> Read(const std::string& tenant, host::ModelFile& file,
                                   core::ReadCost& cost, const Channel::Check& check);
   // An error if the same request has just ended a worker.

@@ -1,0 +1,124 @@
+#include "core/driver/whole_model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/backend/litert/generate_code.h"
+#include "core/backend/whole_model/micro.h"
+#include "core/backend/whole_model/write_document.h"
+#include "core/base/cost_limit.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/driver/plan.h"
+#include "core/passes/partition/link_clusters.h"
+#include "core/report/describe.h"
+
+namespace nforge::core {
+namespace {
+
+namespace v1 = neutron::v1;
+
+// A cluster that the NPU does not take may still suit LiteRT's 8-bit kernels. Those must round no
+// more than the graph does.
+absl::Status AddCpuPieces(const VerifiedGraph& graph, const FoldedConstants& constants, Plan& plan,
+                          Pipeline& pipeline) {
+  if (plan.result.report.totals().delegated_nodes() ==
+      plan.result.report.totals().computing_nodes())
+    return absl::OkStatus();
+  std::vector<Violation> ignored;
+  NFORGE_ASSIGN_OR_RETURN(
+      std::vector<Cluster> clusters,
+      Legalize(graph, constants, LiteRtKernels(), RewriteLevel::kExact, ignored, pipeline));
+  for (int index = 0; index < std::ssize(clusters); ++index) {
+    const Cluster& cluster = clusters[index];
+    const ir::Program& sketch = cluster.program;
+    // With several of both, something between an output and an input might have to run first.
+    if (!std::ranges::all_of(cluster.nodes, [&](NodeId id) { return plan.cpu.runs[id]; }) ||
+        std::ranges::none_of(cluster.nodes, [&](NodeId id) { return graph.IsComputing(id); }) ||
+        (sketch.inputs.size() > 1 && sketch.outputs.size() > 1))
+      continue;
+    Partition part = {{index}};
+    for (const ir::Port& port : sketch.inputs) part.inputs.push_back(port.node);
+    for (const ir::Port& port : sketch.outputs) part.outputs.push_back(port.node);
+    NFORGE_ASSIGN_OR_RETURN(const CompiledPartition compiled,
+                            GenerateCode(LinkClusters(graph, part, clusters), graph,
+                                         {.target = LiteRtKernels(), .for_micro = true}, pipeline));
+    plan.pieces.push_back(
+        {compiled.model.bytes, compiled.program.inputs, compiled.program.outputs, cluster.nodes});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOptions options,
+                                             Pipeline& pipeline) {
+  options.set_tflite(true);
+  GraphStorage storage;
+  NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph, LoadGraph(model, options, storage, pipeline));
+  const Translation* translation = storage.translated ? &storage.translated->translation : nullptr;
+  const litert::Original* original =
+      storage.translated && storage.translated->original ? &*storage.translated->original : nullptr;
+  NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, options, {}, pipeline));
+  v1::Report& report = plan.result.report;
+  if (original != nullptr &&
+      (options.rewrites() == v1::REWRITES_NONE || !original->document.lost.empty())) {
+    if (options.rewrites() == v1::REWRITES_NONE)
+      return WholeModel{std::move(plan.result), model.file};
+    options.set_rewrites(v1::REWRITES_NONE);
+    NFORGE_ASSIGN_OR_RETURN(WholeModel untouched, CompileWholeModel(model, options, pipeline));
+    AddWarning(untouched.result.report, "not_rewritten",
+               absl::StrCat("The model has ", original->document.lost,
+                            ", which the compiler cannot write. It stays as it is."));
+    return untouched;
+  }
+  DescribeTranslation(storage, report);
+
+  pipeline.Enter("program");
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("assemble_model"));
+  const FoldedConstants constants(graph, LiteRtKernels());
+  if (original == nullptr) NFORGE_RETURN_IF_ERROR(AddCpuPieces(graph, constants, plan, pipeline));
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("assemble_model"));
+  NFORGE_ASSIGN_OR_RETURN(
+      const litert::Document document,
+      whole::AssembleModel({graph, constants, plan.partitioning, plan.cpu, plan.pieces, translation,
+                            original,
+                            options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME}));
+  NFORGE_ASSIGN_OR_RETURN(SharedBytes file, whole::WriteDocument(document));
+  return WholeModel{std::move(plan.result), std::move(file)};
+}
+
+absl::Status AddFirmwareFiles(const SharedBytes& deployed, const v1::CompileOptions& options,
+                              CompileResult& result) {
+  NFORGE_ASSIGN_OR_RETURN(const litert::Document document, litert::ReadDocument(deployed));
+  const whole::MicroNeeds needs = whole::FindMicroNeeds(document);
+  v1::WholeModel& described = *result.report.mutable_whole_model();
+  described.mutable_operators()->Add(needs.operators.begin(), needs.operators.end());
+  described.mutable_missing_kernels()->Add(needs.missing_kernels.begin(),
+                                           needs.missing_kernels.end());
+  described.set_arena_bytes(needs.arena_bytes);
+  described.set_op_resolver("model_op_resolver.h");
+  result.artifacts.push_back({described.op_resolver(), SharedBytes(whole::WriteOpResolver(needs))});
+  if (!needs.missing_kernels.empty() && FamilyOf(options.target()) != NpuFamily::kNeutronS) {
+    AddWarning(
+        result.report, "no_micro_kernel",
+        absl::StrCat("TFLite Micro has no kernel for ",
+                     Printable(absl::StrJoin(needs.missing_kernels, ", "), 500),
+                     result.report.has_microcode()
+                         ? ". The firmware must bring its own."
+                         : ". Unless NXP's converter takes it, the firmware must bring its own."));
+  }
+  if (!options.c_header()) return absl::OkStatus();
+  // A C header spells each byte with five.
+  CostLimit::Keep(std::ssize(deployed.view()), 5);
+  described.set_c_header("model_tflite.h");
+  result.artifacts.push_back(
+      {described.c_header(),
+       SharedBytes(whole::WriteCHeader(deployed.view(), needs,
+                                       result.report.memory().payloads().bytes() > 0))});
+  return absl::OkStatus();
+}
+
+}  // namespace nforge::core

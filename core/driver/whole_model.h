@@ -1,0 +1,26 @@
+#ifndef NFORGE_CORE_DRIVER_WHOLE_MODEL_H_
+#define NFORGE_CORE_DRIVER_WHOLE_MODEL_H_
+
+#include "core/driver/compiler.h"
+
+namespace nforge::core {
+
+struct WholeModel {
+  // Its report and its partitions, as for a graph.
+  CompileResult result;
+  // The .tflite file. For a .tflite that is not to be rewritten, that is the model's own.
+  SharedBytes file;
+};
+
+// The compiler's stages, and then the assembly of partitions and CPU operators into one file.
+absl::StatusOr<WholeModel> CompileWholeModel(const Model& model,
+                                             neutron::v1::CompileOptions options,
+                                             Pipeline& pipeline);
+
+// Adds the resolver and the C array for the model that the board runs, and describes it.
+absl::Status AddFirmwareFiles(const SharedBytes& deployed,
+                              const neutron::v1::CompileOptions& options, CompileResult& result);
+
+}  // namespace nforge::core
+
+#endif  // NFORGE_CORE_DRIVER_WHOLE_MODEL_H_

@@ -1,0 +1,209 @@
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "core/backend/neutron/converter_versions.h"
+#include "core/backend/neutron/neutron_graph.h"
+#include "core/base/sha256.h"
+#include "core/base/status_macros.h"
+#include "core/base/text.h"
+#include "core/driver/compilations.h"
+#include "core/driver/options.h"
+#include "core/driver/whole_model.h"
+#include "core/frontend/litert/translate.h"
+#include "core/report/budgets.h"
+#include "core/report/describe.h"
+#include "core/report/describe_converted.h"
+#include "core/report/memory_map.h"
+
+namespace nforge::core {
+namespace {
+
+namespace v1 = neutron::v1;
+using litert::ModelView;
+
+// Of a failure, there are more than of any conversion.
+std::pair<int, int> Leftovers(const Conversion& conversion) {
+  const absl::StatusOr<ModelView> model = litert::ReadModel(conversion.model.view());
+  return conversion.outcome == Conversion::kConverted && model.ok() ? CountLeftovers(*model)
+                                                                    : std::pair(INT32_MAX, 0);
+}
+
+std::string InWords(const Conversion& conversion) {
+  if (conversion.outcome != Conversion::kConverted) return Explain(conversion);
+  const auto [operators, graphs] = Leftovers(conversion);
+  return absl::StrCat("the converter made ", Counted(graphs, "NeutronGraph"), " and left ",
+                      Counted(operators, "operator"), " on the CPU");
+}
+
+// The converter says only what it left. The compiler may know why.
+void AddOwnReasons(const v1::Report& own, v1::Report& report) {
+  absl::flat_hash_map<std::string_view, const v1::Fallback*> known;
+  for (const v1::Fallback& fallback : own.fallbacks()) known[fallback.node()] = &fallback;
+  for (v1::Fallback& fallback : *report.mutable_fallbacks()) {
+    if (const auto found = known.find(fallback.node()); found != known.end())
+      fallback.mutable_reasons()->MergeFrom(found->second->reasons());
+  }
+}
+
+// The converter gets the compiler's model. If that is not converted whole and the source is a
+// .tflite, the source is converted too, and the better result is kept.
+class CompilationOfWholeModel final : public Compilation {
+ public:
+  CompilationOfWholeModel(Model model, v1::CompileOptions options, v1::ConverterInfo converter)
+      : Compilation(std::move(model), std::move(options), std::move(converter)) {}
+
+ private:
+  bool is_litert() const { return IsLiteRt(model_.file.view()); }
+  bool is_rewritten() const { return own_.file.data() != model_.file.data(); }
+
+  absl::StatusOr<Step> Continue(std::vector<Conversion> conversions, Pipeline& pipeline) override {
+    if (conversions.empty()) {
+      NFORGE_RETURN_IF_ERROR(Prepare(pipeline));
+      if (converter_.version().empty()) return FinishUnconverted();
+      return Convert(own_.file);
+    }
+    pipeline.Enter("program");
+    NFORGE_RETURN_IF_ERROR(pipeline.Begin("read_litert"));
+    if (!first_) {
+      first_ = std::move(conversions[0]);
+      if (is_litert() && is_rewritten() && Leftovers(*first_) > std::pair(0, 1))
+        return Convert(model_.file);
+      return Finish(*first_);
+    }
+    // A crash or a time-out may not happen again.
+    is_repeatable_ = first_->outcome == Conversion::kConverted &&
+                     conversions[0].outcome == Conversion::kConverted;
+    if (Leftovers(*first_) <= Leftovers(conversions[0])) return Finish(*first_);
+    own_ = {.file = model_.file};
+    AddWarning(own_.result.report, "original_is_better",
+               absl::StrCat("This is the conversion of the model as it came, for which ",
+                            InWords(conversions[0]), ". For the rewritten model, ",
+                            InWords(*first_), ". --rewrites=none spares that run."));
+    return Finish(conversions[0]);
+  }
+
+  ModelsToConvert Convert(const SharedBytes& file) {
+    digests_.push_back(HexSha256(file.view()));
+    return {file};
+  }
+
+  absl::Status Prepare(Pipeline& pipeline) {
+    const bool has_table = FindTarget(options_.target()) != nullptr,
+               passes_on = is_litert() && !converter_.version().empty();
+    if (!has_table && !passes_on) return UnknownTarget(options_.target());
+    if (is_litert() && (options_.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME ||
+                        (options_.quantized_io() && options_.rewrites() == v1::REWRITES_NONE)))
+      return absl::InvalidArgumentError(
+          "a .tflite keeps the layouts of its inputs and outputs, and with --rewrites=none their "
+          "types too");
+    if (passes_on) {
+      pipeline.Enter("import");
+      NFORGE_RETURN_IF_ERROR(pipeline.Begin("translate"));
+      NFORGE_ASSIGN_OR_RETURN(const litert::Document document, litert::ReadDocument(model_.file));
+      NFORGE_RETURN_IF_ERROR(litert::CheckCompilable(document));
+      own_.file = model_.file;
+      if (!has_table || options_.rewrites() == v1::REWRITES_NONE) return absl::OkStatus();
+    }
+    absl::StatusOr<WholeModel> compiled = CompileWholeModel(model_, options_, pipeline);
+    if (compiled.ok()) {
+      own_ = *std::move(compiled);
+      return absl::OkStatus();
+    }
+    // The converter may make more of it.
+    if (!passes_on || options_.quantized_io() ||
+        !(absl::IsInvalidArgument(compiled.status()) ||
+          absl::IsFailedPrecondition(compiled.status())))
+      return compiled.status();
+    AddWarning(own_.result.report, "not_rewritten",
+               absl::StrCat("The converter got the model as it came, because of this: ",
+                            compiled.status().message()));
+    return absl::OkStatus();
+  }
+
+  void AddModelFile(CompileResult& result) const {
+    v1::WholeModel& described = *result.report.mutable_whole_model();
+    described.set_tflite("model.tflite");
+    described.set_bytes(own_.file.size());
+    result.artifacts.push_back({described.tflite(), own_.file});
+  }
+
+  absl::StatusOr<Step> WithinBudgets(CompileResult result) const {
+    NFORGE_RETURN_IF_ERROR(CheckBudgets(result.report, options_, model_.graph.get()));
+    WarnOfTotals(options_, result.report);
+    return result;
+  }
+
+  absl::StatusOr<Step> FinishUnconverted() {
+    CompileResult& result = own_.result;
+    NFORGE_ASSIGN_OR_RETURN(const ModelView model, litert::ReadModel(own_.file.view()));
+    DescribePorts(model, result.report);
+    AddModelFile(result);
+    // The header needs to know where the model lies, and the memory map needs the arena.
+    DescribeMemory(options_, result.report);
+    NFORGE_RETURN_IF_ERROR(AddFirmwareFiles(own_.file, options_, result));
+    DescribeMemory(options_, result.report);
+    return WithinBudgets(std::move(result));
+  }
+
+  absl::StatusOr<Step> Finish(const Conversion& conversion) {
+    if (conversion.outcome != Conversion::kConverted)
+      return absl::AbortedError(absl::StrCat("the model does not convert for ", options_.target(),
+                                             ": ", Explain(conversion)));
+    const bool is_neutron_c = FamilyOf(options_.target()) == NpuFamily::kNeutronC;
+    NFORGE_ASSIGN_OR_RETURN(const ModelView original, litert::ReadModel(own_.file.view()));
+    NFORGE_ASSIGN_OR_RETURN(const ModelView converted, litert::ReadModel(conversion.model.view()));
+    NFORGE_ASSIGN_OR_RETURN(const std::vector<NeutronGraph> graphs,
+                            ReadNeutronGraphs(converted, !is_neutron_c));
+    CompileResult result = {.repeatable = is_repeatable_};
+    v1::Report& report = result.report;
+    const v1::Report& own = own_.result.report;
+    *report.mutable_warnings() = own.warnings();
+    *report.mutable_derived_ranges() = own.derived_ranges();
+    report.set_has_microcode(true);
+    report.set_converter_version(converter_.version());
+    DescribePorts(converted, report);
+    DescribeOperators(original, converted, report);
+    AddOwnReasons(own, report);
+    if (converted.subgraphs > 1)
+      AddWarning(
+          report, "subgraphs",
+          "The model has several subgraphs, and only the first is checked and described here.");
+    if (RunsOldFlow(converter_) && is_neutron_c) WarnOfOldFlow(original, report);
+    if (!std::ranges::all_of(graphs, &NeutronGraph::is_understood)) {
+      AddWarning(
+          report, "microcode_header",
+          "The microcode's header is not one that this compiler knows, so it was not checked. "
+          "Its sizes are those of the model's tensors.");
+    }
+    v1::ConvertedModel& described = *report.mutable_converted_model();
+    described.set_tflite("model_neutron.tflite");
+    described.set_bytes(conversion.model.size());
+    described.mutable_input_digests()->Add(digests_.begin(), digests_.end());
+    for (const NeutronGraph& graph : graphs) *described.add_neutron_graphs() = graph.figures;
+    result.artifacts.push_back({described.tflite(), conversion.model});
+    AddConverterFiles(conversion, options_.converter(), "model", described, result);
+    DescribeMemory(converted, options_, report);
+    if (options_.tflite() || !is_litert()) {
+      AddModelFile(result);
+      NFORGE_RETURN_IF_ERROR(AddFirmwareFiles(conversion.model, options_, result));
+    }
+    return WithinBudgets(std::move(result));
+  }
+
+  WholeModel own_;
+  std::optional<Conversion> first_;
+  std::vector<std::string> digests_;
+  bool is_repeatable_ = true;
+};
+
+}  // namespace
+
+std::unique_ptr<Compilation> WholeModelCompilation(Model model, v1::CompileOptions options,
+                                                   v1::ConverterInfo converter) {
+  return std::make_unique<CompilationOfWholeModel>(std::move(model), std::move(options),
+                                                   std::move(converter));
+}
+
+}  // namespace nforge::core
