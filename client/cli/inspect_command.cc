@@ -63,7 +63,9 @@ std::string Describe(const v1::Inspection& file) {
   }
   std::map<std::string, int> counts;
   for (const std::string& op : file.cpu_operators()) ++counts[op];
-  if (!counts.empty()) absl::StrAppend(&text, "\nOn the CPU:\n");
+  for (const std::string& op : file.operators()) ++counts[op];
+  if (!counts.empty())
+    absl::StrAppend(&text, file.operators().empty() ? "\nOn the CPU:\n" : "\nOperators:\n");
   for (const auto& [op, count] : counts)
     absl::StrAppend(&text, "  ", op, count > 1 ? absl::StrCat(" x ", count) : "", "\n");
   return text;
@@ -85,7 +87,7 @@ ExitCode Run(Program& program, Flags& flags) {
 
 void AddInspectCommand(Program& program) {
   auto [command, flags] =
-      program.AddCommand("inspect", "Describe a payload, a .tflite model or a .pte", Run);
+      program.AddCommand("inspect", "Describe a model, a payload or a .pte", Run);
   command.add_option("FILE", flags.file, "- for standard input")->required()->type_name("");
 }
 

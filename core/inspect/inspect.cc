@@ -7,9 +7,11 @@
 #include "core/backend/executorch/pte/program.h"
 #include "core/backend/executorch/pte/program_generated.h"
 #include "core/backend/neutron/payload.h"
+#include "core/base/permutation.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/frontend/model.h"
+#include "core/frontend/onnx/onnx.h"
 
 namespace nforge::core {
 namespace {
@@ -57,7 +59,8 @@ absl::Status InspectModel(std::string_view file, v1::Inspection& out) {
     DescribeTensors(model, graph.outputs, *region.mutable_outputs());
   }
   for (const litert::ModelView::Operator& op : model.operators) {
-    if (op.name != kNeutronGraph) out.add_cpu_operators(op.name);
+    if (op.name != kNeutronGraph)
+      *(graphs.empty() ? out.add_operators() : out.add_cpu_operators()) = op.name;
   }
   return absl::OkStatus();
 }
@@ -76,6 +79,30 @@ absl::Status InspectPayload(std::string_view payload, v1::InspectedRegion& regio
   };
   describe(view.ports.inputs, 0, *region.mutable_inputs());
   describe(view.ports.outputs, view.ports.input_arguments, *region.mutable_outputs());
+  return absl::OkStatus();
+}
+
+absl::Status InspectGraph(std::string_view file, v1::Inspection& out) {
+  NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph, ParseGraphFile(file));
+  if (graph->outputs().empty()) return absl::InvalidArgumentError("it has no outputs");
+  out.set_kind(file.starts_with("PK") ? "PyTorch export" : "graph");
+  absl::flat_hash_map<std::string_view, const v1::Node*> nodes;
+  const auto describe = [](const v1::Node& node, v1::InspectedPort& port) {
+    port.set_name(Printable(node.name()));
+    if (node.results().empty() || !v1::DataType_IsValid(node.results(0).data_type())) return;
+    const v1::TensorType& type = node.results(0);
+    port.set_data_type(Name(static_cast<DataType>(type.data_type())));
+    *port.mutable_shape() = type.shape();
+    port.set_channels_last(std::ranges::equal(type.dim_order(), ChannelsLast()));
+  };
+  for (const v1::Node& node : graph->nodes()) {
+    nodes[node.name()] = &node;
+    if (node.has_input()) describe(node, *out.add_inputs());
+    if (node.has_call()) out.add_operators(Printable(node.call().op()));
+  }
+  for (const std::string& name : graph->outputs()) {
+    if (nodes.contains(name)) describe(*nodes[name], *out.add_outputs());
+  }
   return absl::OkStatus();
 }
 
@@ -214,8 +241,13 @@ absl::StatusOr<v1::Inspection> Inspect(std::string_view file) {
   } else if (const absl::Status status = InspectPayload(file, *out.add_regions()); status.ok()) {
     out.set_kind("payload");
   } else {
-    return absl::InvalidArgumentError(
-        absl::StrCat("not a .tflite model, a .pte or a valid payload: ", status.message()));
+    // A payload has no signature, and may begin as these do.
+    out.clear_regions();
+    const absl::Status as_model = IsOnnx(file) ? onnx::Inspect(file, out) : InspectGraph(file, out);
+    if (!as_model.ok() && (IsOnnx(file) || file.starts_with("PK"))) return as_model;
+    if (!as_model.ok())
+      return absl::InvalidArgumentError(
+          absl::StrCat("not a model, a .pte or a valid payload: ", status.message()));
   }
   return out;
 }

@@ -8,8 +8,8 @@
 
 namespace nforge::core {
 
-// Describes a payload, a LiteRT model before or after conversion, or a .pte. INVALID_ARGUMENT for a
-// damaged file or any other.
+// Describes a payload, a .pte, or a model of any format, also a converted one. INVALID_ARGUMENT for
+// a damaged file or any other.
 absl::StatusOr<neutron::v1::Inspection> Inspect(std::string_view file);
 
 }  // namespace nforge::core
