@@ -37,8 +37,10 @@ class Doctor {
     options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
     NFORGE_ASSIGN_OR_RETURN(const CompileResult result,
                             compiler_.Compile(core::ProbeGraph(), options, call_));
-    if (!result.report.warnings().empty())
-      return absl::AbortedError(result.report.warnings(0).message());
+    // An old flow is a fact of the release, and no fault of its installation.
+    for (const v1::Warning& warning : result.report.warnings()) {
+      if (warning.code() != "old_flow") return absl::AbortedError(warning.message());
+    }
     const auto pte =
         std::ranges::find(result.artifacts, result.report.program().pte(), &Artifact::name);
     NFORGE_ASSIGN_OR_RETURN(const v1::Inspection inspection,
@@ -68,6 +70,7 @@ class Doctor {
                             compiler_.Compile(core::ProbeGraph(), plain, call_));
     v1::CompileOptions options = options_;
     options.set_target(target_);
+    options.set_rewrites(v1::REWRITES_NONE);
     if (const auto* field = v1::ConverterOptions::descriptor()->FindFieldByName(feature);
         field != nullptr && field->type() == field->TYPE_BOOL)
       v1::ConverterOptions::GetReflection()->SetBool(options.mutable_converter(), field, true);
@@ -122,7 +125,8 @@ ExitCode Run(Program& program, Flags& flags) {
                                                 Printable(name), ": ", detail, "\n"));
     };
     Doctor doctor(flags.backend.compiler(), converter.version(), flags.target);
-    if (flags.target.empty() || std::ranges::count(capabilities->targets(), flags.target) > 0)
+    if (const core::Target* target = core::FindTarget(flags.target);
+        flags.target.empty() || (target != nullptr && target->runs_executorch))
       check("graph", [&] { return doctor.CheckProgram(); });
     check("tflite", [&] { return doctor.CheckModel(""); });
     for (const std::string& feature : converter.features())
