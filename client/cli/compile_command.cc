@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/backend.h"
 #include "client/cli/delivery.h"
+#include "client/cli/model_file.h"
 #include "client/cli/option_flags.h"
 #include "client/cli/pass_dumps.h"
 #include "client/library/output.h"
@@ -101,10 +102,10 @@ void ReportMissedBudget(Flags& flags, const SharedBytes& file, std::string_view 
 Outcome CompileFile(Flags& flags, const std::string& path, const std::string& folder,
                     const CallOptions& call, Console& console) {
   SharedBytes file;
-  if (Failure failure = ReadInput(path, file)) return {failure};
+  if (Failure failure = ReadModelFile(path, file)) return {failure};
   // A daemon judges the options itself, since it may know more targets.
   if (const absl::Status valid =
-          core::NormalizeOptions(flags.options, core::IsLiteRt(file.view())).status();
+          core::NormalizeOptions(flags.options, core::StaysFile(file.view())).status();
       !valid.ok() && flags.backend.remote() == nullptr)
     return {{ExitCode::kUsage, valid}};
   if (flags.job.detach()) {
@@ -209,10 +210,11 @@ ExitCode Run(Program& program, Flags& flags) {
 
 void AddCompileCommand(Program& program) {
   auto [command, flags] = program.AddCommand(
-      "compile", "Compile models into partitions, a manifest and, on request, a .pte", Run);
+      "compile",
+      "Compile models into partitions, a manifest and, on request, a .pte or a whole .tflite", Run);
   command
       .add_option("FILE", flags.files,
-                  "A .pt2 export, a graph proto or a .tflite; - for standard input")
+                  "A .pt2 export, a .tflite, an ONNX model or a graph proto; - for standard input")
       ->required()
       ->type_name("");
   flags.delivery.AddFlags(command, program.console);

@@ -141,13 +141,9 @@ ExitCode Run(Program& program, Flags& flags) {
       reports.push_back(*std::move(side.manifest));
       continue;
     }
-    if (!side.model.graph)
-      return console.Fail({ExitCode::kUsage, absl::InvalidArgumentError(
-                                                 "compile a .tflite first, and name its folder")},
-                          path);
     absl::StatusOr<CompileResult> result = core::Compile(side.model, {});
     if (!result.ok()) return console.Fail(CompilerFailure(result.status(), false), path);
-    core::AttachOrigins(*side.model.graph, result->report);
+    if (side.model.graph) core::AttachOrigins(*side.model.graph, result->report);
     reports.push_back(std::move(result->report));
   }
   const Difference difference = Compare(reports[0], reports[1]);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "client/cli/model_file.h"
 #include "core/base/text.h"
 #include "google/protobuf/json/json.h"
 
@@ -30,7 +31,7 @@ Failure ReadManifestOrModel(std::string path, ManifestOrModel& side) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
     path += "/manifest.json";
   SharedBytes file;
-  if (Failure failure = ReadInput(path, file)) return failure;
+  if (Failure failure = ReadModelFile(path, file)) return failure;
   side.manifest = ParseManifest(file.view());
   if (side.manifest) return {};
   absl::StatusOr<core::Model> model = core::ReadModel(file);

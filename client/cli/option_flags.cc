@@ -2,7 +2,11 @@
 
 #include <map>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "core/base/text.h"
 #include "core/target/target.h"
 #include "host/flags/engine_flags.h"
 
@@ -22,14 +26,30 @@ CLI::Option* AddChoice(CLI::App& app, const std::string& flag,
       ->type_name("");
 }
 
+v1::InputShape ParseInputShape(std::string_view text) {
+  const size_t mark = text.rfind('=');
+  v1::InputShape parsed;
+  parsed.set_name(AsUtf8(text.substr(0, mark)));
+  for (const std::string_view part :
+       absl::StrSplit(text.substr(mark + 1), absl::ByAnyChar("xX,"))) {
+    int64_t size = 0;
+    if (mark == std::string_view::npos || !absl::SimpleAtoi(part, &size))
+      throw CLI::ValidationError("--input-shape",
+                                 absl::StrCat(Quoted(text), " is not as in image=1x3x96x96"));
+    parsed.add_shape(size);
+  }
+  return parsed;
+}
+
 }  // namespace
 
 void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
   app.option_defaults()->group("Compiler");
+  std::vector<std::string_view> targets;
+  for (const core::Target* target : core::Targets()) targets.push_back(target->name);
   app.add_option("--target", *options.mutable_target(),
-                 absl::StrCat(core::DefaultTarget().name,
-                              " (the default), cpu to delegate nothing, or for a .tflite any that "
-                              "the converter knows"))
+                 absl::StrCat("One of ", absl::StrJoin(targets, ", "),
+                              " (default: ", core::DefaultTarget().name, ")"))
       ->type_name("NAME");
   AddChoice<v1::Rewrites>(
       app, "--rewrites",
@@ -61,6 +81,16 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
       "--quantized-io", [&options] { options.set_quantized_io(true); },
       "Take and return 8-bit tensors instead of floats");
 
+  app.add_option_function<std::vector<std::string>>(
+         "--input-shape",
+         [&options](const auto& given) {
+           for (const std::string& text : given)
+             *options.add_input_shapes() = ParseInputShape(text);
+         },
+         "Fix the open sizes of an ONNX input, as in image=1x3x96x96")
+      ->allow_extra_args(false)
+      ->type_name("NAME=SHAPE");
+
   const auto emit = [&options](const std::vector<std::string>& forms) {
     const auto wanted = [&forms](std::string_view form) {
       return std::ranges::count(forms, form) > 0;
@@ -69,13 +99,15 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
       throw CLI::ValidationError("--emit", "choose pte or preview-pte, not both");
     if (wanted("pte")) options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
     if (wanted("preview-pte")) options.set_program(v1::PROGRAM_KIND_PREVIEW);
+    options.set_tflite(wanted("tflite"));
     options.set_c_header(wanted("c-header"));
   };
   app.add_option_function<std::vector<std::string>>(
-         "--emit", emit, "Also write the ExecuTorch program, and that as a C array")
+         "--emit", emit,
+         "Also write the ExecuTorch program or the whole .tflite, and that as a C array")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::IsMember({"pte", "preview-pte", "c-header"}))
+      ->check(CLI::IsMember({"pte", "preview-pte", "tflite", "c-header"}))
       ->type_name("");
 
   app.option_defaults()->group("Conversion");

@@ -69,6 +69,7 @@ class Summary {
       absl::StrAppend(&text_, " and ", FormatShare(totals.delegated_macs(), totals.macs()), " of ",
                       FormatCount(totals.macs()), " MACs");
     Line(" on the NPU", result_.cache_hit ? " (from the cache)" : "");
+    if (!report_.assumptions().empty()) Line(Printable(report_.assumptions(), 1000));
   }
 
   void WritePartitions() {
@@ -86,8 +87,11 @@ class Summary {
     }
     WriteRest(report_.partitions_size());
     const v1::Totals& totals = report_.totals();
-    Line(absl::StrFormat("\nThe NPU takes at least %.3g ms: a lower bound, from its MACs alone.",
-                         1e3 * totals.least_npu_seconds()));
+    Line();
+    // It is 0 for a chip whose speed is not known.
+    if (totals.least_npu_seconds() > 0 || totals.delegated_macs() == 0)
+      Line(absl::StrFormat("The NPU takes at least %.3g ms: a lower bound, from its MACs alone.",
+                           1e3 * totals.least_npu_seconds()));
     Line("The CPU computes ", FormatCount(totals.cpu_elements()), " elements, with ",
          FormatCount(totals.macs() - totals.delegated_macs()), " MACs.");
   }
@@ -216,12 +220,23 @@ class Summary {
       Line("  report.html         the graph, its layers and its memory, for a browser");
     if (!report_.partitions().empty()) {
       Line("  partition_*.tflite  ", Counted(report_.partitions_size(), "LiteRT model"),
-           report_.has_microcode() ? ", as the converter got them"
-                                   : " for NXP's converter; no microcode");
+           report_.has_microcode()     ? ", as the converter got them"
+           : report_.has_whole_model() ? " of the NPU's part alone"
+                                       : " for NXP's converter; no microcode");
     }
     const auto file = [](const std::string& name) {
       return absl::StrFormat("  %-19s ", Printable(name));
     };
+    if (report_.has_whole_model()) {
+      const v1::WholeModel& model = report_.whole_model();
+      Line(file(model.tflite()), FormatBytes(model.bytes()), ": the whole model, ",
+           report_.has_microcode() ? "as the converter got it"
+                                   : "for NXP's converter; no microcode");
+      Line(file(model.op_resolver()), Counted(model.operators_size(), "operator"),
+           " for TFLite Micro, which plans ", FormatBytes(model.arena_bytes()), " of its arena");
+      if (!model.c_header().empty())
+        Line(file(model.c_header()), "what the board runs, as the C array model_tflite");
+    }
     if (report_.has_converted_model()) {
       Line(file(report_.converted_model().tflite()),
            FormatBytes(report_.converted_model().bytes()));

@@ -22,8 +22,8 @@ class Compiler {
  public:
   virtual ~Compiler() = default;
 
-  // `file` holds a .pt2 archive, a .tflite model, or a neutron.v1.Graph in binary, text or JSON
-  // form. The status codes are those of docs/api.md.
+  // `file` holds a .pt2 archive, a .tflite or ONNX model, or a neutron.v1.Graph in binary, text or
+  // JSON form. The status codes are those of docs/api.md.
   virtual absl::StatusOr<CompileResult> Compile(std::string_view file,
                                                 const neutron::v1::CompileOptions& options,
                                                 const CallOptions& call) = 0;

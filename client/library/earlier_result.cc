@@ -7,10 +7,10 @@
 namespace nforge {
 namespace {
 
-// The fields of Partition, Program and ConvertedModel that name a file.
+// The fields of Partition, Program, WholeModel and ConvertedModel that name a file.
 constexpr std::string_view kFileFields[] = {
     "litert",   "payload",     "kernel_selection", "converter_log", "pte",
-    "c_header", "kernel_list", "cmake_settings",   "tflite"};
+    "c_header", "kernel_list", "cmake_settings",   "tflite",        "op_resolver"};
 
 void AddFiles(simdjson::simdjson_result<simdjson::dom::element> entry,
               std::vector<std::string>& names) {
@@ -31,6 +31,7 @@ std::optional<std::vector<std::string>> FilesNamedBy(const std::filesystem::path
   if (!root["compiler_version"].is_string() || !root["cache_key"].is_object()) return std::nullopt;
   std::vector<std::string> names;
   AddFiles(root["program"], names);
+  AddFiles(root["whole_model"], names);
   AddFiles(root["converted_model"], names);
   if (simdjson::dom::array partitions; root["partitions"].get(partitions) == simdjson::SUCCESS) {
     for (simdjson::dom::element partition : partitions)

@@ -32,7 +32,7 @@ bool Compress(std::string_view bytes, std::string& out) {
 
 absl::StatusOr<OutgoingModel> OutgoingModel::From(std::string_view file) {
   OutgoingModel model;
-  if (core::IsLiteRt(file)) {
+  if (core::StaysFile(file)) {
     model.file_ = model.Add(SharedBytes::Borrow(file));
     return model;
   }

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/frontend/litert/read_model.h"
+#include "core/frontend/translate_file.h"
 
 namespace nforge {
 namespace {
@@ -78,6 +79,38 @@ std::vector<OutlineNode> OutlineOfGraph(const v1::Graph& graph, const v1::Report
   return outline;
 }
 
+// One call for each of the source's operators, under its own name.
+v1::Graph InSourceTerms(const core::Translation& translation) {
+  v1::Graph graph;
+  // The leaders and inputs whose values each node is made of.
+  Sources<std::string_view> known;
+  for (int id = 0; id < translation.graph.nodes_size(); ++id) {
+    const v1::Node& node = translation.graph.nodes(id);
+    const core::Translation::Source& source = translation.sources[id];
+    std::vector<int> sources;
+    for (const v1::Argument& argument : node.call().arguments())
+      AddOperands(argument.value(), known, sources);
+    Deduplicate(sources);
+    if (!node.has_input() && source.leader != id) {
+      known.Set(node.name(), std::move(sources));
+      continue;
+    }
+    known.Set(node.name(), {id});
+    v1::Node& box = *graph.add_nodes();
+    box.set_name(source.name);
+    *box.mutable_results() = node.results();
+    if (node.has_input()) {
+      box.mutable_input();
+      continue;
+    }
+    box.mutable_call()->set_op(source.op);
+    for (const int operand : sources)
+      box.mutable_call()->add_arguments()->mutable_value()->set_node(
+          translation.sources[operand].name);
+  }
+  return graph;
+}
+
 std::vector<OutlineNode> OutlineOfLiteRt(const core::litert::ModelView& model) {
   std::vector<OutlineNode> outline;
   Sources<int> known;
@@ -103,7 +136,13 @@ std::vector<OutlineNode> OutlineOfLiteRt(const core::litert::ModelView& model) {
 }  // namespace
 
 std::vector<OutlineNode> Outline(const core::Model& model, const CompileResult& result) {
-  if (model.graph) return OutlineOfGraph(*model.graph, result.report);
+  if (!result.report.has_converted_model()) {
+    if (model.graph) return OutlineOfGraph(*model.graph, result.report);
+    const absl::StatusOr<core::TranslatedFile> file =
+        core::TranslateFile(model.file, result.report.cache_key().options());
+    return file.ok() ? OutlineOfGraph(InSourceTerms(file->translation), result.report)
+                     : std::vector<OutlineNode>();
+  }
   const auto converted = std::ranges::find(
       result.artifacts, result.report.converted_model().tflite(), &Artifact::name);
   if (converted == result.artifacts.end()) return {};

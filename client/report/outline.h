@@ -25,7 +25,7 @@ struct OutlineNode {
 };
 
 // The inputs and the computing nodes. Constants are left out, and edges pass through quantization.
-// Of a .tflite, it is the converted model that is drawn.
+// Of a whole model that went through the converter, it is the converted model that is drawn.
 std::vector<OutlineNode> Outline(const core::Model& model, const CompileResult& result);
 
 }  // namespace nforge

@@ -82,9 +82,13 @@ def test_every_option_is_part_of_the_key(daemon):
         "target": "cpu",
         "program": "PROGRAM_KIND_PREVIEW",
         "c_header": True,
+        "tflite": True,
     }
-    # The converter's tests cover its options.
-    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - {"converter"} == changes.keys()
+    # The converter's tests cover its options, and ONNX's the shapes.
+    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - {
+        "converter",
+        "input_shapes",
+    } == changes.keys()
     assert not daemon.compile(graph).cache.hit
     for name, value in changes.items():
         needed = {"program": "PROGRAM_KIND_PREVIEW"} if name == "c_header" else {}

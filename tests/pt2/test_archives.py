@@ -122,7 +122,7 @@ REFUSED = {
         lambda: saved(lambda file: torch.save([1], file, _use_new_zipfile_serialization=False)),
         "checkpoint.*torch.export.save",
     ),
-    "onnx": (lambda: b"\x08\x09\x12\x07pytorch\x1a\x032.9:\x00", "ONNX.*torch.export.save"),
+    "onnx": (lambda: b"\x08\x09\x12\x07pytorch\x1a\x032.9:\x00", "not a valid ONNX model"),
     "safetensors": (lambda: b"\x40\0\0\0\0\0\0\0" + b'{"weight": {}}', "safetensors.*torch.export.save"),
     "lfs": (lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:abc\nsize 12\n", "Git LFS.*git lfs pull"),
     "truncated": (lambda: EXAMPLE[: len(EXAMPLE) // 2], "damaged or incomplete.*again"),

@@ -1,0 +1,15 @@
+#ifndef NFORGE_CLIENT_CLI_MODEL_FILE_H_
+#define NFORGE_CLIENT_CLI_MODEL_FILE_H_
+
+#include <string>
+
+#include "client/cli/console.h"
+
+namespace nforge {
+
+// As ReadInput, but an ONNX model gets its external data, from its own folder and nowhere else.
+Failure ReadModelFile(const std::string& path, SharedBytes& bytes);
+
+}  // namespace nforge
+
+#endif  // NFORGE_CLIENT_CLI_MODEL_FILE_H_
