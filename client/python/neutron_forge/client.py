@@ -16,6 +16,7 @@ import grpc
 
 from .channels import Channels
 from .errors import BY_STATUS, AccessDenied, ConverterFailed, ForgeError, RequirementNotMet
+from .model_files import read_model
 from .options import Options, for_diagnostics, to_messages
 from .private_daemon import PrivateDaemon, shared_daemon
 from .proto import compile_service_pb2 as service
@@ -127,9 +128,9 @@ class Client:
         return service.GetCapabilitiesResponse.FromString(self._retry(attempt))
 
     def compile_file(self, file: FilePath | bytes, **options: Unpack[Options]) -> Result:
-        """Compiles a .pt2, a .tflite or a graph proto, which is sent whole."""
+        """Compiles a .pt2, a .tflite, an ONNX model or a graph proto, which is sent whole."""
         return self.compile_upload(
-            Upload().set_file(file if isinstance(file, bytes) else Path(file).read_bytes()), options
+            Upload().set_file(file if isinstance(file, bytes) else read_model(Path(file))), options
         )
 
     def compile_upload(self, upload: Upload, options: Options) -> Result:

@@ -16,12 +16,13 @@ def compile(program: ExportedProgram, server: Client | str | None = None, **opti
     """Sends the ATen graph as it is, without to_edge.
 
     Unless `emit` says otherwise, the .pte is for the board if the daemon has NXP's converter, and else a preview.
+    For a chip that does not run ExecuTorch, the result is a whole .tflite instead.
     """
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"expected what quantize() or torch.export.export() returns, and got {type(program).__name__}")
     upload = GraphWriter(program).write()
     with using(server) as client:
-        if "emit" not in options:
+        if "emit" not in options and (options.get("target") or "imxrt700") in ("imxrt700", "cpu"):
             converts = options.get("convert", True) and client.capabilities().converters
             options["emit"] = "pte" if converts or options.get("target") == "cpu" else "preview-pte"
         return dataclasses.replace(client.compile_upload(upload, options), input_form=InputForm(program))

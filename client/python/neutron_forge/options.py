@@ -14,8 +14,9 @@ class Options(TypedDict, total=False):
     """docs/cli.md and docs/converter.md describe each."""
 
     target: str
-    emit: Literal["pte", "preview-pte"] | None
+    emit: Literal["pte", "preview-pte", "tflite"] | None
     c_header: bool
+    input_shapes: Mapping[str, Sequence[int]]
     rewrites: Literal["all", "exact", "none"]
     layout_conversion: Literal["model", "runtime"]
     keep_nodes: Sequence[str]
@@ -58,10 +59,15 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
         None: proto.PROGRAM_KIND_UNSPECIFIED,
         "pte": proto.PROGRAM_KIND_DEPLOYABLE,
         "preview-pte": proto.PROGRAM_KIND_PREVIEW,
+        "tflite": proto.PROGRAM_KIND_UNSPECIFIED,
     }
     compiling = proto.CompileOptions(
         target=options.get("target"),
         program=_choice(options, "emit", programs),
+        tflite=options.get("emit") == "tflite",
+        input_shapes=[
+            proto.InputShape(name=name, shape=shape) for name, shape in options.get("input_shapes", {}).items()
+        ],
         c_header=options.get("c_header", False),
         rewrites=_choice(
             options,
@@ -109,6 +115,7 @@ def for_diagnostics(options: Options) -> Options:
     """The same partitions, with nothing that could fail."""
     return Options(
         target=options.get("target", ""),
+        input_shapes=options.get("input_shapes", {}),
         rewrites=options.get("rewrites", "all"),
         layout_conversion=options.get("layout_conversion", "model"),
         keep_nodes=options.get("keep_nodes", []),

@@ -15,7 +15,7 @@ from .errors import ForgeError
 
 _MANIFEST = "manifest.json"
 _REPORT_START = b"<!doctype html><!-- nforge compile --report -->\n"
-# The fields of Partition, Program and ConvertedModel that name a file.
+# The fields of Partition, Program, WholeModel and ConvertedModel that name a file.
 _FILE_FIELDS = (
     "litert",
     "payload",
@@ -26,6 +26,7 @@ _FILE_FIELDS = (
     "kernel_list",
     "cmake_settings",
     "tflite",
+    "op_resolver",
 )
 _LOCK_SECONDS = 15
 
@@ -60,7 +61,9 @@ def _files_named_by(manifest: Path) -> list[str] | None:
         root = json.loads(manifest.read_bytes())
         if not isinstance(root["compiler_version"], str) or not isinstance(root["cache_key"], dict):
             return None
-        entries = [root.get("program", {}), root.get("converted_model", {}), *root.get("partitions", [])]
+        entries = [root.get(key, {}) for key in ("program", "whole_model", "converted_model")] + root.get(
+            "partitions", []
+        )
         return [entry[field] for entry in entries for field in _FILE_FIELDS if _is_plain(entry.get(field))]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None

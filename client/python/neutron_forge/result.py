@@ -93,6 +93,14 @@ class Result:
         return self.artifacts[self.report.program.pte]
 
     @property
+    def tflite(self) -> bytes:
+        """The whole model: the converted one if `deployable`, and else the one that the converter would get."""
+        name = self.report.converted_model.tflite or self.report.whole_model.tflite
+        if not name:
+            raise RequirementNotMet("no .tflite was asked for; see the option emit", self.report)
+        return self.artifacts[name]
+
+    @property
     def deployable(self) -> bool:
         return self.report.HasField("converted_model") or (
             self.report.HasField("program") and self.report.program.backend in ("", "NeutronBackend")
@@ -138,10 +146,12 @@ class Result:
 
     def _work(self) -> list[str]:
         totals = self.report.totals
-        return [
-            f"The NPU takes at least {1e3 * totals.least_npu_seconds:.3g} ms: a lower bound, from its MACs alone.",
-            f"The CPU computes {totals.cpu_elements:,} elements, with {totals.macs - totals.delegated_macs:,} MACs.",
-        ] * bool(self.partitions)
+        time = f"The NPU takes at least {1e3 * totals.least_npu_seconds:.3g} ms: a lower bound, from its MACs alone."
+        rest = f"The CPU computes {totals.cpu_elements:,} elements, with {totals.macs - totals.delegated_macs:,} MACs."
+        # It is 0 for a chip whose speed is not known.
+        has_time = totals.least_npu_seconds > 0 or not totals.delegated_macs
+        work = ([time] * has_time + [rest]) * bool(self.partitions)
+        return [printable(self.report.assumptions)] * bool(self.report.assumptions) + work
 
     def _tables(self) -> Iterator[tuple[list[str], list[list[str]]]]:
         """Each as its headings and its rows."""
