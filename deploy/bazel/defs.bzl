@@ -14,10 +14,13 @@ def _neutron_model_impl(ctx):
     name = ctx.label.name
     folder = ctx.actions.declare_directory(name + ".neutron")
     wanted = {"manifest": "manifest.json"}
-    if ctx.attr.emit or ctx.attr.target == "cpu":
+    is_whole = "tflite" in ctx.attr.emit
+    if is_whole:
+        wanted.update(tflite = "model.tflite", resolver = "model_op_resolver.h")
+    elif ctx.attr.emit or ctx.attr.target == "cpu":
         wanted.update(pte = "model.pte", kernels = "model_kernels.txt", cmake = "model_executorch.cmake")
     if "c-header" in ctx.attr.emit:
-        wanted["header"] = "model_pte.h"
+        wanted["header"] = "model_tflite.h" if is_whole else "model_pte.h"
     if ctx.attr.report:
         wanted["report"] = "report.html"
     files = {group: ctx.actions.declare_file(name + "/" + file) for group, file in wanted.items()}
@@ -30,7 +33,7 @@ def _neutron_model_impl(ctx):
     ctx.actions.run_shell(
         command = _COMMAND,
         arguments = arguments,
-        inputs = [ctx.file.src],
+        inputs = [ctx.file.src] + ctx.files.data,
         tools = [ctx.file._nforge] + ctx.files._runtime,
         outputs = [folder] + files.values(),
         mnemonic = "NeutronCompile",
@@ -39,7 +42,7 @@ def _neutron_model_impl(ctx):
         use_default_shell_env = True,
     )
     headers = cc_common.create_compilation_context(
-        headers = depset([files["header"]] if "header" in files else []),
+        headers = depset([files[group] for group in ["header", "resolver"] if group in files]),
         quote_includes = depset([folder.dirname]),
     )
     return [
@@ -53,13 +56,15 @@ neutron_model = rule(
     doc = """Runs `nforge compile` into the folder NAME.neutron.
 
     The manifest, the program and the report are also files of their own under NAME/, in the output groups
-    manifest, pte, kernels, cmake, header and report. A cc_library that depends on this can include NAME/model_pte.h.
+    manifest, pte, kernels, cmake, tflite, resolver, header and report. A cc_library that depends on this can include
+    NAME/model_pte.h, or NAME/model_tflite.h and NAME/model_op_resolver.h.
     """,
     attrs = {
-        "emit": attr.string_list(doc = "pte or preview-pte, and c-header."),
+        "data": attr.label_list(allow_files = True, doc = "The external data of an ONNX model."),
+        "emit": attr.string_list(doc = "pte, preview-pte or tflite, and c-header."),
         "flags": attr.string_list(doc = "Further flags of nforge compile."),
         "report": attr.bool(doc = "Also write report.html."),
-        "src": attr.label(allow_single_file = True, mandatory = True, doc = "A .pt2, a .tflite or a graph."),
+        "src": attr.label(allow_single_file = True, mandatory = True, doc = "A .pt2, a .tflite, an ONNX model or a graph."),
         "target": attr.string(default = "imxrt700"),
         "_nforge": attr.label(default = Label("//:bin/nforge"), allow_single_file = True, cfg = "exec"),
         "_runtime": attr.label(default = Label("//:runtime"), cfg = "exec"),

@@ -4,17 +4,34 @@ import os
 import re
 import shutil
 
+import onnx
 import pytest
 
 from tests.deploy.tools import attempt, output_of
+from tests.formats.onnx_maker import small_model
 from tests.support.daemon import Daemon
 from tests.support.protos import ROOT
 from tests.support.samples import heavy_network
 
+WHOLE_MODEL_RULES = {
+    "CMakeLists.txt": "nforge_add_model(whole MODEL model.onnx DATA weights.bin TARGET mcxn94x EMIT tflite c-header)\n",
+    "BUILD.bazel": """
+neutron_model(name = "whole", src = "model.onnx", data = ["weights.bin"],
+              emit = ["tflite", "c-header"], target = "mcxn94x")
+""",
+}
+
 
 @pytest.fixture
 def project(tmp_path):
-    return shutil.copytree(ROOT / "examples/firmware", tmp_path / "firmware")
+    """The example, and an ONNX model with external data for another chip."""
+    folder = shutil.copytree(ROOT / "examples/firmware", tmp_path / "firmware")
+    onnx.save(
+        small_model(), folder / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0
+    )
+    for name, rule in WHOLE_MODEL_RULES.items():
+        (folder / name).write_text((folder / name).read_text() + rule)
+    return folder
 
 
 def check(project, build, program, results, daemon):
@@ -29,7 +46,9 @@ def check(project, build, program, results, daemon):
 
     first = built_size()
     assert {"manifest.json", "report.html", "model_kernels.txt"} <= {path.name for path in results.iterdir()}
-    assert (built_size(), daemon.metric("nforge_requests_total")) == (first, 1)
+    assert (built_size(), daemon.metric("nforge_requests_total")) == (first, 2)
+    whole = {path.name for path in (results.parent / "whole").iterdir()}
+    assert {"model.tflite", "model_tflite.h", "model_op_resolver.h"} <= whole
     (project / "model.pt2").write_bytes(heavy_network(1, 300).SerializeToString())
     assert built_size() > first
     (project / "model.pt2").write_bytes(heavy_network(1, 400).SerializeToString())
