@@ -12,7 +12,7 @@
 
 namespace nforge::core {
 
-inline void Require(bool holds, std::string_view detail) {
+inline void Expect(bool holds, std::string_view detail) {
   if (holds) return;
   std::fprintf(stderr, "%.*s\n", static_cast<int>(detail.size()), detail.data());
   std::abort();
@@ -23,18 +23,20 @@ inline void CompileAnything(std::string_view file, size_t variant) {
   namespace v1 = neutron::v1;
   ReadCost cost = {.limit = uint64_t{1} << 32};
   const absl::StatusOr<Model> model = ReadModel(SharedBytes::Borrow(file), FileForm::kAny, cost);
-  if (!model.ok() || !model->graph) return;
+  if (!model.ok()) return;
   v1::CompileOptions options;
   options.set_rewrites(variant % 7 == 0 ? v1::REWRITES_NONE : v1::REWRITES_ALL);
   options.set_layout_conversion(variant % 3 == 0 ? v1::LAYOUT_CONVERSION_RUNTIME
                                                  : v1::LAYOUT_CONVERSION_MODEL);
   options.set_quantized_io(variant % 5 == 0);
-  if (variant % 2 == 0) options.set_program(v1::PROGRAM_KIND_PREVIEW);
+  if (variant % 4 == 0) options.set_program(v1::PROGRAM_KIND_PREVIEW);
+  options.set_tflite(variant % 2 == 1);
   if (variant % 11 == 0) options.set_target("cpu");
+  if (variant % 13 == 0) options.set_target("mcxn94x");
   ComputeCacheKey(*model, options, nullptr);
   absl::StatusOr<CompileResult> result = Compile(*model, options, {.verify = true});
-  Require(!absl::IsInternal(result.status()), result.status().message());
-  if (result.ok()) AttachOrigins(*model->graph, result->report);
+  Expect(!absl::IsInternal(result.status()), result.status().message());
+  if (result.ok() && model->graph) AttachOrigins(*model->graph, result->report);
 }
 
 }  // namespace nforge::core

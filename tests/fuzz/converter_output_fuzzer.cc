@@ -22,7 +22,7 @@ void CompileWith(const Model& model, const SharedBytes& output) {
   while (true) {
     const absl::StatusOr<Compilation::Step> step =
         compilation->Advance(std::exchange(conversions, {}), pipeline);
-    Require(!absl::IsInternal(step.status()), step.status().message());
+    Expect(!absl::IsInternal(step.status()), step.status().message());
     const auto* wanted = step.ok() ? std::get_if<Compilation::ModelsToConvert>(&*step) : nullptr;
     if (wanted == nullptr) return;
     for (const SharedBytes& original : *wanted)
@@ -33,14 +33,14 @@ void CompileWith(const Model& model, const SharedBytes& output) {
 
 void Fuzz(std::string_view input) {
   static const auto* const graph = new Model(*ReadModel(SharedBytes::Borrow(ProbeGraph())));
-  static const auto* const litert = new Model{.litert = Compile(*graph, {})->artifacts[0].data};
+  static const auto* const litert = new Model{.file = Compile(*graph, {})->artifacts[0].data};
   const SharedBytes bytes = SharedBytes::Borrow(input);
   Inspect(input).IgnoreError();
   ReadEstimates(input);
   CompileWith(*graph, bytes);
   CompileWith(*litert, bytes);
   // As a user's own .tflite.
-  CompileWith({.litert = bytes}, bytes);
+  CompileWith({.file = bytes}, bytes);
 }
 
 }  // namespace

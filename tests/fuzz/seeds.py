@@ -10,6 +10,7 @@ from google.protobuf import json_format
 
 from tests.compiler import test_operators
 from tests.converter.stand_in import StandIn
+from tests.formats import test_litert_operators, test_onnx_operators
 from tests.property.generate import Generator
 from tests.pt2 import test_cpu_kernels, test_programs
 from tests.support.compiled import nforge
@@ -60,6 +61,8 @@ def main():
         corpora = {
             "graph": graphs(),
             "pt2": archives(Path(scratch)),
+            "litert": test_litert_operators.models(),
+            "onnx": test_onnx_operators.models(),
             "converter_output": converter_outputs(Path(scratch)),
         }
         for name, inputs in corpora.items():

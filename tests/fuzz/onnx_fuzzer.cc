@@ -1,0 +1,20 @@
+// The ONNX reader, and all that the compiler does with what it reads.
+
+#include <cstdint>
+
+#include "core/frontend/onnx/onnx.h"
+#include "core/inspect/inspect.h"
+#include "tests/fuzz/compile_anything.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace nforge;
+  using namespace nforge::core;
+  const std::string_view file(reinterpret_cast<const char*>(data), size);
+  if (!IsOnnx(file)) return -1;
+  Inspect(file).IgnoreError();
+  // The file stands in for its own external data.
+  const SharedBytes bytes = SharedBytes::Borrow(file);
+  onnx::WithExternalData(bytes, [&bytes](const std::string&) { return bytes; }).IgnoreError();
+  CompileAnything(file, size);
+  return 0;
+}
