@@ -1,0 +1,48 @@
+"""The outside judge of .tflite and ONNX models, and every model.pt2 as a whole .tflite."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.conformance.check_programs import Case, each_case
+from tests.formats.runtimes import compile_whole, litert, micro
+from tests.support.compiled import NFORGE
+from tests.support.daemon import Daemon
+
+MODELS = Path(os.environ["NFORGE_SHARED"]) / "models"
+
+
+def judge(flags):
+    command = [sys.executable, MODELS / "judge.py", f"'{NFORGE}' compile {flags}"]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    print(f"\n{run.stdout}", end="")
+    *failures, total = run.stdout.splitlines()
+    # The NPU has no layer norm and no GELU, so the encoder must only be right.
+    assert [
+        line
+        for line in failures
+        if not (line.startswith("FAIL onnx/encoder:") and "the error" not in line and "for the CPU" in line)
+    ] == []
+    assert total.startswith("models: ") and not total.startswith("models: 0 ")
+
+
+def test_locally():
+    judge("--local")
+
+
+def test_through_the_daemon(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        judge(f"--server {daemon.address}")
+
+
+@each_case
+@pytest.mark.parametrize("run", [litert, micro])
+def test_a_pytorch_model_as_a_tflite(case, run, tmp_path):
+    recorded = Case(case)
+    ours, _ = compile_whole((case / "model.pt2").read_bytes(), tmp_path)
+    (results,) = run(ours, [[x.numpy() for x in recorded.inputs]])
+    assert not recorded.wrong_outputs(map(torch.from_numpy, results))
