@@ -111,7 +111,8 @@ def test_a_graph_that_comes_in_two_pieces_is_merged(daemon, graph):
 
 
 def test_results_that_nobody_takes_are_bounded(converter, tmp_path):
-    # Each result holds its weights twice, in the model and in the stand-in's payload, and six times more in the program and its header.
+    # Each result holds its weights twice, in the model and in the stand-in's payload, and six times more in
+    # the program and its header.
     file, blobs = split_blobs(heavy_network(1, 1024))
     converter.hold()
     with Daemon(tmp_path, converter.flag, "--max-bytes-in-flight=16MiB") as daemon:
