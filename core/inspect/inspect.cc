@@ -243,7 +243,7 @@ absl::StatusOr<v1::Inspection> Inspect(std::string_view file) {
   } else {
     // A payload has no signature, and may begin as these do.
     out.clear_regions();
-    const absl::Status as_model = IsOnnx(file) ? onnx::Inspect(file, out) : InspectGraph(file, out);
+    absl::Status as_model = IsOnnx(file) ? onnx::Inspect(file, out) : InspectGraph(file, out);
     if (!as_model.ok() && (IsOnnx(file) || file.starts_with("PK"))) return as_model;
     if (!as_model.ok())
       return absl::InvalidArgumentError(

@@ -13,7 +13,7 @@ namespace nforge::server {
 class Worker {
  public:
   // It throws std::bad_alloc.
-  Frame Do(const Frame& order);
+  Frame Do(const Frame& in);
 
  private:
   // The graph that it read last, since the order to compile that often comes next.

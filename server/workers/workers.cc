@@ -12,7 +12,6 @@
 namespace nforge::server {
 namespace {
 
-namespace v1 = neutron::v1;
 using neutron::worker::v1::Order;
 using neutron::worker::v1::Reply;
 

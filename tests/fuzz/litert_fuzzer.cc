@@ -6,11 +6,9 @@
 #include "tests/fuzz/compile_anything.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace nforge;
-  using namespace nforge::core;
   const std::string_view file(reinterpret_cast<const char*>(data), size);
-  if (!IsLiteRt(file)) return -1;
-  Inspect(file).IgnoreError();
-  CompileAnything(file, size / 4 + data[size - 1]);
+  if (!nforge::core::IsLiteRt(file)) return -1;
+  nforge::core::Inspect(file).IgnoreError();
+  nforge::core::CompileAnything(file, size / 4 + data[size - 1]);
   return 0;
 }

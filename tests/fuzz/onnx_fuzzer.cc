@@ -7,14 +7,14 @@
 #include "tests/fuzz/compile_anything.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace nforge;
-  using namespace nforge::core;
   const std::string_view file(reinterpret_cast<const char*>(data), size);
-  if (!IsOnnx(file)) return -1;
-  Inspect(file).IgnoreError();
+  if (!nforge::core::IsOnnx(file)) return -1;
+  nforge::core::Inspect(file).IgnoreError();
   // The file stands in for its own external data.
-  const SharedBytes bytes = SharedBytes::Borrow(file);
-  onnx::WithExternalData(bytes, [&bytes](const std::string&) { return bytes; }).IgnoreError();
-  CompileAnything(file, size);
+  auto bytes = nforge::SharedBytes::Borrow(file);
+  nforge::core::onnx::WithExternalData(bytes, [&bytes](const std::string&) {
+    return bytes;
+  }).IgnoreError();
+  nforge::core::CompileAnything(file, size);
   return 0;
 }

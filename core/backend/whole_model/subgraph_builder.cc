@@ -216,9 +216,8 @@ int SubgraphBuilder::Clamp(int x, ir::Interval bounds) {
   return bounds.hi < ir::kInfinity ? Binary(MINIMUM, x, bounds.hi) : x;
 }
 
-int SubgraphBuilder::Reduce(Builtin code, int x, const Dims& given) {
+int SubgraphBuilder::Reduce(Builtin code, int x, Dims axes) {
   Shape out = shape(x);
-  Dims axes = given;
   for (int64_t& axis : axes) out[axis = RequireAxis(axis, Rank(out))] = 1;
   if (axes.empty()) return x;
   return Add(code, {x, Integers(axes)}, Like(x, out),

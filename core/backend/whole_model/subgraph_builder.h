@@ -45,12 +45,12 @@ class SubgraphBuilder {
 
   // Always a new tensor, with the same bytes.
   int Copy(int x, Document::Tensor result);
-  int Reshape(int x, const Shape& shape);
+  int Reshape(int x, const Shape& out);
   int Transpose(int x, const Permutation& order);
   int Slice(int x, int axis, int64_t start, int64_t count);
-  int Slice(int x, const Dims& start, const Shape& shape);
+  int Slice(int x, const Dims& start, const Shape& out);
   int Concat(std::vector<int> parts, int axis);
-  int Cast(int x, litert::TensorType type);
+  int Cast(int x, litert::TensorType to);
 
   int Unary(Builtin code, int x) { return Add(code, {x}, Like(x, shape(x))); }
   // A comparison gives booleans.
@@ -59,7 +59,7 @@ class SubgraphBuilder {
   int Select(int condition, int a, int b);
   int Clamp(int x, ir::Interval bounds);
   // The axes stay, with size 1.
-  int Reduce(Builtin code, int x, const Dims& axes);
+  int Reduce(Builtin code, int x, Dims axes);
   // `code` works along the last axis.
   int AlongAxis(Builtin code, int x, int axis);
   int MatMul(int a, int b);

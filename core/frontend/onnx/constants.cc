@@ -53,7 +53,7 @@ DataType DataTypeOf(int64_t element_type) {
          "), and the NPU's tensors are int8 or uint8");
 }
 
-const Shape& CheckedShape(const Shape& shape) {
+Shape CheckedShape(Shape shape) {
   Require(Rank(shape) <= kMaxGraphRank, "a tensor has ", Rank(shape), " axes, and the limit is ",
           kMaxGraphRank);
   Shape nonempty = shape;

@@ -19,7 +19,7 @@ Dims AsIntegers(const ir::Constant& constant);
 // The type of its real values.
 DataType RealType(const ir::Constant& constant);
 // Sizes are not negative, and there are not too many of them or of elements.
-const Shape& CheckedShape(const Shape& shape);
+Shape CheckedShape(Shape shape);
 
 }  // namespace nforge::core::onnx
 

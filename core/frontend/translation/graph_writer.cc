@@ -182,6 +182,7 @@ std::vector<Ref> GraphWriter::Tuple(std::string_view op, Arguments arguments,
   const Ref tuple = AddCall(op, arguments, results);
   facts_.back().computes = true;
   std::vector<Ref> items;
+  items.reserve(results.size());
   for (int64_t i = 0; i < std::ssize(results); ++i)
     items.push_back(AddCall("getitem", {{"self", tuple}, {"index", i}}, results.subspan(i, 1)));
   return items;

@@ -347,8 +347,8 @@ ir::Constant SymmetricWeights(GraphWriter& g, const ir::Constant& given, int out
   if (!may_round) return weights;
   g.Warn("weights_rounded",
          "The weights have zero points, and the NPU's have none. The channels that do not fit were "
-         "rounded "
-         "again, to at most twice their scale. Quantize the weights symmetrically to avoid that.");
+         "rounded again, to at most twice their scale. Quantize the weights symmetrically to avoid "
+         "that.");
   return symmetric;
 }
 

@@ -51,7 +51,7 @@ Ref ResizeBilinear(GraphWriter& g, Ref x, const Dims& size, bool align_corners);
 
 // The NPU's weights have the zero point 0. A channel that does not fit around that is rounded to a
 // coarser scale, with a warning, but only if `may_round`.
-ir::Constant SymmetricWeights(GraphWriter& g, const ir::Constant& weights, int output_axis,
+ir::Constant SymmetricWeights(GraphWriter& g, const ir::Constant& given, int output_axis,
                               bool may_round);
 
 }  // namespace nforge::core

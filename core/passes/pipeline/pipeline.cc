@@ -26,7 +26,7 @@ absl::Status Pipeline::Begin(std::string_view pass) {
 
 absl::Status Pipeline::Made(const ir::Program& program) {
   Made([&program] { return ir::ToText(program); });
-  const absl::Status status = hooks_.verify ? ir::Verify(program) : absl::OkStatus();
+  absl::Status status = hooks_.verify ? ir::Verify(program) : absl::OkStatus();
   if (status.ok()) return status;
   return absl::InternalError(absl::StrCat("after the pass ", pass_, ", ", status.message()));
 }

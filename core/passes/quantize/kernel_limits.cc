@@ -69,8 +69,8 @@ std::vector<ir::Interval> ProductSums(const ir::Filter& filter, ir::Quant input)
 // Whether no input can take an accumulator out of int32.
 bool AccumulatorFits(const ir::Filter& filter, ir::Quant input) {
   constexpr ir::Interval kInt32 = {-2.147e9, 2.147e9};
-  const double bound =
-      128.0 * 255 * static_cast<double>(filter.weights.bytes() / std::ssize(filter.bias));
+  const int64_t products = filter.weights.bytes() / std::ssize(filter.bias);
+  const double bound = 128.0 * 255 * static_cast<double>(products);
   // Most layers are far from the limit, and need no pass over their weights.
   std::vector<ir::Interval> sums;
   for (size_t i = 0; i < filter.bias.size(); ++i) {
