@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from neutron_forge.proto.report_pb2 import Report
 
 import neutron_forge as nf
+from neutron_forge.proto.report_pb2 import Report
 from tests.support.compiled import files_in, manifest_of, run_on
 from tests.support.daemon import Daemon, wait_until
 from tests.support.protos import ROOT
