@@ -82,7 +82,7 @@ TEST(Quantize, RefusesAnOperatorThatTheChipLacks) {
   std::vector<Violation> violations;
   Quantize(Parsed(kSilu), chip, RewriteLevel::kAll, violations);
   ASSERT_EQ(violations.size(), 1);
-  EXPECT_EQ(violations[0].actual, "the imxrt700 has no sigmoid");
+  EXPECT_EQ(violations[0].actual, "NXP lists no sigmoid for the imxrt700");
 }
 
 TEST(RangeAnalysis, SeesThatOperandsAreRelated) {
