@@ -24,7 +24,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags {
+struct CompileFlags {
   std::vector<std::string> files;
   int jobs = 0;
   bool report = false;
@@ -42,7 +42,7 @@ struct Outcome {
 
 // Each of several files gets a folder with its stem, or if those repeat, with its own folder's name
 // before that. Empty if they still do.
-std::vector<std::string> OutputFolders(const Flags& flags) {
+std::vector<std::string> OutputFolders(const CompileFlags& flags) {
   if (flags.files.size() == 1) return {flags.delivery.out};
   for (const bool with_parent : {false, true}) {
     std::vector<std::string> folders;
@@ -61,7 +61,7 @@ std::vector<std::string> OutputFolders(const Flags& flags) {
   return {};
 }
 
-absl::StatusOr<std::string> ReportPage(const Flags& flags, const SharedBytes& file,
+absl::StatusOr<std::string> ReportPage(const CompileFlags& flags, const SharedBytes& file,
                                        std::string_view name, const CompileResult& result,
                                        std::string_view error = "") {
   NFORGE_ASSIGN_OR_RETURN(const core::Model model, core::ReadModel(file));
@@ -72,7 +72,7 @@ absl::StatusOr<std::string> ReportPage(const Flags& flags, const SharedBytes& fi
 }
 
 // A build that misses a budget needs the picture most, so the model is compiled again without.
-void ReportMissedBudget(Flags& flags, const SharedBytes& file, std::string_view name,
+void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::string_view name,
                         const fs::path& folder, const Failure& failure, const CallOptions& call,
                         Console& console) {
   neutron::v1::CompileOptions options = flags.options;
@@ -99,7 +99,7 @@ void ReportMissedBudget(Flags& flags, const SharedBytes& file, std::string_view 
                    : std::string(written.message()));
 }
 
-Outcome CompileFile(Flags& flags, const std::string& path, const std::string& folder,
+Outcome CompileFile(CompileFlags& flags, const std::string& path, const std::string& folder,
                     const CallOptions& call, Console& console) {
   SharedBytes file;
   if (Failure failure = ReadModelFile(path, file)) return {failure};
@@ -135,7 +135,7 @@ Outcome CompileFile(Flags& flags, const std::string& path, const std::string& fo
   return {failure, console.json ? OutputOf(std::move(result)) : neutron::v1::CommandOutput()};
 }
 
-std::string AsJson(std::span<Outcome> outcomes, const Flags& flags,
+std::string AsJson(std::span<Outcome> outcomes, const CompileFlags& flags,
                    std::span<const std::string> folders) {
   if (outcomes.size() == 1) return ToJson(outcomes[0].output);
   std::vector<std::string> items;
@@ -148,7 +148,7 @@ std::string AsJson(std::span<Outcome> outcomes, const Flags& flags,
   return absl::StrCat("[", absl::StrJoin(items, ","), "]\n");
 }
 
-ExitCode Run(Program& program, Flags& flags) {
+ExitCode RunCompile(Program& program, CompileFlags& flags) {
   Console& console = program.console;
   const auto usage = [&console](std::string_view message) {
     return console.Fail({ExitCode::kUsage, absl::InvalidArgumentError(message)});
@@ -211,7 +211,8 @@ ExitCode Run(Program& program, Flags& flags) {
 void AddCompileCommand(Program& program) {
   auto [command, flags] = program.AddCommand(
       "compile",
-      "Compile models into partitions, a manifest and, on request, a .pte or a whole .tflite", Run);
+      "Compile models into partitions, a manifest and, on request, a .pte or a whole .tflite",
+      RunCompile);
   command
       .add_option("FILE", flags.files,
                   "A .pt2 export, a .tflite, an ONNX model or a graph proto; - for standard input")

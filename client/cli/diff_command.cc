@@ -17,7 +17,7 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-struct Flags {
+struct DiffFlags {
   std::array<std::string, 2> paths;
   bool verbose = false;
 };
@@ -131,7 +131,7 @@ std::string AsJson(const Difference& difference) {
   return ToJson(output);
 }
 
-ExitCode Run(Program& program, Flags& flags) {
+ExitCode RunDiff(Program& program, DiffFlags& flags) {
   Console& console = program.console;
   std::vector<v1::Report> reports;
   for (const std::string& path : flags.paths) {
@@ -154,8 +154,8 @@ ExitCode Run(Program& program, Flags& flags) {
 }  // namespace
 
 void AddDiffCommand(Program& program) {
-  auto [command, flags] =
-      program.AddCommand("diff", "Show what a change did to partitions, coverage and memory", Run);
+  auto [command, flags] = program.AddCommand(
+      "diff", "Show what a change did to partitions, coverage and memory", RunDiff);
   command
       .add_option("A", flags.paths[0],
                   "An output folder, its manifest, or a model to compile with the defaults")

@@ -15,7 +15,7 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-struct Flags {
+struct DoctorFlags {
   Backend backend;
   std::string target;
   bool forms = false;
@@ -86,7 +86,7 @@ class Doctor {
   CallOptions call_;
 };
 
-ExitCode Run(Program& program, Flags& flags) {
+ExitCode RunDoctor(Program& program, DoctorFlags& flags) {
   Console& console = program.console;
   if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
   if (flags.forms) return CheckForms(flags.backend.compiler(), flags.target, flags.out, console);
@@ -147,7 +147,7 @@ ExitCode Run(Program& program, Flags& flags) {
 
 void AddDoctorCommand(Program& program) {
   auto [command, flags] =
-      program.AddCommand("doctor", "Check each installed converter with a tiny model", Run);
+      program.AddCommand("doctor", "Check each installed converter with a tiny model", RunDoctor);
   command
       .add_option(
           "--target", flags.target,

@@ -18,7 +18,7 @@ namespace {
 namespace v1 = neutron::v1;
 namespace protobuf = google::protobuf;
 
-struct Flags {
+struct ExplainMissFlags {
   std::array<std::string, 2> paths;
 };
 
@@ -90,7 +90,7 @@ void CompareSettings(const v1::CacheKey& a, const v1::CacheKey& b, Differences& 
     differences.emplace_back("converter", change(a.converter(), b.converter()));
 }
 
-ExitCode Run(Program& program, Flags& flags) {
+ExitCode RunExplainMiss(Program& program, ExplainMissFlags& flags) {
   Console& console = program.console;
   std::vector<Side> sides;
   for (const std::string& path : flags.paths) {
@@ -131,8 +131,8 @@ ExitCode Run(Program& program, Flags& flags) {
 }  // namespace
 
 void AddExplainMissCommand(Program& program) {
-  auto [command, flags] =
-      program.AddCommand("explain-miss", "Tell why two requests have different cache keys", Run);
+  auto [command, flags] = program.AddCommand(
+      "explain-miss", "Tell why two requests have different cache keys", RunExplainMiss);
   command.add_option("A", flags.paths[0], "An output folder, its manifest, or a model")
       ->required()
       ->type_name("");

@@ -110,8 +110,8 @@ static inline int form_passes(const struct form* form, const int8_t* output) {
   uint64_t file_bytes_ = 0, planned_bytes_ = 0, temporary_bytes_ = 0;
 };
 
-absl::StatusOr<CompileResult> Compile(Compiler& compiler, const Form& form,
-                                      const std::string& target, bool convert) {
+absl::StatusOr<CompileResult> CompileForm(Compiler& compiler, const Form& form,
+                                          const std::string& target, bool convert) {
   v1::CompileOptions options;
   options.set_target(target);
   options.set_quantized_io(true);
@@ -146,11 +146,11 @@ ExitCode CheckForms(Compiler& compiler, const std::string& target,
   int failed = 0;
   for (const Form& form : ReadForms()) {
     console.Progress(form.name);
-    absl::StatusOr<CompileResult> result = Compile(compiler, form, target, has_converter);
+    absl::StatusOr<CompileResult> result = CompileForm(compiler, form, target, has_converter);
     const std::string failure =
         absl::IsAborted(result.status()) ? Printable(result.status().message(), 2000) : "";
     // What the converter was given is worth having, to show to NXP.
-    if (!failure.empty()) result = Compile(compiler, form, target, /*convert=*/false);
+    if (!failure.empty()) result = CompileForm(compiler, form, target, /*convert=*/false);
     if (!result.ok()) return console.Fail(CompilerFailure(result.status(), true));
     if (const absl::Status status = WriteForm(form, *result, folder); !status.ok())
       return console.Fail({ExitCode::kFileError, status});

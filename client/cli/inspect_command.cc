@@ -14,7 +14,7 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-struct Flags {
+struct InspectFlags {
   std::string file;
 };
 
@@ -71,7 +71,7 @@ std::string Describe(const v1::Inspection& file) {
   return text;
 }
 
-ExitCode Run(Program& program, Flags& flags) {
+ExitCode RunInspect(Program& program, InspectFlags& flags) {
   Console& console = program.console;
   SharedBytes file;
   if (const Failure failure = ReadInput(flags.file, file)) return console.Fail(failure);
@@ -87,7 +87,7 @@ ExitCode Run(Program& program, Flags& flags) {
 
 void AddInspectCommand(Program& program) {
   auto [command, flags] =
-      program.AddCommand("inspect", "Describe a model, a payload or a .pte", Run);
+      program.AddCommand("inspect", "Describe a model, a payload or a .pte", RunInspect);
   command.add_option("FILE", flags.file, "- for standard input")->required()->type_name("");
 }
 

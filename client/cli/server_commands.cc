@@ -13,7 +13,7 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-struct Flags {
+struct ServerFlags {
   Backend backend;
   // A job's id or a cache key.
   std::string subject;
@@ -22,8 +22,8 @@ struct Flags {
 };
 
 // Runs a call that returns what to print.
-template <absl::StatusOr<std::string> (*kCall)(Flags&, bool json)>
-ExitCode Ask(Program& program, Flags& flags) {
+template <absl::StatusOr<std::string> (*kCall)(ServerFlags&, bool json)>
+ExitCode Ask(Program& program, ServerFlags& flags) {
   if (const Failure failure = flags.backend.Open(program)) return program.console.Fail(failure);
   const absl::StatusOr<std::string> text = kCall(flags, program.console.json);
   if (!text.ok()) return program.console.Fail(CompilerFailure(text.status(), true));
@@ -31,7 +31,7 @@ ExitCode Ask(Program& program, Flags& flags) {
   return ExitCode::kSuccess;
 }
 
-absl::StatusOr<std::string> Jobs(Flags& flags, bool json) {
+absl::StatusOr<std::string> Jobs(ServerFlags& flags, bool json) {
   NFORGE_ASSIGN_OR_RETURN(const v1::ListJobsResponse list, flags.backend.remote()->ListJobs());
   if (json) return ToJson(list);
   constexpr std::string_view kRow = "%-16s  %-18s %8s %8s  %s\n";
@@ -45,12 +45,12 @@ absl::StatusOr<std::string> Jobs(Flags& flags, bool json) {
   return text;
 }
 
-absl::StatusOr<std::string> Cancel(Flags& flags, bool json) {
+absl::StatusOr<std::string> Cancel(ServerFlags& flags, bool json) {
   NFORGE_RETURN_IF_ERROR(flags.backend.remote()->CancelJob(flags.subject));
   return json ? ToJson(v1::CancelJobResponse()) : "Cancelled.\n";
 }
 
-absl::StatusOr<std::string> Evict(Flags& flags, bool json) {
+absl::StatusOr<std::string> Evict(ServerFlags& flags, bool json) {
   v1::EvictRequest request;
   request.set_key(Printable(flags.subject));
   request.set_tenant(Printable(flags.owner, 4096));
@@ -59,7 +59,7 @@ absl::StatusOr<std::string> Evict(Flags& flags, bool json) {
   return json ? ToJson(v1::CommandOutput()) : "Evicted.\n";
 }
 
-absl::StatusOr<std::string> Capabilities(Flags& flags, bool json) {
+absl::StatusOr<std::string> Capabilities(ServerFlags& flags, bool json) {
   NFORGE_ASSIGN_OR_RETURN(const v1::GetCapabilitiesResponse all,
                           flags.backend.compiler().GetCapabilities());
   if (json) return ToJson(all);
@@ -88,7 +88,7 @@ absl::StatusOr<std::string> Capabilities(Flags& flags, bool json) {
   return text;
 }
 
-ExitCode Attach(Program& program, Flags& flags) {
+ExitCode Attach(Program& program, ServerFlags& flags) {
   Console& console = program.console;
   if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
   const absl::StatusOr<CompileResult> result = flags.backend.remote()->Attach(

@@ -37,7 +37,7 @@ void DescribeReason(const Graph& graph, const Target& target, RewriteLevel level
 }
 
 // Root causes, then partitions that lost their work to one, then what is tied to one.
-int Rank(const Violation& violation) {
+int Precedence(const Violation& violation) {
   if (violation.cause != kNoNode) return 2;
   return violation.rule == &rules::kNoOpPartition ? 1 : 0;
 }
@@ -58,9 +58,9 @@ void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, Rewrite
 
   std::vector<int> rank(graph.size(), 2);
   for (const Violation& violation : violations)
-    rank[violation.node] = std::min(rank[violation.node], Rank(violation));
+    rank[violation.node] = std::min(rank[violation.node], Precedence(violation));
   std::ranges::stable_sort(violations, {}, [&rank](const Violation& v) {
-    return std::tuple(rank[v.node], v.node, Rank(v));
+    return std::tuple(rank[v.node], v.node, Precedence(v));
   });
 
   // An operator with thousands of operands can break one rule thousands of times.

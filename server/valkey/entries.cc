@@ -16,12 +16,12 @@ constexpr uint64_t kPieceBytes = uint64_t{4} << 20;
 constexpr size_t kKeysAtOnce = 64;
 constexpr uint64_t kStartBytes = kPieceBytes / kKeysAtOnce;
 
-std::string NameOf(std::string_view key) {
+std::string EntryName(std::string_view key) {
   return absl::StrCat("nforge:v", host::kCacheEntryVersion, ":entry:", key);
 }
 
 ValkeyCommand Range(std::string_view key, uint64_t offset, uint64_t size) {
-  return {"GETRANGE", NameOf(key), absl::StrCat(offset), absl::StrCat(offset + size - 1)};
+  return {"GETRANGE", EntryName(key), absl::StrCat(offset), absl::StrCat(offset + size - 1)};
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ std::vector<std::optional<host::Record>> ValkeyEntries::Read(
           host::DecodeEntry(batch[i].key, SharedBytes(std::move((*entries)[i])));
       if (record.ok()) {
         records[first + i] = *std::move(record);
-        renewals.push_back({"EXPIRE", NameOf(batch[i].key), expiry_});
+        renewals.push_back({"EXPIRE", EntryName(batch[i].key), expiry_});
       } else {
         observer_.OnCacheError(record.status());
         Remove(batch[i].key).IgnoreError();
@@ -56,7 +56,7 @@ absl::StatusOr<std::vector<std::string>> ValkeyEntries::Fetch(
     std::span<const host::SharedTier::Wanted> wanted) {
   std::vector<ValkeyCommand> commands;
   for (const auto& [key, max_bytes] : wanted)
-    commands.insert(commands.end(), {{"STRLEN", NameOf(key)}, Range(key, 0, kStartBytes)});
+    commands.insert(commands.end(), {{"STRLEN", EntryName(key)}, Range(key, 0, kStartBytes)});
   NFORGE_ASSIGN_OR_RETURN(ValkeyReplies starts,
                           pool_.Execute(commands, wanted.size() * kStartBytes));
 
@@ -99,7 +99,7 @@ absl::StatusOr<std::vector<std::string>> ValkeyEntries::Fetch(
 void ValkeyEntries::Write(const std::string& key, const host::Record& record) {
   const host::EncodedEntry entry(key, record);
   const uint64_t total = host::EntryBytes(record);
-  const std::string name = NameOf(key), draft = absl::StrCat(name, ":", host::RandomName());
+  const std::string name = EntryName(key), draft = absl::StrCat(name, ":", host::RandomName());
   std::string piece;
   uint64_t sent = 0;
   const auto append = [&] {
@@ -130,7 +130,7 @@ void ValkeyEntries::Write(const std::string& key, const host::Record& record) {
 }
 
 absl::StatusOr<bool> ValkeyEntries::Remove(const std::string& key) {
-  const ValkeyCommand command = {"UNLINK", NameOf(key)};
+  const ValkeyCommand command = {"UNLINK", EntryName(key)};
   NFORGE_ASSIGN_OR_RETURN(const ValkeyReplies replies, pool_.Execute(std::span(&command, 1)));
   return replies.front() == "1";
 }

@@ -17,7 +17,7 @@ constexpr const char* kGiveUpScript = R"(
   if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
   return redis.call('DEL', KEYS[1]))";
 
-std::string NameOf(std::string_view key) { return absl::StrCat("nforge:v1:lease:", key); }
+std::string LeaseName(std::string_view key) { return absl::StrCat("nforge:v1:lease:", key); }
 
 }  // namespace
 
@@ -25,7 +25,7 @@ ValkeyLeases::ValkeyLeases(ValkeyPool& pool, double seconds)
     : pool_(pool), milliseconds_(absl::StrCat(std::llround(seconds * 1000))) {}
 
 ValkeyCommand ValkeyLeases::Hold(const std::string& key, const std::string& token) const {
-  return {"EVAL", kHoldScript, "1", NameOf(key), token, milliseconds_};
+  return {"EVAL", kHoldScript, "1", LeaseName(key), token, milliseconds_};
 }
 
 std::optional<std::string> ValkeyLeases::Take(const std::string& key) {
@@ -41,14 +41,14 @@ std::optional<std::string> ValkeyLeases::Take(const std::string& key) {
 void ValkeyLeases::GiveUp(const std::string& token) {
   const Lock changing(changing_);
   Lock lock(mutex_);
-  const ValkeyCommand command = {"EVAL", kGiveUpScript, "1", NameOf(keys_[token]), token};
+  const ValkeyCommand command = {"EVAL", kGiveUpScript, "1", LeaseName(keys_[token]), token};
   keys_.erase(token);
   lock.unlock();
   pool_.Execute(std::span(&command, 1)).IgnoreError();
 }
 
 bool ValkeyLeases::IsTaken(const std::string& key) {
-  const ValkeyCommand command = {"EXISTS", NameOf(key)};
+  const ValkeyCommand command = {"EXISTS", LeaseName(key)};
   const absl::StatusOr<ValkeyReplies> replies = pool_.Execute(std::span(&command, 1));
   return replies.ok() && replies->front() == "1";
 }

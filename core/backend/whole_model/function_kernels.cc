@@ -114,7 +114,7 @@ int MaskedFill(FloatCall& call) {
   return call.b().Select(mask, call.b().Cast(call.In("value"), call.b().type(x)), x);
 }
 
-constexpr FloatKernel kKernels[] = {
+constexpr FloatKernel kFunctionKernels[] = {
     {"sin.default", Plain<SIN>},
     {"cos.default", Plain<COS>},
     {"sqrt.default", Plain<SQRT>},
@@ -163,6 +163,6 @@ constexpr FloatKernel kKernels[] = {
 
 }  // namespace
 
-std::span<const FloatKernel> FunctionKernels() { return kKernels; }
+std::span<const FloatKernel> FunctionKernels() { return kFunctionKernels; }
 
 }  // namespace nforge::core::whole

@@ -240,7 +240,7 @@ int Range(FloatCall& call) {
   return call.b().Constant(ir::Constant::FromReals(call.out(), values));
 }
 
-constexpr FloatKernel kKernels[] = {
+constexpr FloatKernel kTensorKernels[] = {
     {"layer_norm.default native_layer_norm.default", LayerNorm<true>},
     {"rms_norm.default", LayerNorm<false>},
     {"group_norm.default native_group_norm.default instance_norm.default", GroupNorm},
@@ -272,6 +272,6 @@ constexpr FloatKernel kKernels[] = {
 
 }  // namespace
 
-std::span<const FloatKernel> TensorKernels() { return kKernels; }
+std::span<const FloatKernel> TensorKernels() { return kTensorKernels; }
 
 }  // namespace nforge::core::whole

@@ -176,7 +176,7 @@ void TranslatePrelu(SourceOperator& op) {
   op.Result(Prelu(op.g(), op.In(0), ConstantOf(op.input(1))));
 }
 
-constexpr Translator kTranslators[] = {
+constexpr Translator kComputingOperators[] = {
     {CONV_2D,
      [](SourceOperator& op) { TranslateConvolution(op, op.options<ConvOptions>(Options::Conv)); }},
     {DEPTHWISE_CONV_2D,
@@ -232,6 +232,6 @@ constexpr Translator kTranslators[] = {
 
 }  // namespace
 
-std::span<const Translator> ComputingOperators() { return kTranslators; }
+std::span<const Translator> ComputingOperators() { return kComputingOperators; }
 
 }  // namespace nforge::core::litert

@@ -174,7 +174,7 @@ void TranslateBatchAndSpace(SourceOperator& op) {
   op.Result(Pad(g, x, {0, -before[0], -before[1], 0}, {0, -after[0], -after[1], 0}));
 }
 
-constexpr Translator kTranslators[] = {
+constexpr Translator kMovingOperators[] = {
     {RESHAPE, TranslateView},
     {SQUEEZE, TranslateView, false},
     {EXPAND_DIMS, TranslateView, false},
@@ -201,6 +201,6 @@ constexpr Translator kTranslators[] = {
 
 }  // namespace
 
-std::span<const Translator> MovingOperators() { return kTranslators; }
+std::span<const Translator> MovingOperators() { return kMovingOperators; }
 
 }  // namespace nforge::core::litert

@@ -115,7 +115,7 @@ void Cast(SourceNode& node, DataType type) {
   node.Out(g.Call("aten._to_copy.default", {{"self", x}, {"dtype", type}}, type, g.shape(x)));
 }
 
-constexpr Translator kTranslators[] = {
+constexpr Translator kArithmeticOperators[] = {
     {"Add Sum", [](SourceNode& n) { n.Out(Combined(n, "add.Tensor")); }},
     {"Sub", [](SourceNode& n) { n.Out(Combined(n, "sub.Tensor")); }},
     {"Mul", [](SourceNode& n) { n.Out(Combined(n, "mul.Tensor")); }},
@@ -183,6 +183,6 @@ constexpr Translator kTranslators[] = {
 
 }  // namespace
 
-std::span<const Translator> ArithmeticOperators() { return kTranslators; }
+std::span<const Translator> ArithmeticOperators() { return kArithmeticOperators; }
 
 }  // namespace nforge::core::onnx

@@ -182,12 +182,12 @@ void FoldProduct(SourceNode& node) {
       std::array{std::accumulate(values.begin(), values.end(), 1.0, std::multiplies())}));
 }
 
-void Cast(SourceNode& node, DataType type) {
+void FoldCast(SourceNode& node, DataType type) {
   if (type == RealType(node.Known(0))) return node.Out(node.Known(0));
   node.Out(MakeConstant(type, node.ShapeOf(0), node.Known(0).Reals()));
 }
 
-constexpr Translator kTranslators[] = {
+constexpr Translator kFoldingOperators[] = {
     {"Constant", FoldConstant},
     {"ConstantOfShape", FoldConstantOfShape},
     {"Range", FoldRange},
@@ -201,8 +201,8 @@ constexpr Translator kTranslators[] = {
     {"Trilu", FoldTrilu},
     {"Where", FoldWhere},
     {"ReduceProd", FoldProduct},
-    {"Cast", [](SourceNode& n) { Cast(n, DataTypeOf(n.Int("to", 0))); }},
-    {"CastLike", [](SourceNode& n) { Cast(n, RealType(n.Known(1))); }},
+    {"Cast", [](SourceNode& n) { FoldCast(n, DataTypeOf(n.Int("to", 0))); }},
+    {"CastLike", [](SourceNode& n) { FoldCast(n, RealType(n.Known(1))); }},
     {"Add Sum", [](SourceNode& n) { Combine(n, std::plus()); }},
     {"Sub", [](SourceNode& n) { Combine(n, std::minus()); }},
     {"Mul", [](SourceNode& n) { Combine(n, std::multiplies()); }},
@@ -231,6 +231,6 @@ constexpr Translator kTranslators[] = {
 
 }  // namespace
 
-std::span<const Translator> FoldingOperators() { return kTranslators; }
+std::span<const Translator> FoldingOperators() { return kFoldingOperators; }
 
 }  // namespace nforge::core::onnx

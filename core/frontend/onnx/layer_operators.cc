@@ -157,7 +157,7 @@ void TranslateLayerNorm(SourceNode& node) {
                   DataType::kFloat32, in));
 }
 
-constexpr Translator kTranslators[] = {
+constexpr Translator kLayerOperators[] = {
     {"Conv", TranslateConv},
     {"ConvTranspose", TranslateConvTranspose},
     {"Gemm", TranslateGemm},
@@ -177,6 +177,6 @@ constexpr Translator kTranslators[] = {
 
 }  // namespace
 
-std::span<const Translator> LayerOperators() { return kTranslators; }
+std::span<const Translator> LayerOperators() { return kLayerOperators; }
 
 }  // namespace nforge::core::onnx

@@ -138,7 +138,7 @@ void TranslateDepthAndSpace(SourceNode& node) {
                : Shuffle(g, x, {n, out[1], b, b, h, w}, {0, 1, 4, 2, 5, 3}, out));
 }
 
-constexpr Translator kTranslators[] = {
+constexpr Translator kMovingOperators[] = {
     {"Reshape Flatten Squeeze Unsqueeze",
      [](SourceNode& n) { n.Out(Reshape(n.g(), n.In(0), ViewedShape(n))); }},
     {"Transpose", [](SourceNode& n) { n.Out(Transpose(n.g(), n.In(0), TransposedOrder(n))); }},
@@ -196,6 +196,6 @@ std::vector<SlicedAxis> SlicedAxes(const SourceNode& node) {
   return sliced;
 }
 
-std::span<const Translator> MovingOperators() { return kTranslators; }
+std::span<const Translator> MovingOperators() { return kMovingOperators; }
 
 }  // namespace nforge::core::onnx

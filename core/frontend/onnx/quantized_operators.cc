@@ -102,7 +102,7 @@ void OfTwo(SourceNode& node, std::string_view op_type) {
   AsFloat(node, op_type, {Dequantized(node, 0), Dequantized(node, 3, -1)}, 6);
 }
 
-void TranslateConcat(SourceNode& node) {
+void TranslateQLinearConcat(SourceNode& node) {
   std::vector<Operand> parts;
   for (int i = 2; i < node.input_count(); i += 3) parts.push_back(Dequantized(node, i));
   AsFloat(node, "Concat", std::move(parts), 0, 2);
@@ -115,7 +115,7 @@ void TranslateSoftmax(SourceNode& node) {
   OfOne(node, "Softmax");
 }
 
-constexpr Translator kTranslators[] = {
+constexpr Translator kQuantizedOperators[] = {
     {"QuantizeLinear", TranslateQuantize},
     {"DequantizeLinear",
      [](SourceNode& n) { n.outputs.push_back(Dequantized(n, 0, n.Int("axis", 1))); }},
@@ -143,7 +143,7 @@ constexpr Translator kTranslators[] = {
     {"QLinearGlobalAveragePool", [](SourceNode& n) { OfOne(n, "GlobalAveragePool"); }},
     {"QLinearReduceMean", [](SourceNode& n) { OfOne(n, "ReduceMean"); }},
     {"QLinearSoftmax", TranslateSoftmax},
-    {"QLinearConcat", TranslateConcat},
+    {"QLinearConcat", TranslateQLinearConcat},
     {"QLinearWhere",
      [](SourceNode& n) {
        AsFloat(n, "Where", {Operand{.node = n.In(0)}, Dequantized(n, 1), Dequantized(n, 4)}, 7, 1);
@@ -161,6 +161,6 @@ Affine AffineAt(const SourceNode& node, int index, DataType if_absent) {
           static_cast<int32_t>(std::clamp<double>(node.Scalar(index + 1), INT32_MIN, INT32_MAX))};
 }
 
-std::span<const Translator> QuantizedOperators() { return kTranslators; }
+std::span<const Translator> QuantizedOperators() { return kQuantizedOperators; }
 
 }  // namespace nforge::core::onnx

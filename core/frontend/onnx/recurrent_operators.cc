@@ -123,10 +123,10 @@ void TranslateRecurrent(SourceNode& node) {
   if (!cells.empty()) node.Out(Concat(g, cells, 0));
 }
 
-constexpr Translator kTranslators[] = {{"LSTM GRU", TranslateRecurrent}};
+constexpr Translator kRecurrentOperators[] = {{"LSTM GRU", TranslateRecurrent}};
 
 }  // namespace
 
-std::span<const Translator> RecurrentOperators() { return kTranslators; }
+std::span<const Translator> RecurrentOperators() { return kRecurrentOperators; }
 
 }  // namespace nforge::core::onnx
