@@ -1,6 +1,7 @@
 """The shape that most folders have."""
 
 load(":layers.bzl", "layers_above")
+load(":together.bzl", "together")
 
 def component(name, deps = [], test_deps = [], test_data = [], visibility = [], defines = []):
     """A library of the folder's sources, and one test program of its *_test.cc files.
@@ -14,20 +15,23 @@ def component(name, deps = [], test_deps = [], test_data = [], visibility = [], 
       defines: Macros for the library and its users.
     """
     tests = native.glob(["*_test.cc"], allow_empty = True)
+    library = together(name, native.glob(["*.cc"], exclude = tests, allow_empty = True))
     native.cc_library(
         name = name,
-        srcs = native.glob(["*.cc"], exclude = tests, allow_empty = True),
+        srcs = library.srcs,
         hdrs = native.glob(["*.h"]),
         defines = defines,
         deps = deps,
+        implementation_deps = library.deps,
         visibility = visibility if "//visibility:public" in visibility else visibility + layers_above(),
     )
     if tests:
+        program = together(name + "_test", tests)
         native.cc_test(
             name = name + "_test",
             size = "small",
             timeout = "moderate",
-            srcs = tests,
+            srcs = program.srcs,
             data = test_data,
-            deps = [name, "@sys//:gtest_main"] + test_deps,
+            deps = [name, "@sys//:gtest_main"] + test_deps + program.deps,
         )

@@ -18,7 +18,8 @@ def main() -> None:
     # conda's gcc adds this through its specs file, which clang does not read.
     system_headers = ["-isystem", os.path.join(os.environ["CONDA_PREFIX"], "include")]
     entries = {}
-    for action in json.loads(bazel("aquery", "--output=jsonproto", 'mnemonic("CppCompile", //...)'))["actions"]:
+    query = bazel("aquery", "--config=apart", "--output=jsonproto", 'mnemonic("CppCompile", //...)')
+    for action in json.loads(query)["actions"]:
         arguments = [argument for argument in action["arguments"] if argument not in GCC_ONLY]
         source = arguments[arguments.index("-c") + 1]
         if not source.startswith("bazel-out/"):
