@@ -52,8 +52,9 @@ def test_residual_adds_span_other_clusters(b):
     ("shape", "layers"),
     [
         (IMAGE, ["DEPTHWISE_CONV_2D"]),
-        ([1, 32, 56, 56], ["AVERAGE_POOL_2D", "DEPTHWISE_CONV_2D"]),
-        ([1, 32, 56, 59], ["MEAN", "DEPTHWISE_CONV_2D"]),
+        ([1, 32, 56, 56], ["SLICE", "DEPTHWISE_CONV_2D"] * 2 + ["CONCATENATION"]),
+        ([1, 8, 112, 112], ["AVERAGE_POOL_2D", "DEPTHWISE_CONV_2D"]),
+        ([1, 8, 112, 113], ["MEAN", "DEPTHWISE_CONV_2D"]),
     ],
 )
 def test_a_squeeze_and_excite_mean_keeps_its_fine_scale(b, shape, layers):

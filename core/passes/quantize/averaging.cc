@@ -8,6 +8,7 @@ namespace nforge::core {
 using enum ir::OpKind;
 
 constexpr int64_t kMaxRun = 256;
+constexpr int64_t kMaxGroups = 16;
 
 std::optional<AveragingConvolution> AveragingConvolution::Plan(const ir::Op& op, const Shape& in,
                                                                const Shape& out,
@@ -33,8 +34,12 @@ std::optional<AveragingConvolution> AveragingConvolution::Plan(const ir::Op& op,
   ir::Pair& size = plan.window_.size;
   const auto fits = [&] {
     return std::max(size[0], size[1]) <= target.max_window &&
-           target.FilterVolume(size[0], size[1], plan.image_[1]) <= target.max_filter_volume;
+           target.FilterVolume(size[0], size[1], plan.group_) <= target.max_filter_volume;
   };
+  const int64_t channels = plan.group_ = plan.image_[1], lanes = target.macs_per_pipe;
+  for (int64_t groups = 2; groups <= kMaxGroups && !fits(); ++groups)
+    plan.group_ = CeilDiv(channels, groups * lanes) * lanes;
+  if (!fits()) plan.group_ = channels;
   if (!fits() && op.kind != kSum && size[0] > 1 && size[1] == plan.image_[3]) {
     const int64_t width = std::exchange(size[1], 1);
     plan.run_ = width;
@@ -77,6 +82,16 @@ ir::TensorId AveragingConvolution::Build(ir::Builder& builder, ir::TensorId x,
         {image_[0], image_[1], image_[2], image_[3] / run_}, input_quant);
   }
 
+  std::vector<ir::TensorId> parts;
+  for (int64_t start = 0; start < image_[1]; start += group_) {
+    const ir::TensorId group = builder.Slice(x, 1, start, std::min(group_, image_[1] - start));
+    parts.push_back(Convolve(builder, with(group, input_quant), quant));
+  }
+  return with(builder.Reshape(with(builder.Concat(parts, 1), quant), out_), quant);
+}
+
+ir::TensorId AveragingConvolution::Convolve(ir::Builder& builder, ir::TensorId x,
+                                            ir::Quant quant) const {
   const Shape in = builder.shape(x);
   const Shape weight_shape = {in[1], 1, window_.size[0], window_.size[1]};
   // LiteRT rounds twice when it rescales. Spare bits in the accumulator hide the first time.
@@ -86,13 +101,12 @@ ir::TensorId AveragingConvolution::Build(ir::Builder& builder, ir::TensorId x,
   const ir::Filter filter = {
       weight.WithQuant({static_cast<float>(weight_ / kStored), 0}).Expanded(weight_shape),
       std::vector<double>(in[1])};
-  x = builder.Add({.kind = kDepthwiseConv,
-                   .inputs = {x},
-                   .window = window_,
-                   .filter = std::make_shared<const ir::Filter>(filter)},
-                  {in[0], in[1], window_.OutputSize(0, in[2]), window_.OutputSize(1, in[3])},
-                  quant);
-  return with(builder.Reshape(x, out_), quant);
+  return builder.Add({.kind = kDepthwiseConv,
+                      .inputs = {x},
+                      .window = window_,
+                      .filter = std::make_shared<const ir::Filter>(filter)},
+                     {in[0], in[1], window_.OutputSize(0, in[2]), window_.OutputSize(1, in[3])},
+                     quant);
 }
 
 }  // namespace nforge::core

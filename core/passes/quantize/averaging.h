@@ -25,11 +25,15 @@ class AveragingConvolution {
   ir::TensorId Build(ir::Builder& builder, ir::TensorId x, ir::Quant quant) const;
 
  private:
+  ir::TensorId Convolve(ir::Builder& builder, ir::TensorId x, ir::Quant quant) const;
+
   // The input is transposed by `order_` and then viewed as the image `image_`.
   Permutation order_;
   Shape image_;
   ir::Window window_;
-  // If the whole window is too large, runs of this many in a row are averaged first, at the input's
+  // The limit on a filter counts its channels, so each convolution takes this many at most.
+  int64_t group_ = 0;
+  // If the window is still too large, runs of this many in a row are averaged first, at the input's
   // scale. The shorter they are, the more of them there are and the better their rounding cancels.
   int64_t run_ = 1;
   double weight_ = 1;
