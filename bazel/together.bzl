@@ -4,7 +4,7 @@ def together(name, srcs):
     """Makes one source that includes all of a target's, unless the build has --config=apart.
 
     Args:
-      name: The target's name.
+      name: What the names of its helper targets start with.
       srcs: Its sources and private headers.
 
     Returns:
