@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/frontend/litert/read_model.h"
 #include "core/frontend/translate_file.h"
+#include "core/report/describe_converted.h"
 
 namespace nforge {
 namespace {
@@ -118,7 +119,7 @@ std::vector<OutlineNode> OutlineOfLiteRt(const core::litert::ModelView& model) {
     for (const int tensor : results) known.Set(tensor, {static_cast<int>(outline.size())});
     OutlineNode& box = outline.emplace_back("", std::move(op), place);
     if (results.empty()) return;
-    box.name = model.tensors[results[0]].name;
+    box.name = core::SourceNodeName(model, results[0]);
     box.shape = model.tensors[results[0]].shape;
   };
   for (const int tensor : model.inputs) add("input", OutlineNode::kInput, {tensor});

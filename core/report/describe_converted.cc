@@ -17,10 +17,6 @@ namespace {
 namespace v1 = neutron::v1;
 using litert::ModelView;
 
-std::string NodeName(const ModelView& model, int tensor) {
-  return Printable(whole::NameWithoutNumber(model.tensors[tensor].name), 4096);
-}
-
 void DescribeTensors(const ModelView& model, const std::vector<int>& ids,
                      google::protobuf::RepeatedPtrField<v1::ModelTensor>& out) {
   out.Clear();
@@ -46,6 +42,10 @@ bool IsConversion(const ModelView& model, const ModelView::Operator& op) {
 
 }  // namespace
 
+std::string SourceNodeName(const ModelView& model, int tensor) {
+  return Printable(whole::NameWithoutNumber(model.tensors[tensor].name), 4096);
+}
+
 void DescribePorts(const ModelView& model, v1::Report& report) {
   DescribeTensors(model, model.inputs, *report.mutable_inputs());
   DescribeTensors(model, model.outputs, *report.mutable_outputs());
@@ -54,7 +54,8 @@ void DescribePorts(const ModelView& model, v1::Report& report) {
 void DescribeOperators(const ModelView& original, const ModelView& converted, v1::Report& report) {
   for (const ModelView::Operator& op : converted.operators) {
     if (op.name == kNeutronGraph) continue;
-    const std::string name = op.outputs.empty() ? op.name : NodeName(converted, op.outputs[0]);
+    const std::string name =
+        op.outputs.empty() ? op.name : SourceNodeName(converted, op.outputs[0]);
     if (IsConversion(converted, op)) {
       report.add_cpu_conversions(name);
       continue;
@@ -82,7 +83,7 @@ void WarnOfOldFlow(const ModelView& original, v1::Report& report) {
   for (const v1::Fallback& fallback : report.fallbacks()) on_cpu.insert(fallback.node());
   for (const int position : MiscompiledByOldFlow(original)) {
     for (const int output : original.operators[position].outputs) {
-      if (const std::string name = NodeName(original, output); !on_cpu.contains(name))
+      if (const std::string name = SourceNodeName(original, output); !on_cpu.contains(name))
         AddWarning(report, "old_flow",
                    OldFlowWarning(report.converter_version(), /*can_keep=*/false), name);
     }

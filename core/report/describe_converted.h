@@ -1,12 +1,16 @@
 #ifndef NFORGE_CORE_REPORT_DESCRIBE_CONVERTED_H_
 #define NFORGE_CORE_REPORT_DESCRIBE_CONVERTED_H_
 
+#include <string>
 #include <utility>
 
 #include "core/frontend/litert/read_model.h"
 #include "neutron/v1/report.pb.h"
 
 namespace nforge::core {
+
+// What reports call the node that gave this tensor. Several tensors can come of one node.
+std::string SourceNodeName(const litert::ModelView& model, int tensor);
 
 // Each of these fills in its part of the report on a whole .tflite model.
 

@@ -11,6 +11,8 @@ const nodes = data.nodes.map(([name, op, place, shape, sources, module, file, li
 }));
 // Maps, since a node may be called "__proto__".
 const nodeNamed = new Map(nodes.map((node) => [node.name, node]));
+// In a converted model, boxes can share a name. A fallback means the one on the CPU.
+for (const node of nodes) if (node.place === CPU) nodeNamed.set(node.name, node);
 const fallbackOf = new Map(manifest.fallbacks.map((fallback) => [fallback.node, fallback]));
 const layers = manifest.partitions.flatMap((partition, place) => partition.layers.map((layer) => ({ ...layer, place })));
 layers.forEach((layer, step) => {
