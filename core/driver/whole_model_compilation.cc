@@ -92,7 +92,12 @@ class CompilationOfWholeModel final : public Compilation {
   absl::Status Prepare(Pipeline& pipeline) {
     const bool has_table = FindTarget(options_.target()) != nullptr,
                passes_on = is_litert() && !converter_.version().empty();
-    if (!has_table && !passes_on) return UnknownTarget(options_.target());
+    if (!has_table && !passes_on) {
+      const absl::Status unknown = UnknownTarget(options_.target());
+      if (!is_litert()) return unknown;
+      return absl::FailedPreconditionError(absl::StrCat(
+          unknown.message(), ". Name a converter with --converter, here or on the daemon"));
+    }
     if (is_litert() && (options_.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME ||
                         (options_.quantized_io() && options_.rewrites() == v1::REWRITES_NONE)))
       return absl::InvalidArgumentError(

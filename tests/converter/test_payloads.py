@@ -145,8 +145,9 @@ def test_a_tflite_for_another_target(converter, tflite, tmp_path):
         assert not daemon.compile(tflite, target="mcxn94x").cache.hit
         with refusal("FAILED_PRECONDITION", "full delegation"):
             daemon.compile(tflite, target="imx95", require_full_delegation=True)
+    # It left an operator of the rewritten model, so it got the original too.
     assert [(run["target"], run["options"]) for run in converter.runs] == [
-        (t, {"force_determinism": True}) for t in ("imx95", "mcxn94x")
+        (t, {"force_determinism": True}) for t in ("imx95", "imx95", "mcxn94x", "mcxn94x")
     ]
 
 
@@ -159,7 +160,7 @@ def test_a_tflite_that_cannot_be_converted(converter, tflite, tmp_path):
             (tflite[:200], {}, "not a valid LiteRT model"),
             (converted, {}, "converted already"),
             (tflite, {"target": "--output=/x"}, "not the name of a target"),
-            (tflite, {"quantized_io": True}, "quantized_io is for PyTorch graphs"),
+            (tflite, {"quantized_io": True, "rewrites": "REWRITES_NONE"}, "their types too"),
         ]:
             with refusal("INVALID_ARGUMENT", pattern):
                 daemon.compile(data, **options)
@@ -169,5 +170,6 @@ def test_a_tflite_that_cannot_be_converted(converter, tflite, tmp_path):
         converter.plan(do="leave")
         with refusal("ABORTED", "converted nothing"):
             daemon.compile(tflite)
-    run = run_on(tflite, tmp_path)
+    # Only the converter knows this target.
+    run = run_on(tflite, tmp_path, "--target=z80")
     assert (run.returncode, "--converter" in run.stderr) == (5, True)
