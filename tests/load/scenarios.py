@@ -189,11 +189,13 @@ def worker_faults(folder, seconds):
         f"--max-bytes-in-flight={in_flight}MiB",
         f"--worker-memory={each_worker}MiB",
     ]
-    numbers, end = itertools.count(2**40), time.monotonic() + seconds
+    numbers, end, over = itertools.count(2**40), time.monotonic() + seconds, threading.Event()
+    causes = {"crashed": "crashed", "--worker-timeout": "timed_out", "--worker-memory": "over_memory"}
+    met = set()
 
     def ask(choices):
         seen = collections.Counter()
-        while time.monotonic() < end:
+        while not over.is_set():
             # Each request is a model of its own, to the cache and to the quarantine.
             model, number = copy.copy(random.choice(choices)), next(numbers)
             model.file += protos.Graph(name=str(number)).SerializeToString()
@@ -201,28 +203,30 @@ def worker_faults(folder, seconds):
                 model.compile(daemon, options={"max_flash_bytes": number})
                 seen["right"] += 1
             except grpc.RpcError as error:
-                causes = {"crashed": "crashed", "--worker-timeout": "timed_out", "--worker-memory": "over_memory"}
                 (cause,) = (cause for words, cause in causes.items() if words in error.details())
                 assert error.code().name in ("INTERNAL", "INVALID_ARGUMENT")
                 seen[cause] += 1
+                met.add(cause)
             time.sleep(0.3 * (choices == [hog]))
         return seen
 
     with Daemon(folder, "--workers=2", "--worker-timeout=2", *limits) as daemon, ThreadPoolExecutor(5) as pool:
         clients = [pool.submit(ask, choices) for choices in [[hog], *[models] * 4]]
         dice, peak = random.Random(0), 0
-        while time.monotonic() < end:
-            peak = max(peak, family_mib(daemon))
-            if dice.random() < 0.15 and (workers := daemon.workers()):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(
-                        dice.choice(workers),
-                        dice.choice([signal.SIGKILL, signal.SIGSEGV, signal.SIGFPE, signal.SIGSTOP]),
-                    )
-            time.sleep(0.03)
+        signals = [signal.SIGKILL, signal.SIGSEGV, signal.SIGFPE, signal.SIGSTOP]
+        try:
+            # A signal to an idle worker costs nothing, so it goes on until each fault has met a request.
+            while time.monotonic() < end + 60 * (len(met) < len(causes)):
+                peak = max(peak, family_mib(daemon))
+                if dice.random() < 0.15 and (workers := daemon.workers()):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(dice.choice(workers), dice.choice(signals))
+                time.sleep(0.03)
+        finally:
+            over.set()
         tally = sum((client.result() for client in clients), collections.Counter())
         # One request for each worker that ended under it, and no other.
-        for cause in ("crashed", "timed_out", "over_memory"):
+        for cause in causes.values():
             assert tally[cause] == daemon.metric("nforge_worker_ends_total", reason=cause), (cause, tally)
         allowed = 100 + tier + 2 * in_flight + (2 + 2) * each_worker
         assert peak <= allowed, peak
