@@ -49,6 +49,15 @@ class Case:
         return [name for name, result in pairs if not self.is_close(name, result, self.step(name))]
 
 
+def is_chaotic(case, manifest, folder):
+    """One step in one input element throws ExecuTorch's own kernels off, so no integer kernel can follow them."""
+    recorded = Case(case)
+    first_port = manifest["partitions"][0]["inputs"][0]
+    recorded.inputs[0][(0,) * recorded.inputs[0].dim()] += first_port["quantization"]["scale"]
+    on_cpu, _ = compile_program(case / "model.pt2", folder, "--target=cpu")
+    return bool(recorded.wrong_outputs(load(on_cpu)(*recorded.inputs)))
+
+
 @each_case
 def test_on_the_cpu(case, tmp_path):
     recorded = Case(case)
@@ -68,13 +77,9 @@ def test_the_preview(case, tmp_path):
 
     assert not recorded.wrong_outputs(Preview(pte, check_and_reset)(*recorded.inputs))
 
-    # Left to itself it must match too, unless the model is chaotic: then one step in one element of
-    # the input throws ExecuTorch's own kernels as far off, and no integer kernel can follow them.
+    # Left to itself it must match too.
     if recorded.wrong_outputs(Preview(pte)(*recorded.inputs)):
-        first_port = manifest["partitions"][0]["inputs"][0]
-        recorded.inputs[0][(0,) * recorded.inputs[0].dim()] += first_port["quantization"]["scale"]
-        on_cpu, _ = compile_program(case / "model.pt2", tmp_path, "--target=cpu")
-        assert recorded.wrong_outputs(load(on_cpu)(*recorded.inputs))
+        assert is_chaotic(case, manifest, tmp_path)
         print(f"\n{case.name} is chaotic, and was checked one partition at a time", end=" ")
 
 
