@@ -19,6 +19,7 @@ from tests.pt2.test_cpu_kernels import Function
 from tests.pt2.test_programs import Streaming, save
 from tests.support.builder import CHANNELS_LAST
 from tests.support.compiled import files_in, manifest_of, nforge, run_on
+from tests.support.daemon import Daemon
 from tests.support.protos import ROOT
 
 EXAMPLE = (ROOT / "examples/keyword_spotter.pt2").read_bytes()
@@ -251,9 +252,10 @@ def test_the_converter_gets_the_whole_model(converter, graph, tmp_path):
     assert operators_of((tmp_path / "out/model_neutron.tflite").read_bytes()) == ["NeutronGraph"]
 
 
-def test_python_gives_a_tflite_for_a_chip_without_executorch():
+def test_python_gives_a_tflite_for_a_chip_without_executorch(tmp_path):
     program = torch.export.load(ROOT / "examples/keyword_spotter.pt2")
-    result = nf.compile(program, target="imx95")
+    with Daemon(tmp_path) as daemon:
+        result = nf.compile(program, target="imx95", server=daemon.address)
     assert ("CONV_2D" in operators_of(result.tflite), "assumed" in result.summary(), result.deployable) == (
         True,
         True,
