@@ -229,6 +229,7 @@ def test_rounded_weights_are_reported(b):
 
 def test_the_cases_cover_the_manual():
     assert REWRITE_LEVELS.keys() - HARD.keys() - dict(REWRITES).keys() == {
+        "carried_operator",
         "kept_by_request",
         "kept_in_float",
         "converter_failed",

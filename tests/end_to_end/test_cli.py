@@ -83,7 +83,7 @@ def test_exit_codes(graph, tmp_path):
     for flags in (
         ["--local", "--server", address],
         ["--rewrites=some"],
-        ["--target=imx95"],
+        ["--target=z80"],
         ["--max-flash=lots"],
         ["--max-sram=-1"],
     ):

@@ -173,7 +173,7 @@ def test_bad_input_is_refused_and_the_daemon_goes_on(daemon, graph):
 @pytest.mark.parametrize(
     ("options", "code"),
     [
-        ({"target": "imx95"}, "INVALID_ARGUMENT"),
+        ({"target": "z80"}, "INVALID_ARGUMENT"),
         ({"rewrites": 9}, "INVALID_ARGUMENT"),
         ({"max_sram_bytes": 1}, "FAILED_PRECONDITION"),
     ],

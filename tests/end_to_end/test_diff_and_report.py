@@ -51,7 +51,8 @@ def test_the_converters_figures_are_compared_if_both_have_them(converter, tmp_pa
 def test_diff_names_what_it_cannot_read(graph, tmp_path):
     a = compiled(graph, tmp_path / "a")
     (tmp_path / "notes.json").write_text('{"layers": []}')
-    for other, code in [(tmp_path / "missing", 6), (tmp_path / "notes.json", 3), (a / "partition_0.tflite", 2)]:
+    (tmp_path / "cut.tflite").write_bytes((a / "partition_0.tflite").read_bytes()[:200])
+    for other, code in [(tmp_path / "missing", 6), (tmp_path / "notes.json", 3), (tmp_path / "cut.tflite", 3)]:
         run = nforge("diff", a, other)
         assert (run.returncode, other.name in run.stderr) == (code, True)
 

@@ -186,6 +186,7 @@ def test_progress_shows_on_a_terminal(held, converter, tmp_path):
 
 def test_capabilities(held):
     found = json.loads(nforge("capabilities", held.flag, "--json").stdout)
-    assert (found["version"], found["targets"]) == (nforge("--version").stdout.strip(), ["imxrt700", "cpu"])
+    assert found["version"] == nforge("--version").stdout.strip()
+    assert found["targets"] == ["imxrt700", "mcxn94x", "mcxn54x", "imx95", "imx943", "imx952", "cpu"]
     assert (found["limits"]["queue"], found["limits"]["weight_bytes"], len(found["converters"])) == (8, 2**31, 1)
     assert "Tenant: default" in nforge("capabilities", held.flag).stdout

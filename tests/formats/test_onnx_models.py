@@ -87,9 +87,9 @@ def test_what_pytorch_exports(network, dynamo, tmp_path):
     for name, settings in SETTINGS.items():
         source = quantize(tmp_path / "float.onnx", rows, **settings)
         ours, manifest = compile_whole(source, tmp_path)
-        assert {f["op"] for f in manifest["fallbacks"]} <= (
-            {"Tanh", "GRU", "Transpose", "Squeeze", "Reshape"} if network is Audio else set()
-        ), name
+        # ONNX Runtime leaves these in float, and in the QLinear form also a pad before the first quantize.
+        in_float = {"Tanh", "GRU", "Transpose", "Squeeze", "Reshape"} | ({"Pad"} if name == "qlinear" else set())
+        assert {f["op"] for f in manifest["fallbacks"]} <= (in_float if network is Audio else set()), name
         # Integer kernels round once more than ONNX Runtime's float ones, and two such errors add up to sqrt(2).
         allowed = 2**0.5 * relative_error(onnx_runtime(source, rows), reference)
         for run in (litert, micro):
