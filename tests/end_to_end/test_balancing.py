@@ -117,8 +117,10 @@ def test_a_list_of_addresses_with_tls(pki, graph):
     with Daemon(pki, *tls_flags(pki, "server")) as daemon:
         address = f"ipv4:127.0.0.1:1,{daemon.address}"
         flags = ["--server", address, f"--tls-ca={pki}/ca.crt", "--retries=0"]
-        names = ([], ["--tls-name=127.0.0.1"], ["--tls-name=other"])
-        assert [run_on(graph, pki, *flags, *name).returncode for name in names] == [2, 0, 8]
+        assert [run_on(graph, pki, *flags, *name).returncode for name in ([], ["--tls-name=127.0.0.1"])] == [2, 0]
+        # gRPC reports the failure that comes last, so here no address may be dead.
+        flags[1] = f"ipv4:{daemon.address},{daemon.address}"
+        assert run_on(graph, pki, *flags, "--tls-name=other").returncode == 8
         with nf.connect(address, tls_ca=pki / "ca.crt", tls_name="127.0.0.1") as client:
             assert client.capabilities().targets
 
