@@ -19,9 +19,11 @@ def generate() -> None:
         for path in Path(scratch).rglob("*_pb2.py*"):
             # A top-level package named "neutron" is OpenStack's.
             text = path.read_text().replace("from neutron.v1 import", "from neutron_forge.proto import")
-            (HERE / "neutron_forge/proto" / path.name).write_text(
-                text.replace(f"'neutron.v1.{path.stem}'", f"'neutron_forge.proto.{path.stem}'")
-            )
+            text = text.replace(f"'neutron.v1.{path.stem}'", f"'neutron_forge.proto.{path.stem}'")
+            module = HERE / "neutron_forge/proto" / path.name
+            # A test that runs meanwhile must not import half a module.
+            if not module.exists() or module.read_text() != text:
+                module.write_text(text)
 
 
 class GenerateProtos(BuildHookInterface[Any]):
