@@ -93,7 +93,7 @@ class CompilationOfWholeModel final : public Compilation {
     const bool has_table = FindTarget(options_.target()) != nullptr,
                passes_on = is_litert() && !converter_.version().empty();
     if (!has_table && !passes_on) {
-      const absl::Status unknown = UnknownTarget(options_.target());
+      absl::Status unknown = UnknownTarget(options_.target());
       if (!is_litert()) return unknown;
       return absl::FailedPreconditionError(absl::StrCat(
           unknown.message(), ". Name a converter with --converter, here or on the daemon"));
