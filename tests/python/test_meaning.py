@@ -1,5 +1,7 @@
 """quantize() keeps what the float model computes."""
 
+import warnings
+
 import pytest
 import torch
 from torch import nn
@@ -162,6 +164,23 @@ def test_scores_survive_beside_boxes(after, part):
 def test_a_join_whose_small_part_does_not_matter_stays_on_the_npu():
     model, inputs = detector(lambda y, m: m.head(y)), samples(IMAGE)
     assert nf.compile(nf.quantize(model, inputs)).fallbacks == []
+
+
+@pytest.mark.parametrize("dull", ["small", "large"])
+def test_a_join_of_slices_leaves_their_sources_their_scales(dull):
+    """The slices look alike, or one is all zeros, and yet what they are cut from is far apart."""
+
+    def run(m, x):
+        small = x * m.gains[0]
+        large = m.a(small) * m.gains[1]
+        return m.b(small), torch.cat([small[:, :1], large[:, :1]], 1)
+
+    gains = torch.tensor([[0, 1, 1, 1], [500] * 4] if dull == "small" else [[1] * 4, [2, 500, 500, 500]])
+    model, inputs = Lambda(run, a=conv(), b=conv(), gains=nn.Buffer(gains.float().view(2, 4, 1, 1))), samples(IMAGE)
+    with warnings.catch_warnings(action="ignore"):  # Of the large source's small slice, which is lost either way.
+        result = nf.compile(nf.quantize(model, inputs))
+    expected = model(*inputs[0])[0]
+    assert (result.run(*inputs[0])[0] - expected).std() < 0.06 * expected.std()
 
 
 def test_factors_over_many_decades():

@@ -86,7 +86,11 @@ class _UnevenParts:
 
 def mark_uneven_joins(graph: GraphModule, profile: Profile, samples: Sequence[Sequence[Any]]) -> None:
     joins = {}
+    # What moves values shares its operands' scale. So a slice that is small, or all zeros, brings its source's range.
+    shared: dict[Node, float] = {}
     for node in graph.graph.nodes:
+        sources = [shared[x] for x in node.all_input_nodes if x not in profile.evaluator.static and only_moves(node)]
+        shared[node] = max([profile.size(node), *sources])
         if (
             name_of(node) in ("cat", "concat", "concatenate", "stack")
             and is_real(node)
@@ -95,6 +99,7 @@ def mark_uneven_joins(graph: GraphModule, profile: Profile, samples: Sequence[Se
             varying = [x for x in node.all_input_nodes if x not in profile.evaluator.static]
             if small := [x for x in varying if 0 < WIDE_RATIO * profile.size(x) < profile.size(node)]:
                 joins[node] = small
-                node.meta[OWN_SCALES] = True
+            if small or any(0 < WIDE_RATIO * size < shared[node] for size in sources):
+                node.meta[OWN_SCALES], shared[node] = True, profile.size(node)
     for node in _UnevenParts(profile, samples[:4], joins).needing_float(graph) if joins else []:
         leave_in_float(node)
