@@ -164,14 +164,33 @@ def workers(folder):
             yield name, count, f"{side['rate']:.0f}", *shares
 
 
+def formats(folder):
+    """The .tflite and ONNX models below $BENCHMARK_FILES, beside Arm's `vela`, which must be on PATH."""
+    yield "Model", "Ours", "Our memory", "Vela", "Times faster"
+    files = Path(os.environ["BENCHMARK_FILES"])
+    for file in sorted([*files.rglob("*.tflite"), *files.rglob("*.onnx")]):
+        name = file.relative_to(files)
+        if nforge("compile", file, "--out", folder / "out").returncode != 0:
+            yield name, "refused"
+            continue
+        ours = whole_process(file, 21)
+        row = name, ms(ours["seconds"]), mib(ours["peak"])
+        if file.suffix == ".tflite":
+            start = time.perf_counter()
+            peer = subprocess.run(["vela", file, "--output-dir", folder / "vela"], capture_output=True, check=False)
+            seconds = time.perf_counter() - start
+            row += ("fails",) if peer.returncode else (ms(seconds), f"{seconds / ours['seconds']:.0f}")
+        yield row
+
+
 def main(names):
-    parts = {part.__name__: part for part in (executorch, scaling, hits, workers)}
+    parts = {part.__name__: part for part in (executorch, scaling, hits, workers, formats)}
     if not set(names) <= parts.keys():
         sys.exit(f"The parts are: {', '.join(parts)}")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(os.environ.get("BENCHMARK_DIR", temporary)).resolve()
         folder.mkdir(exist_ok=True)
-        for name in names or parts:
+        for name in names or [name for name in parts if name != "formats" or "BENCHMARK_FILES" in os.environ]:
             print(f"\n{name}\n")
             for number, row in enumerate(parts[name](folder)):
                 print("|", " | ".join(map(str, row)), "|", flush=True)
