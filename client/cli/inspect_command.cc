@@ -62,8 +62,8 @@ std::string Describe(const v1::Inspection& file) {
     absl::StrAppend(&text, "\n", DescribePorts(region, "  "));
   }
   std::map<std::string, int> counts;
-  for (const std::string& op : file.cpu_operators()) ++counts[op];
-  for (const std::string& op : file.operators()) ++counts[op];
+  for (const std::string& op : file.operators().empty() ? file.cpu_operators() : file.operators())
+    ++counts[op];
   if (!counts.empty())
     absl::StrAppend(&text, file.operators().empty() ? "\nOn the CPU:\n" : "\nOperators:\n");
   for (const auto& [op, count] : counts)

@@ -59,8 +59,8 @@ absl::Status InspectModel(std::string_view file, v1::Inspection& out) {
     DescribeTensors(model, graph.outputs, *region.mutable_outputs());
   }
   for (const litert::ModelView::Operator& op : model.operators) {
-    if (op.name != kNeutronGraph)
-      *(graphs.empty() ? out.add_operators() : out.add_cpu_operators()) = op.name;
+    if (op.name != kNeutronGraph) out.add_cpu_operators(op.name);
+    if (graphs.empty()) out.add_operators(op.name);
   }
   return absl::OkStatus();
 }
