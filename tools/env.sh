@@ -57,7 +57,7 @@ create_newest_python() {
 use_python() {
   local venv
   venv=$NFORGE_ENV_HOME/python-$(digest "$NFORGE_ROOT/environment.yml" "$NFORGE_ROOT/tests/requirements.txt")
-  create_once "$venv" create_python
+  create_once "$venv" create_python || return
   export PATH=$venv/bin:$PATH PYTHONPYCACHEPREFIX=$venv/bytecode
 }
 
@@ -65,7 +65,7 @@ use_python() {
 use_newest_python() {
   local venv
   venv=$NFORGE_ENV_HOME/newest-$(digest "$NFORGE_ROOT/environment.yml" "$NFORGE_ROOT"/tests/{python/newest-,}requirements.txt)
-  create_once "$venv" create_newest_python
+  create_once "$venv" create_newest_python || return
   export PATH=$venv/bin:$PATH PYTHONPYCACHEPREFIX=$venv/bytecode
 }
 
@@ -73,7 +73,7 @@ use_newest_python() {
 use_deploy_tools() {
   local prefix
   prefix=$NFORGE_ENV_HOME/deploy-$(digest "$NFORGE_ROOT/tests/deploy/environment.yml")
-  create_once "$prefix" create_deploy_tools
+  create_once "$prefix" create_deploy_tools || return
   export NFORGE_DEPLOY_TOOLS=$prefix PATH=${PATH/"$CONDA_PREFIX/bin:"/"$CONDA_PREFIX/bin:$prefix/bin:"}
 }
 
