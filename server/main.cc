@@ -1,3 +1,5 @@
+#include <openssl/ssl.h>
+
 #include <cstdio>
 
 #include "host/files/files.h"
@@ -10,6 +12,8 @@ int main(int argc, char** argv) try {
   if (argc > 1 && argv[1] == server::kWorkerFlag)
     return server::RunWorker(argc > 2 && argv[2] == server::kConfinedFlag);
   nforge::host::OccupyStandardStreams();
+  // OpenSSL's clean-up at exit frees what gRPC's threads may still be using.
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
   const std::variant<server::DaemonConfig, int> config = server::ReadConfig(argc, argv);
   if (const int* exit_code = std::get_if<int>(&config)) return *exit_code;
   server::StartLogging(std::get<server::DaemonConfig>(config).log_level);

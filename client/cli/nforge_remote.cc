@@ -1,3 +1,6 @@
 #include "client/cli/cli.h"
 
-int main(int argc, char** argv) { return nforge::RunCli(argc, argv, nforge::MakeRemoteCompiler); }
+int main(int argc, char** argv) {
+  nforge::KeepTlsUntilExit();
+  return nforge::RunCli(argc, argv, nforge::MakeRemoteCompiler);
+}

@@ -1,6 +1,7 @@
 #include "client/library/channel.h"
 
 #include <grpcpp/create_channel.h>
+#include <openssl/ssl.h>
 
 #include <algorithm>
 #include <cmath>
@@ -64,7 +65,10 @@ std::optional<Seconds> RequestedDelay(const grpc::ClientContext& context) {
 
 }  // namespace
 
+void KeepTlsUntilExit() { OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr); }
+
 absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(RemoteSettings settings) {
+  KeepTlsUntilExit();
   settings.address = host::WithHost(settings.address);
   if (!settings.token_file.empty()) {
     NFORGE_ASSIGN_OR_RETURN(settings.token, ReadText(settings.token_file));

@@ -54,6 +54,10 @@ class RemoteCompiler : public Compiler {
 // It reads the files, and connects on first use.
 absl::StatusOr<std::unique_ptr<RemoteCompiler>> MakeRemoteCompiler(RemoteSettings settings);
 
+// OpenSSL's clean-up at exit frees what gRPC's threads may still be using, and so can crash. This
+// turns it off. Connecting calls it, but that is too late for a program that has used OpenSSL before.
+void KeepTlsUntilExit();
+
 }  // namespace nforge
 
 #endif  // NFORGE_CLIENT_LIBRARY_REMOTE_COMPILER_H_
