@@ -11,9 +11,7 @@ namespace nforge {
 std::string SyntheticGraph(Topology topology, int nodes) {
   GraphMaker g;
   std::string x = g.Input(), y = x;
-  const auto on_cpu = [&g](const std::string& input) {
-    return g.Quantized(g.Unary("aten.sin.default", input));
-  };
+  const auto on_cpu = [&g](const std::string& input) { return g.Quantized(g.RunningSum(input)); };
   std::vector<std::string> branches;
   while (g.size() < nodes) {
     switch (topology) {

@@ -13,7 +13,7 @@ def network(b):
     y = b.quantized(wide)
     y = b.op("max_pool2d", y.quant, self=y, kernel_size=[2, 2])
     dense = b.linear(b.op("view_copy", y.quant, self=y, size=[1, 256]), 10)
-    return b.returns(b.op("sin", self=b.quantized(dense))), wide, dense
+    return b.returns(b.quantized(b.on_cpu(b.quantized(dense)))), wide, dense
 
 
 def test_figures(network):
@@ -49,7 +49,7 @@ def test_missed_budgets_name_the_layers(network, tmp_path):
     for flag, blamed in [
         ("--max-sram=1KiB", wide.name),
         ("--max-flash=3000", dense.name),
-        ("--require-full-delegation", "sin_"),
+        ("--require-full-delegation", "cumsum_"),
     ]:
         run = run_on(b.proto(), tmp_path, flag)
         assert run.returncode == 5

@@ -23,14 +23,14 @@ def test_independent_branches_share_a_partition(b):
 
 def test_crossed_dependencies_make_no_cycle(b):
     left, right = conv(b, b.input(IMAGE)), conv(b, b.input(IMAGE))
-    outputs = [b.op("add.Tensor", self=x, other=b.op("sin", self=y)) for x, y in ((left, right), (right, left))]
+    outputs = [b.op("add.Tensor", self=x, other=b.quantized(b.on_cpu(y))) for x, y in ((left, right), (right, left))]
     assert len(Compiled(b.returns(*outputs)).check().partitions) == 2
 
 
 def test_a_tensor_read_on_both_sides_and_returned_twice(b):
     y = conv(b, b.input(IMAGE))
     z = conv(b, y)
-    compiled = Compiled(b.returns(z, b.call("sin", self=y), y, z)).check(2)
+    compiled = Compiled(b.returns(z, b.on_cpu(y), y, z)).check(2)
     assert [len(p["outputs"]) for p in compiled.partitions] == [2]
     assert [o["name"] for o in compiled.manifest["outputs"]] == [o.name for o in b.outputs]
 
@@ -38,7 +38,7 @@ def test_a_tensor_read_on_both_sides_and_returned_twice(b):
 def test_each_partition_owns_a_copy_of_shared_weights(b):
     weights, scale = b.weights([4, 4, 1, 1], None), b.constant([2.0])
     y = b.op("conv2d", input=b.input(IMAGE), weight=weights)
-    y = b.quantized(b.call("mul.Tensor", self=b.call("sin", self=y), other=scale))
+    y = b.quantized(b.call("mul.Tensor", self=b.on_cpu(y), other=scale))
     compiled = Compiled(b.returns(b.op("conv2d", input=y, weight=weights))).check()
     assert [p["constants"] for p in compiled.partitions] == [[weights.arguments["input"].name]] * 2
     assert compiled.manifest["cpu_constants"] == [scale.name]
@@ -91,7 +91,7 @@ def test_transposes_that_cancel_leave_one_that_moves_nothing(b):
 
 def test_dropping_a_no_op_lets_its_neighbours_merge(b):
     x = b.input(IMAGE)
-    late = conv(b, b.op("sin", self=b.op("clone", x.quant, self=x)))
+    late = conv(b, b.quantized(b.on_cpu(b.op("clone", x.quant, self=x))))
     assert len(Compiled(b.returns(late, conv(b, x))).check().partitions) == 1
 
 
@@ -142,7 +142,7 @@ def test_quantized_io_leaves_out_the_conversions(b):
 
 def test_quantized_io_warns_of_edges_that_stay_float(b):
     x = b.float_input(IMAGE)
-    manifest = Compiled(b.returns(conv(b, b.quantized(x)), b.call("sin", self=x)), "--quantized-io").manifest
+    manifest = Compiled(b.returns(conv(b, b.quantized(x)), b.on_cpu(x)), "--quantized-io").manifest
     assert [e["data_type"] for e in manifest["inputs"] + manifest["outputs"]] == ["float32", "int8", "float32"]
     assert [w["code"] for w in manifest["warnings"]] == ["io_not_quantized"] * 2
 

@@ -58,7 +58,7 @@ def end_of(requests):
 def test_the_temporary_pool_holds_what_the_runtime_allocates(b, converter, tmp_path, version, layout, fetches):
     first = b.quantized(b.conv(b.input([1, 3, 9, 9]), 5))
     second = b.input([1, 5, 7, 7], dim_order=CHANNELS_LAST)
-    b.returns(b.quantized(b.conv(b.op("add.Tensor", self=b.op("sin", self=first), other=second), 7)))
+    b.returns(b.quantized(b.conv(b.op("add.Tensor", self=b.quantized(b.on_cpu(first)), other=second), 7)))
     words = {9: 1001, 12 if version else 10: 333 * fetches} | ({10: 0x80000000 + 170, 11: 51} if version else {})
     converter.plan(payload_version=version, words=words)
     flags = [converter.flag, "--emit=pte,c-header", f"--layout-conversion={layout}"]

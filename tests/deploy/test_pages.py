@@ -65,17 +65,23 @@ def search(page, text):
 
 def test_the_report_shows_the_manifest(page, graph, tmp_path):
     open_report(page, graph, tmp_path, "--max-sram=1KiB")
-    manifest, sin = manifest_of(tmp_path), find(graph, "sin")
+    manifest, on_cpu = manifest_of(tmp_path), find(graph, "cumsum")
     boxes = page.locator("#graph .node")
     names = boxes.locator("title").all_text_contents()
-    assert [name.partition("_")[0] for name in names] == ["x", "convolution", "relu", "sin", "view", "addmm"]
+    assert [name.partition("_")[0] for name in names] == ["x", "convolution", "relu", "cumsum", "view", "addmm"]
     colours = boxes.locator("rect").evaluate_all("all => all.map(box => getComputedStyle(box).stroke)")
     assert [colours.index(colour) for colour in colours] == [0, 1, 1, 3, 4, 4]
     assert page.locator("#graph path").get_attribute("d").count("M") == 5
 
     reason = manifest["fallbacks"][0]["reasons"][0]
     for place in ("#details", "#cpu"):
-        for text in (sin.name, f"model.py:{sin.origin.line}", reason["message"], reason["advice"], reason["code"]):
+        for text in (
+            on_cpu.name,
+            f"model.py:{on_cpu.origin.line}",
+            reason["message"],
+            reason["advice"],
+            reason["code"],
+        ):
             expect(page.locator(place)).to_contain_text(text)
     boxes.nth(1).click()
     expect(page.locator("#details")).to_contain_text("CONV_2D")
@@ -125,7 +131,7 @@ def test_hostile_names_are_text_in_the_report(page, tmp_path):
     b = Builder()
     x = b.input([1, 8])
     for name in HOSTILE:
-        on_cpu = b.call("sin", self=x)
+        on_cpu = b.on_cpu(x)
         on_npu = b.linear(b.quantized(on_cpu), 8)
         on_cpu.name, on_npu.name, x = name, f"{name} too", b.quantized(on_npu)
     graph = b.returns(x).proto()
@@ -148,7 +154,8 @@ def test_ten_thousand_nodes(page, tmp_path, shape):
     ends = []
     for number in range(5000):
         source = x if shape == "deep" else start
-        x = b.op("add.Tensor", self=b.op("sin" if number % 50 == 49 else "tanh", self=source), other=source, alpha=1)
+        y = b.on_cpu(source) if number % 50 == 49 else b.call("tanh", self=source)
+        x = b.op("add.Tensor", self=b.quantized(y), other=source, alpha=1)
         ends.append(x)
     graph = b.returns(*([x] if shape == "deep" else ends)).proto()
     open_report(page, graph, tmp_path)

@@ -106,12 +106,14 @@ def test_the_summary(graph, tmp_path):
         "größe 🙂 for imxrt700: 2 partitions, 4 of 5 operators and 100% of 2048 MACs on the NPU\n"
     )
     assert re.search(
-        r"sin_\d+ \(layers.sin_\d+, model.py:\d+\)\n.*aten.sin.default. \[unsupported_operator\]\n +-> Replace", summary
+        r"cumsum_\d+ \(layers.cumsum_\d+, model.py:\d+\)\n.*aten.cumsum.default. "
+        r"\[unsupported_operator\]\n +-> Replace",
+        summary,
     )
 
 
 def test_names_stay_text_on_the_terminal(graph, tmp_path):
-    graph.name = find(graph, "sin").call.op = find(graph, "sin").origin.module = '\x1b[2J"\\\n'
+    graph.name = find(graph, "cumsum").call.op = find(graph, "cumsum").origin.module = '\x1b[2J"\\\n'
     assert "\x1b" not in run_on(graph, tmp_path).stdout
     graph.outputs[0] = graph.name
     run = run_on(graph, tmp_path, "--json")
@@ -180,9 +182,11 @@ def test_explain_miss(graph, tmp_path):
     assert re.fullmatch(
         r"weights: .*\noptions: rewrites: REWRITES_ALL -> REWRITES_EXACT\n", explain("a/out", "c/out/manifest.json")
     )
-    find(graph, "sin").call.op = "aten.cos.default"
+    find(graph, "cumsum").call.op = "aten.cumprod.default"
     run_on(graph, tmp_path / "c")
-    assert re.fullmatch(rf"graph: .*: 'sin_\d+'\nweights: .*: '{weights.name}'\n", explain("a/graph.pb", "c/graph.pb"))
+    assert re.fullmatch(
+        rf"graph: .*: 'cumsum_\d+'\nweights: .*: '{weights.name}'\n", explain("a/graph.pb", "c/graph.pb")
+    )
 
 
 def test_every_flag_is_in_the_manual():

@@ -100,11 +100,11 @@ def test_every_option_is_part_of_the_key(daemon):
 def test_new_origins_are_a_hit_that_shows_them(daemon, graph):
     assert daemon.compile(graph).report.fallbacks[0].origin.file == "model.py"
     graph.name = "renamed"
-    find(graph, "sin").origin.file, find(graph, "sin").origin.line = "moved.py", 77
+    find(graph, "cumsum").origin.file, find(graph, "cumsum").origin.line = "moved.py", 77
     reply = daemon.compile(graph)
     origin = reply.report.fallbacks[0].origin
     assert (reply.cache.hit, reply.report.graph_name, origin.file, origin.line) == (True, "renamed", "moved.py", 77)
-    find(graph, "sin").ClearField("origin")
+    find(graph, "cumsum").ClearField("origin")
     assert not daemon.compile(graph).report.fallbacks[0].HasField("origin")
 
 
@@ -147,7 +147,7 @@ def test_graphs_and_results_past_the_default_message_size(daemon, tmp_path):
     b = Builder()
     y = b.quantized(b.linear(b.input([1, 4096]), 6000))
     for _ in range(12_000):  # The report alone is over 4 MB.
-        y = b.call("sin", self=y)
+        y = b.on_cpu(y)
     run_on(b.returns(y).proto(), tmp_path, "--local").check_returncode()
     replies = daemon.compile_file((tmp_path / "graph.pb").read_bytes())
     assert sum(len(r.report_chunk) for r in replies) > 4 << 20

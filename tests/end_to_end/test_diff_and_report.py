@@ -33,9 +33,9 @@ def test_an_operator_that_moves_to_the_cpu(graph, tmp_path):
 
 def test_a_model_equals_its_folder_and_renamed_nodes_have_not_moved(graph, tmp_path):
     a = compiled(graph, tmp_path / "a")
-    name = find(graph, "sin").name.encode()
+    name = find(graph, "cumsum").name.encode()
     renamed = type(graph).FromString(graph.SerializeToString().replace(name, name.upper()))
-    find(renamed, "SIN").origin.CopyFrom(find(graph, "sin").origin)
+    find(renamed, "CUMSUM").origin.CopyFrom(find(graph, "cumsum").origin)
     (tmp_path / "renamed.pb").write_bytes(renamed.SerializeToString())
     for other in (a.parent / "graph.pb", tmp_path / "renamed.pb"):
         assert nforge("diff", a, other).stdout.startswith("No difference")

@@ -45,7 +45,7 @@ def test_an_input_that_is_truncated_meanwhile_is_a_file_error(converter, tmp_pat
 
 def test_marks_of_direction_do_not_reach_the_terminal(graph, tmp_path):
     marks = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
-    graph.name = find(graph, "sin").origin.module = f"שלום{marks}"
+    graph.name = find(graph, "cumsum").origin.module = f"שלום{marks}"
     shown = run_on(graph, tmp_path).stdout
     assert "שלום" in shown and not set(marks) & set(shown)
 

@@ -51,7 +51,7 @@ class Branches(nn.Module):
 
     def forward(self, small, image):
         a = self.shared(self.first(image))
-        z = self.head(self.shared(torch.sin(a) + small))
+        z = self.head(self.shared(a.cumsum(-1) + small))
         return z, a, z, small
 
 
@@ -68,7 +68,7 @@ def test_a_model_from_xnnpacks_quantizer(tmp_path, flags, memory_format):
     torch.testing.assert_close(Preview(pte)(*inputs), expected, atol=0.04, rtol=0)
     if "--rewrites=none" not in flags:
         assert len(manifest["partitions"]) == 2
-        assert [(f["op"], f["origin"]["file"]) for f in manifest["fallbacks"]] == [("aten.sin.default", __file__)]
+        assert [(f["op"], f["origin"]["file"]) for f in manifest["fallbacks"]] == [("aten.cumsum.default", __file__)]
 
 
 def test_the_example_and_its_script(tmp_path):
@@ -121,10 +121,10 @@ def test_the_header_and_the_kernel_list(tmp_path):
 
 
 def test_an_operator_without_a_kernel_is_named(tmp_path):
-    path = save(nn.Hardshrink(), (torch.randn(3),), tmp_path / "model.pt2")
+    path = save(nn.MaxPool3d(1), (torch.randn(1, 1, 2, 2, 2),), tmp_path / "model.pt2")
     run = nforge("compile", path, "--out", tmp_path, "--target=cpu")
     assert run.returncode == 5
-    assert "aten.hardshrink.default" in run.stderr and "NeutronPartitioner" in run.stderr
+    assert "aten.max_pool3d.default" in run.stderr and "NeutronPartitioner" in run.stderr
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])

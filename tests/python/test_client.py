@@ -97,7 +97,7 @@ def test_a_server_with_tokens(file, tmp_path, monkeypatch):
 
 def test_the_summaries_keep_names_as_text():
     graph = small_network().proto()
-    graph.name = find(graph, "sin").origin.module = "<script>\x1b[2J"
+    graph.name = find(graph, "cumsum").origin.module = "<script>\x1b[2J"
     result = nf.connect().compile_file(graph.SerializeToString())
     assert str(result).startswith(
         r"<script>\x1b[2J for imxrt700: 2 partitions, 4 of 5 operators and 100% of 2,048 MACs"

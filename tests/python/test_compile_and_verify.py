@@ -17,7 +17,7 @@ from tests.support.pte import Preview
 
 def two_partitions(m, x, y):
     a = m.first(x).relu()
-    return m.third(m.second(torch.sin(a) + y)), a
+    return m.third(m.second(a.cumsum(-1) + y)), a
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def test_it_equals_a_compile_of_the_saved_file(program, tmp_path):
     torch.export.save(program, tmp_path / "model.pt2")
     assert result.artifacts == nf.connect().compile_file(tmp_path / "model.pt2", emit="preview-pte").artifacts
     (fallback,) = result.fallbacks
-    assert (fallback.op, fallback.origin.file, result.deployable) == ("aten.sin.default", models.__file__, False)
+    assert (fallback.op, fallback.origin.file, result.deployable) == ("aten.cumsum.default", models.__file__, False)
 
 
 def test_with_a_converter_the_program_is_for_the_board(program, inputs, converter):

@@ -52,7 +52,7 @@ def swapped(m, x, y, z):
 
 def shared(m, x, y, z):
     first = m.a(y) - x
-    return m.a(torch.sin(first)) - z, first, torch.cos(y)
+    return m.a(first.cumsum(-1)) - z, first, y.cumsum(-2)
 
 
 @pytest.mark.parametrize("in_model", [True, False])
@@ -88,7 +88,7 @@ def test_a_dequantize_that_both_sides_read_stays_on_the_cpu(server):
             )
 
         real = through(x)
-        return through(through(real.abs()).neg()), torch.sin(real)
+        return through(through(real.abs()).neg()), real.cumsum(-1)
 
     inputs = samples(SHAPE)
     program, partitioner = torch.export.export(Lambda(hand_quantized), inputs[0]), nf.NeutronPartitioner(server=server)
@@ -101,7 +101,7 @@ def test_a_dequantize_that_both_sides_read_stays_on_the_cpu(server):
 def test_several_methods_and_another_backend(server):
     inputs = samples(SHAPE)
     programs = {
-        name: nf.quantize(Lambda(lambda m, x: (m.a(x).sin() * 2,), a=nn.Conv2d(4, 4, 1)), inputs)
+        name: nf.quantize(Lambda(lambda m, x: (m.a(x).cumsum(-1) * 2,), a=nn.Conv2d(4, 4, 1)), inputs)
         for name in ("first", "second")
     }
     pte = (

@@ -122,6 +122,10 @@ class Builder:
         """A call and its quantization, which is calibrated unless it is given."""
         return self.quantized(self.call(op, **arguments), quant)
 
+    def on_cpu(self, x):
+        """A call that the NPU has no operator for."""
+        return self.call("cumsum", self=x, dim=-1)
+
     def items(self, tuple_call):
         return [self.call("getitem", self=tuple_call, index=i) for i in range(len(tuple_call.value))]
 

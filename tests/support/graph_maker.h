@@ -27,6 +27,13 @@ class GraphMaker {
     return last_->name();
   }
 
+  // The NPU has no operator for it.
+  std::string RunningSum(const std::string& x) {
+    Unary("aten.cumsum.default", x);
+    Argument("dim").set_integer(-1);
+    return last_->name();
+  }
+
   std::string Add(const std::string& x, const std::string& y) {
     Unary("aten.add.Tensor", x);
     Argument("other").set_node(y);

@@ -14,9 +14,17 @@ def _in_pytorch(op):
 
     _, name, overload = op.split(".")
     function = getattr(getattr(torch.ops.aten, name), overload)
-    return lambda **arguments: function(
-        **{key: torch.tensor(value) if isinstance(value, np.ndarray) else value for key, value in arguments.items()}
-    ).numpy()
+
+    def to_torch(value):
+        if isinstance(value, list):
+            return list(map(to_torch, value))
+        return torch.tensor(value.copy()) if isinstance(value, np.ndarray) else value
+
+    def call(**arguments):
+        result = function(**{key: to_torch(value) for key, value in arguments.items()})
+        return [item.numpy() for item in result] if isinstance(result, tuple) else result.numpy()
+
+    return call
 
 
 def operator(*names):
@@ -119,6 +127,37 @@ def batch_norm_with_statistics(**arguments):
     return [batch_norm(**arguments), np.zeros(0), np.zeros(0)]
 
 
+def _normalized(x, rank, eps, centres=True):
+    axes = tuple(range(-rank, 0))
+    x = x - x.mean(axes, np.float64, keepdims=True) * centres
+    return x / np.sqrt(np.mean(x * x, axes, keepdims=True) + eps)
+
+
+@operator("layer_norm.default")
+def layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5):
+    return _normalized(input, len(normalized_shape), eps) * (1 if weight is None else weight) + (
+        0 if bias is None else bias
+    )
+
+
+@operator("rms_norm.default")
+def rms_norm(input, normalized_shape, weight=None, eps=2**-23):
+    return _normalized(input, len(normalized_shape), eps, centres=False) * (1 if weight is None else weight)
+
+
+@operator("group_norm.default")
+def group_norm(input, num_groups, weight=None, bias=None, eps=1e-5):
+    y = _normalized(input.reshape(len(input), num_groups, -1), 1, eps).reshape(input.shape)
+    return y * (1 if weight is None else _along(weight, 1, y.ndim)) + (0 if bias is None else _along(bias, 1, y.ndim))
+
+
+@operator("gelu.default")
+def gelu(self, approximate="none"):
+    if approximate == "tanh":
+        return self / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (self + 0.044715 * self**3)))
+    return self / 2 * (1 + OPERATORS["aten.erf.default"](self / math.sqrt(2)))
+
+
 def _pool(x, windows, reduce):
     """`windows` lists, for each trailing axis, the indices of each window."""
     for axis, indices in enumerate(windows, x.ndim - len(windows)):
@@ -216,6 +255,17 @@ def _reduction(function):
 def softmax(self, dim, half_to_float=False, dtype=None):
     powers = np.exp(self - self.max(dim, keepdims=True))
     return powers / powers.sum(dim, keepdims=True)
+
+
+@operator("scaled_dot_product_attention.default")
+def attention(query, key, value, attn_mask=None, is_causal=False, scale=None, enable_gqa=False):
+    if enable_gqa:
+        key, value = (x.repeat(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5)
+    mask = np.tri(*scores.shape[-2:], dtype=bool) if is_causal else attn_mask
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    return softmax(scores, -1) @ value
 
 
 @operator("slice_copy.Tensor", "slice.Tensor")
@@ -318,6 +368,18 @@ for _names, _function in {
     "log.default log_.default": lambda self: np.log(self),
     "rsqrt.default rsqrt_.default": lambda self: 1 / np.sqrt(self),
     "sin.default": lambda self: np.sin(self),
+    "sqrt.default": lambda self: np.sqrt(self),
+    "erf.default": lambda self: np.vectorize(math.erf, otypes=[float])(self),
+    "elu.default": lambda self, alpha=1: np.where(self > 0, self, alpha * np.expm1(self)),
+    "softplus.default": lambda self, beta=1, threshold=20: np.where(
+        self * beta > threshold, self, np.logaddexp(0, self * beta) / beta
+    ),
+    "mish.default": lambda self: self * np.tanh(np.logaddexp(0, self)),
+    "pow.Tensor_Scalar": lambda self, exponent: self**exponent,
+    "flip.default": lambda self, dims: np.flip(self, dims),
+    "roll.default": lambda self, shifts, dims=(): np.roll(self, shifts, dims or None),
+    "index_select.default": lambda self, dim, index: np.take(self, index, dim),
+    "cumsum.default": lambda self, dim: np.cumsum(self, dim if self.ndim else None).reshape(self.shape),
     "max_pool1d.default": _max_pool(1),
     "max_pool2d.default": _max_pool(2),
     "max_pool2d_with_indices.default": _with_indices(_max_pool(2)),

@@ -9,7 +9,7 @@ from .builder import Builder
 def small_network():
     """Two partitions around a CPU operator."""
     b = Builder()
-    y = b.op("sin", self=b.op("relu", self=b.conv(b.input([1, 3, 6, 6]), 4)))
+    y = b.quantized(b.on_cpu(b.op("relu", self=b.conv(b.input([1, 3, 6, 6]), 4))))
     return b.returns(b.quantized(b.linear(b.op("view_copy", y.quant, self=y, size=[1, 64]), 5)))
 
 
@@ -114,7 +114,7 @@ DAMAGE = {
         "'relu.* int8, but the operator gives float32",
     ),
     "result count": (lambda g: find(g, "relu").results.add(data_type=9), "'relu.* 2 results"),
-    "nesting": (lambda g: _nest(find(g, "sin").call.arguments.add(name="deep").value, 12), "'sin.* nest"),
+    "nesting": (lambda g: _nest(find(g, "cumsum").call.arguments.add(name="deep").value, 12), "'cumsum.* nest"),
 }
 
 

@@ -50,9 +50,9 @@ TEST(Legalize, RewritesOnlyWhereTheLevelAllows) {
 
 TEST(Legalize, LosesAWholeStretchToOneOperator) {
   GraphMaker maker;
-  const std::string cosine = maker.Unary("aten.cos.default", maker.Input());
-  EXPECT_EQ(Legalized(maker.Finish(maker.Quantized(maker.Unary("aten.abs.default", cosine)))),
-            "aten.cos.default: unsupported_operator\naten.abs.default: float_neighbour\n");
+  const std::string gamma = maker.Unary("aten.lgamma.default", maker.Input());
+  EXPECT_EQ(Legalized(maker.Finish(maker.Quantized(maker.Unary("aten.abs.default", gamma)))),
+            "aten.lgamma.default: unsupported_operator\naten.abs.default: float_neighbour\n");
 }
 
 }  // namespace
