@@ -43,6 +43,11 @@ class Builder {
   // `op` has the kind and the attributes.
   TensorId Unary(Op op, TensorId x);
   TensorId Unary(OpKind kind, TensorId x) { return Unary(Op{.kind = kind}, x); }
+  TensorId Apply(Function function, TensorId x) {
+    return Unary({.kind = OpKind::kFunction,
+                  .function = std::make_shared<const Function>(std::move(function))},
+                 x);
+  }
   TensorId Clamp(TensorId x, Interval bounds) {
     return Unary({.kind = OpKind::kClamp, .bounds = bounds}, x);
   }

@@ -34,6 +34,8 @@ enum class OpKind : uint8_t {
   kHardSwish,
   kLeakyRelu,
   kClamp,
+  // Any other function. It is built from convolutions once layouts are applied.
+  kFunction,
   // The same real values with other parameters.
   kRequantize,
   kSoftmax,
@@ -54,6 +56,17 @@ enum class OpKind : uint8_t {
   kConcat,
   kPad,
   kMirrorPad,
+  // Composites, which only a sketch has.
+  // By a tensor that is not negative.
+  kDivide,
+  // Of [batch, positions, groups, channels of a group], over axes 1 and 3. `value` is epsilon, and
+  // the filter has each channel's gain and bias.
+  kStandardize,
+  kRmsNormalize,
+  // Over the last axis, of the sum of a tensor and a constant mask.
+  kMaskedSoftmax,
+  // Of queries, keys and values of rank 3, and a constant mask. `value` scales the scores.
+  kAttention,
 };
 
 enum Trait : uint16_t {
@@ -72,6 +85,8 @@ enum Trait : uint16_t {
   kInPlace = 1 << 7,
   // The converter may fuse a pad of rows and columns into it.
   kAbsorbsPad = 1 << 8,
+  // It is built from other operators as soon as its operands and its result have parameters.
+  kIsComposite = 1 << 9,
 };
 
 inline constexpr int kAnyNumber = -1;
@@ -109,6 +124,7 @@ constexpr Traits TraitsOf(OpKind kind) {
     case kHardSwish: return {"hard_swish", 1, kPointwise};
     case kLeakyRelu: return {"leaky_relu", 1, kPointwise};
     case kClamp: return {"clamp", 1, kPointwise | kSelects};
+    case kFunction: return {"function", 1, kPointwise};
     case kRequantize: return {"requantize", 1, kPointwise};
     case kSoftmax: return {"softmax", 1, kInPlace};
     case kAveragePool: return {"average_pool", 1, kOnImages | kSharesQuant | kAbsorbsPad};
@@ -125,6 +141,11 @@ constexpr Traits TraitsOf(OpKind kind) {
     case kConcat: return {"concat", kAnyNumber, kSelects | kSharesQuant};
     case kPad: return {"pad", 1, kSelects | kSharesQuant};
     case kMirrorPad: return {"mirror_pad", 1, kSelects | kSharesQuant};
+    case kDivide: return {"divide", 2, kPointwise | kIsComposite};
+    case kStandardize: return {"standardize", 1, kHasFilter | kIsComposite};
+    case kRmsNormalize: return {"rms_normalize", 1, kHasFilter | kIsComposite};
+    case kMaskedSoftmax: return {"masked_softmax", 2, kIsComposite};
+    case kAttention: return {"attention", 4, kIsComposite};
   }
   // clang-format on
   return {};
@@ -139,6 +160,8 @@ constexpr bool IsReduction(OpKind kind) { return Has(kind, kReduces); }
 constexpr bool NeedsChannelsLast(OpKind kind) { return Has(kind, kOnImages); }
 constexpr bool SelectsValues(OpKind kind) { return Has(kind, kSelects); }
 constexpr bool SharesQuantization(OpKind kind) { return Has(kind, kSharesQuant); }
+constexpr bool IsComposite(OpKind kind) { return Has(kind, kIsComposite); }
+constexpr bool IsNorm(OpKind kind) { return IsComposite(kind) && HasFilter(kind); }
 
 class OpKinds {
  public:

@@ -204,7 +204,16 @@ class Parser {
       line.Fail("bounds needs 2 values");
     }
     if (HasFilter(kind)) op.filter = ReadFilter(line);
+    if (kind == OpKind::kFunction) op.function = ReadTable(op, line);
     return op;
+  }
+
+  std::shared_ptr<const Function> ReadTable(const Op& op, Line& line) const {
+    if (line.failed() || op.inputs.empty() || !program_.tensors[op.inputs[0]].quant) {
+      line.Fail("a function needs an operand that has parameters");
+      return nullptr;
+    }
+    return Tabulated(program_.quant(op.inputs[0]), line.Repeated<double>("table", 256));
   }
 
   std::shared_ptr<const Filter> ReadFilter(Line& line) const {

@@ -78,6 +78,12 @@ class Printer {
       AddRepeating("bias", op.filter->bias);
       AddFlag("gain", op.filter->is_gain);
     }
+    if (op.function && program_.tensors[op.inputs[0]].quant) {
+      std::vector<double> table;
+      for (int stored = -128; stored < 128; ++stored)
+        table.push_back((*op.function)(program_.quant(op.inputs[0]).Real(stored)));
+      AddRepeating("table", table);
+    }
     AddList("frame", op.frame);
   }
 

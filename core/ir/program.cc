@@ -23,6 +23,12 @@ std::shared_ptr<const Filter> GainFilter(std::span<const double> gains, std::vec
              std::move(bias), /*is_gain=*/true});
 }
 
+std::shared_ptr<const Function> Tabulated(Quant input, std::vector<double> values) {
+  CostLimit::Keep(std::ssize(values), sizeof(double));
+  return std::make_shared<const Function>(
+      [input, values = std::move(values)](double x) { return values[input.Stored(x) + 128]; });
+}
+
 TensorId Program::AddTensor(Shape shape, std::optional<Quant> quant) {
   tensors.push_back({std::move(shape), quant, nullptr});
   return static_cast<TensorId>(tensors.size()) - 1;
@@ -99,6 +105,10 @@ double Evaluate(const Op& op, double a, double b) {
       return a - b;
     case kMul:
       return a * b;
+    case kDivide:
+      return a / b;
+    case kFunction:
+      return (*op.function)(a);
     case kMaximum:
       return std::max(a, b);
     case kMinimum:

@@ -2,6 +2,7 @@
 #define NFORGE_CORE_IR_PROGRAM_H_
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -63,6 +64,11 @@ std::shared_ptr<const Filter> GainFilter(std::span<const double> gains, std::vec
 // The value of a max pool's padding, which is below every element and outside no range.
 inline constexpr double kNeverSelected = std::numeric_limits<double>::quiet_NaN();
 
+using Function = std::function<double(double)>;
+
+// A function that is known at each of the 256 values of an 8-bit tensor.
+std::shared_ptr<const Function> Tabulated(Quant input, std::vector<double> values);
+
 struct Op {
   OpKind kind = OpKind::kReshape;
   absl::InlinedVector<TensorId, 2> inputs;
@@ -83,6 +89,7 @@ struct Op {
   // As Node::is_verbatim.
   bool is_verbatim = false;
   std::shared_ptr<const Filter> filter;
+  std::shared_ptr<const Function> function;
   // While the program is framed: the layout in which the operator reads its operands.
   Permutation frame;
 };

@@ -75,6 +75,20 @@ bool ConcatFits(const Program& program, const Op& op) {
   return total == out[op.axes[0]];
 }
 
+bool MaskFits(const Program& program, const Op& op, const Shape& scores) {
+  const Constant* mask = program.constant(op.inputs.back());
+  return mask != nullptr && Rank(mask->shape()) == Rank(scores) &&
+         Broadcast(mask->shape(), scores) == scores;
+}
+
+bool AttentionFits(const Program& program, const Op& op) {
+  const Shape &queries = program.shape(op.inputs[0]), &values = program.shape(op.inputs[2]);
+  return Rank(queries) == 3 && Rank(values) == 3 && values[0] == queries[0] &&
+         program.shape(op.inputs[1]) == Shape{queries[0], values[1], queries[2]} &&
+         program.shape(op.output) == Shape{queries[0], queries[1], values[2]} &&
+         MaskFits(program, op, {queries[0], queries[1], values[1]});
+}
+
 // Whether `inner`, placed at `offsets`, lies within `outer`.
 bool Within(const Shape& inner, const Dims& offsets, const Shape& outer) {
   if (Rank(inner) != Rank(outer) || Rank(offsets) != Rank(outer)) return false;
@@ -108,6 +122,13 @@ bool ShapesFit(const Program& program, const Op& op) {
     case kSoftmax:
       return in == out && Rank(op.axes) == 1 &&
              (program.phase != Phase::kLaidOut || op.axes[0] == Rank(in) - 1);
+    case kStandardize:
+    case kRmsNormalize:
+      return in == out && Rank(in) == 4 && std::ssize(op.filter->bias) == in[2] * in[3];
+    case kMaskedSoftmax:
+      return in == out && MaskFits(program, op, in);
+    case kAttention:
+      return AttentionFits(program, op);
     case kReshape:
       return NumElements(in) == NumElements(out);
     case kTranspose:

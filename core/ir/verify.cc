@@ -24,6 +24,7 @@ std::string_view FindQuantizationFault(const Program& program, const Op& op) {
   const std::optional<Quant>& quant = program.tensors[op.output].quant;
   if (program.phase == Phase::kSketch)
     return op.kind == OpKind::kRequantize && !quant ? "has no parameters" : "";
+  if (IsComposite(op.kind)) return "has not been built";
   if (!quant) return "has no parameters";
   for (const TensorId input : std::span(op.inputs).first(op.filter ? 1 : op.inputs.size())) {
     if (!program.tensors[input].quant) return "reads a tensor that has no parameters";

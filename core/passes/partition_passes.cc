@@ -37,6 +37,7 @@ constexpr Pass kPasses[] = {
     {"choose_layouts", kQuantized, Choose},
     {"apply_layouts", kFramed, ForChip<ApplyLayouts>},
     {"fit_micro_kernels", kLaidOut, FitMicro},
+    {"expand_functions", kLaidOut, Plain<ExpandFunctions>},
     {"expand_requantization", kLaidOut, ForChip<ExpandRequantization>},
     {"convolve_fully_connected", kLaidOut, ForChip<ConvolveFullyConnected>},
     {"remove_depth_multipliers", kLaidOut, Plain<RemoveDepthMultipliers>},

@@ -17,8 +17,8 @@ inline constexpr Rule kKeptByRequest = {"kept_by_request",
 
 inline constexpr Rule kKeptInFloat = {
     "kept_in_float", "The quantizer must not have left the operator in float on purpose.",
-    "Remove it from keep_float. quantize() also leaves in float what 8 bits would ruin, such as a "
-    "masked softmax; see docs/python.md."};
+    "Remove it from keep_float. quantize() also leaves in float what 8 bits would ruin, such as "
+    "what makes a mask; see docs/python.md."};
 
 inline constexpr Rule kUnsupportedOperator = {
     "unsupported_operator", "The NPU must have an equivalent of the operator.",
@@ -85,8 +85,17 @@ inline constexpr Rule kScaleRatio = {
     "Calibrate on inputs for which this operator's result is not constant."};
 
 inline constexpr Rule kMatmulZeroPoint = {
-    "matmul_zero_point", "Both operands of a product of two activations must have zero point 0.",
-    "Quantize both operands symmetrically."};
+    .code = "matmul_zero_point",
+    .sentence = "Both operands of a product of two activations must have zero point 0.",
+    .advice = "Quantize both operands symmetrically.",
+    .rewrite =
+        "An operand is rounded again. One that is far from symmetric, such as a probability, is "
+        "instead split into two halves, which loses nothing and is done at `exact` too.",
+    .level = RewriteLevel::kAll};
+
+inline constexpr Rule kDivisorSign = {
+    "divisor_sign", "The range of a tensor that is divided by must have no negative values.",
+    "Quantize the divisor from 0 upward, or clamp it."};
 
 inline constexpr Rule kRequantization = {
     .code = "requantization",
@@ -115,7 +124,8 @@ inline constexpr Rule kFloatStretch = {
 inline constexpr Rule kDerivedNoise = {
     "derived_noise",
     "Rounding that the compiler adds must be small beside the rounding that the graph already has.",
-    "Have the quantizer annotate this operator, so that its range comes from calibration."};
+    "Have the quantizer annotate this operator, so that its range comes from calibration. "
+    "neutron_forge.quantize() also calibrates the tensors inside norms and attention."};
 
 inline constexpr Rule kDimOrder = {
     "dim_order",
@@ -146,7 +156,7 @@ inline constexpr const Rule* kGeneralRules[] = {
     &kRank,           &kTensorSize,      &kNotFinite,      &kBiasRange,
     &kScaleRatio,     &kMatmulZeroPoint, &kRequantization, &kFloatChain,
     &kFloatStretch,   &kDerivedNoise,    &kDimOrder,       &kSpansCpuNode,
-    &kNoOpPartition,  &kConverterFailed, &kCarried,
+    &kNoOpPartition,  &kConverterFailed, &kCarried,        &kDivisorSign,
 };
 
 }  // namespace nforge::core::rules

@@ -31,8 +31,9 @@ const Target& LiteRtKernels() {
   static const Target kKernels = [] {
     Target kernels = kImxRt700;
     kernels.name = "CPU";
-    // TFLite Micro has these two in float only.
-    kernels.operators = kernels.operators.Without({ir::OpKind::kExp, ir::OpKind::kLog});
+    // TFLite Micro has the first two in float only, and there the third costs less in float.
+    kernels.operators =
+        kernels.operators.Without({ir::OpKind::kExp, ir::OpKind::kLog, ir::OpKind::kFunction});
     kernels.max_window = kernels.max_transposed_stride = kernels.max_resize_scale = INT16_MAX;
     kernels.max_filter_volume = kernels.max_softmax_channels = kernels.max_softmax_positions =
         kernels.max_softmax_elements = kernels.max_elements;

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <vector>
 
+#include "core/base/refusal.h"
+
 namespace nforge::core::litert {
 namespace {
 
@@ -104,6 +106,14 @@ Builtin BuiltinOf(const ir::Program& model, const ir::Op& op) {
     case kPad:
       return PadValue(model, op) == model.quant(op.output).zero_point ? Builtin::PAD
                                                                       : Builtin::PADV2;
+    // Passes have replaced these.
+    case kFunction:
+    case kDivide:
+    case kStandardize:
+    case kRmsNormalize:
+    case kMaskedSoftmax:
+    case kAttention:
+      Refuse("the ", Name(op.kind), " has not been built");
     case kMirrorPad:
       break;
   }

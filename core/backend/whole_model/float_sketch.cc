@@ -107,7 +107,7 @@ class SketchWriter {
       case kRequantize:
         Refuse("it quantizes for each channel");
       default:
-        break;
+        if (op.kind == kFunction || IsComposite(op.kind)) Refuse("there is none");
     }
     const Builtin code = litert::BuiltinOf(sketch_, op);
     if (IsBinary(op.kind)) return b_.Binary(code, x, inputs[1]);

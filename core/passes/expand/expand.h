@@ -14,6 +14,10 @@ void ExpandClamp(ir::Program& program, const ir::Op& clamp);
 
 // The rest run after layouts are applied.
 
+// Builds each kFunction from two convolutions. The result is the function's own, rounded, while
+// that takes little memory. Otherwise it is within one step of the function.
+void ExpandFunctions(ir::Program& model);
+
 // Replaces kRequantize, and a leaky ReLU that is one, by a depthwise convolution. QUANTIZE is not
 // known to be accepted, and the converter removes additions of 0 and multiplications by 1.
 void ExpandRequantization(ir::Program& model, const Target& target);
@@ -26,7 +30,7 @@ void ConvolveFullyConnected(ir::Program& model, const Target& target);
 void RemoveDepthMultipliers(ir::Program& model);
 
 // Replaces what TFLite Micro has no kernel for: a concatenation of more than ten tensors, the
-// clamps to [0, 1] and [-1, 1], and an EXP or LOG that is not too large for ramps.
+// clamps to [0, 1] and [-1, 1], EXP and LOG.
 void FitMicroKernels(ir::Program& model);
 
 // LiteRT's memory planner lets reshapes and some arithmetic share buffers along a chain, and counts

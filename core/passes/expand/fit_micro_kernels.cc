@@ -7,9 +7,6 @@ namespace {
 using ir::Op;
 using enum ir::OpKind;
 
-// A byte for each ramp and element. There are some tens of ramps.
-constexpr int64_t kMaxRampBytes = 128 << 10;
-
 void JoinInGroups(ir::Program& model, const Op& op) {
   const int64_t axis = op.axes[0];
   Op join = op;
@@ -55,11 +52,12 @@ bool LacksKernel(const ir::Program& model, const Op& op) {
 void Replace(ir::Program& model, const Op& op) {
   if (op.kind == kConcat) return JoinInGroups(model, op);
   if (op.kind == kClamp) return SpellOutClamp(model, op);
-  const Ramps fitted = FitRamps([&op](double x) { return Evaluate(op, x); },
-                                model.quant(op.inputs[0]), model.quant(op.output));
-  if (NumElements(model.shape(op.output)) * std::ssize(fitted.ramps) <= kMaxRampBytes)
-    return BuildRamps(model, op, fitted);
-  model.ops.push_back(op);
+  // Below zero, LiteRT's LOG gives its lowest result.
+  const auto function = [&op](double x) {
+    return Evaluate(op, op.kind == kLog ? std::max(x, 0.0) : x);
+  };
+  BuildRamps(model, op,
+             FitExactRamps(StepsOf(function, model.quant(op.inputs[0]), model.quant(op.output))));
 }
 
 }  // namespace

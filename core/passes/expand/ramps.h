@@ -1,6 +1,7 @@
 #ifndef NFORGE_CORE_PASSES_EXPAND_RAMPS_H_
 #define NFORGE_CORE_PASSES_EXPAND_RAMPS_H_
 
+#include <array>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -16,17 +17,29 @@ struct Ramps {
     // Stored inputs.
     int from = 0;
     int to = 0;
-    // In quarters of an output step.
     int8_t rise = 0;
   };
 
-  // The result for the lowest input, in quarters of an output step from the zero point.
+  // Rises are counted in units, of which this many make a step of the output.
+  int units = 1;
+  // The result for the lowest input, in units from the zero point.
   int first = 0;
   std::vector<Ramp> ramps;
 };
 
-// The result is the function's, rounded, for each of the 256 inputs.
-Ramps FitRamps(absl::FunctionRef<double(double)> function, ir::Quant input, ir::Quant output);
+// A function's value for each stored input, in steps of the output from its zero point.
+using Steps = std::array<double, 256>;
+// They saturate as the output does, and a NaN is 0.
+Steps StepsOf(absl::FunctionRef<double(double)> function, ir::Quant input, ir::Quant output);
+
+// The result is the function's, rounded, for each of the 256 inputs. That takes some tens of ramps.
+Ramps FitExactRamps(const Steps& steps);
+// The result is less than a step from the function. A smooth one takes about eight ramps.
+Ramps FitFewRamps(const Steps& steps);
+
+// Between the convolutions there is a byte for each ramp and element. Above this, the elements go
+// through them in up to ten parts.
+inline constexpr int64_t kRampBytes = 128 << 10;
 
 // Adds operators to a laid-out program, of which the last writes `op`'s output from its input.
 void BuildRamps(ir::Program& model, const ir::Op& op, const Ramps& fitted);
