@@ -52,7 +52,7 @@ class DemandAnalysis {
     if (op.kind == kRequantize) return WantExact(op.inputs[0], sketch_.quant(op.output));
     Demand& demand = demands_[op.output];
     if (!demand.any()) return;
-    const bool costly = op.filter || op.kind == kBatchMatMul;
+    const bool costly = op.filter || op.kind == kBatchMatMul || op.kind == kAttention;
     if (costly && (demand.exact.size() > 1 || demand.needs_range())) {
       for (const ir::Quant quant : demand.exact) WantRange(op.output, quant.range(), false);
       demand.exact.clear();

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/passes/quantize/composites.h"
+
 namespace nforge::core {
 namespace {
 
@@ -40,7 +42,7 @@ double SteepestSquareSlope(const ir::Program& program, const Op& op) {
   const ir::Quant in = program.quant(op.inputs[0]);
   const ir::Interval out = program.quant(op.output).range();
   double steepest = 0;
-  for (int stored = std::max(in.zero_point, -128); stored < 127; ++stored) {
+  for (int stored = op.kind == kFunction ? -128 : in.zero_point; stored < 127; ++stored) {
     const double rise =
         out.Clamp(Evaluate(op, in.Real(stored + 1))) - out.Clamp(Evaluate(op, in.Real(stored)));
     steepest = std::max(steepest, std::abs(rise) / in.scale);
@@ -70,6 +72,7 @@ double Gain(const ir::Program& program, const Op& op, size_t operand) {
     return static_cast<double>(NumElements(in)) /
            static_cast<double>(NumElements(program.shape(op.output)));
   };
+  if (IsComposite(op.kind)) return GainOfComposite(program, op, operand);
   if (op.filter) return GainOfFilter(*op.filter);
   switch (op.kind) {
     case kMul:
@@ -78,6 +81,7 @@ double Gain(const ir::Program& program, const Op& op, size_t operand) {
       return operand == 0 ? 1 : MeanSquare(program, op.inputs[0]);
     case kBatchMatMul:
       return MeanSquare(program, op.inputs[1 - operand]) * static_cast<double>(in.back());
+    case kFunction:
     case kExp:
     case kLog:
     case kRsqrt:
@@ -115,12 +119,17 @@ double AddedNoiseRatio(const ir::Program& program, const std::vector<bool>& newl
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       const double gain = Gain(program, op, i);
       from_given = combine(from_given, gain * given[op.inputs[i]]);
-      const bool has_pole = op.kind == kLog || op.kind == kRsqrt;
-      from_added = combine(
-          from_added, (has_pole ? SteepestSquareSlope(program, op) : gain) * added[op.inputs[i]]);
+      const bool has_pole = op.kind == kLog || op.kind == kRsqrt || op.kind == kFunction;
+      // At its worst, a divisor is one step.
+      const double worst_gain =
+          op.kind == kDivide && i == 1
+              ? MeanSquare(program, op.output) / Square(program.quant(op.inputs[1]).scale)
+              : gain;
+      from_added = combine(from_added, (has_pole ? SteepestSquareSlope(program, op) : worst_gain) *
+                                           added[op.inputs[i]]);
     }
     given[op.output] += from_given;
-    added[op.output] += from_added;
+    added[op.output] += from_added + NoiseInside(program, op);
   }
   double worst = 0;
   for (const ir::Port& port : program.outputs) {

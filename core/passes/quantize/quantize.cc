@@ -4,8 +4,11 @@
 #include <limits>
 
 #include "core/passes/quantize/averaging.h"
+#include "core/passes/quantize/composites.h"
 #include "core/passes/quantize/demands.h"
 #include "core/passes/quantize/kernel_limits.h"
+#include "core/passes/quantize/ranges.h"
+#include "core/passes/quantize/recognize.h"
 #include "core/passes/quantize/versions.h"
 #include "core/passes/quantize/wide_constants.h"
 #include "core/target/general_rules.h"
@@ -33,6 +36,7 @@ class Quantizer {
         level_(level),
         violations_(violations),
         demands_(ComputeDemands(sketch)),
+        ranges_(sketch),
         source_of_(sketch.tensors.size(), kNoNode),
         versions_(sketch, level, violations, result_) {}
 
@@ -50,8 +54,11 @@ class Quantizer {
     for (const ir::Port& port : sketch_.outputs)
       program.outputs.push_back({port.node, versions_.Primary(port.tensor)});
     program.RemoveUnusedOps();
-    if (violations_.size() == known_violations) CheckKernelLimits(program, target_, violations_);
-    if (violations_.size() == known_violations) versions_.CheckNoise();
+    if (violations_.size() > known_violations) return std::move(result_);
+    const double noise = versions_.AddedNoise();
+    BuildComposites(program, target_, level_);
+    CheckKernelLimits(program, target_, violations_);
+    if (violations_.size() == known_violations) versions_.CheckNoise(noise);
     return std::move(result_);
   }
 
@@ -67,7 +74,8 @@ class Quantizer {
       const float coarsest = std::ranges::max(op.filter->weights.quantization()->scales);
       result_.roundings.push_back({op.source, {coarsest, 0}, true});
     }
-    if (op.kind == kSigmoid || op.kind == kSoftmax) return EmitWithForcedQuant(op, kProbability);
+    if (op.kind == kSigmoid || op.kind == kSoftmax || op.kind == kMaskedSoftmax)
+      return EmitWithForcedQuant(op, kProbability);
     if (op.kind == kTanh) return EmitWithForcedQuant(op, kTanhResult);
     if (SelectsValues(op.kind)) return EmitSelection(op, demand);
     if (SharesQuantization(op.kind)) return EmitAverage(op, demand);
@@ -161,6 +169,8 @@ class Quantizer {
   }
 
   void EmitArithmetic(const Op& op, const Demand& demand) {
+    if (op.kind == kDivide && ranges_.RangeOf(op.inputs[1]).lo < 0)
+      versions_.Violate(rules::kDivisorSign, "it starts at ", ranges_.RangeOf(op.inputs[1]).lo);
     if (const std::optional<Scaling> scaling = AsScaling(sketch_, op))
       return EmitScaling(op, *scaling, demand);
     const ir::Constant* factors = FloatFactors(op);
@@ -203,6 +213,7 @@ class Quantizer {
   // The finite factors of a multiplication, PReLU or batch norm, unless the graph has them in 8
   // bits.
   const ir::Constant* FloatFactors(const Op& op) const {
+    if (IsNorm(op.kind)) return nullptr;
     if (op.filter) return op.filter->is_gain ? &op.filter->weights : nullptr;
     if (op.kind != kMul && op.kind != kPrelu) return nullptr;
     const ir::Constant* constant = sketch_.constant(op.inputs[1]);
@@ -232,7 +243,8 @@ class Quantizer {
     Shape shape = sketch_.shape(op.output);
     op.inputs = std::move(inputs);
     const Quant in = versions_.QuantOf(op.inputs[0]);
-    if (op.filter) op.filter = MakeRoomForBias(op.filter, in);
+    if (op.filter && !IsNorm(op.kind)) op.filter = MakeRoomForBias(op.filter, in);
+    if (RoundsInside(result_.program, op, level_)) result_.roundings.push_back({op.source, quant});
     // At this slope one step below zero already saturates. A steeper one could overflow the kernel.
     if (op.kind == kLeakyRelu) op.value = std::min(op.value, 256.0 * quant.scale / in.scale);
     return versions_.builder().Add(std::move(op), std::move(shape), quant);
@@ -240,7 +252,12 @@ class Quantizer {
 
   Inputs PrimaryInputs(const Op& op) {
     Inputs inputs;
-    for (const TensorId input : op.inputs) inputs.push_back(versions_.Primary(input));
+    const bool has_mask = op.kind == kMaskedSoftmax || op.kind == kAttention;
+    for (const TensorId input : std::span(op.inputs).first(op.inputs.size() - (has_mask ? 1 : 0)))
+      inputs.push_back(versions_.Primary(input));
+    // A mask may hold infinities, so it stays as it is until its operator is built.
+    if (has_mask)
+      inputs.push_back(result_.program.AddConstant(*sketch_.constant(op.inputs.back())));
     return inputs;
   }
 
@@ -274,6 +291,7 @@ class Quantizer {
   const RewriteLevel level_;
   std::vector<Violation>& violations_;
   const std::vector<Demand> demands_;
+  RangeAnalysis ranges_;
   std::vector<NodeId> source_of_;
   QuantizedProgram result_;
   Versions versions_;
@@ -283,7 +301,9 @@ class Quantizer {
 
 QuantizedProgram Quantize(const ir::Program& sketch, const Target& target, RewriteLevel level,
                           std::vector<Violation>& violations) {
-  return Quantizer(sketch, target, level, violations).Run();
+  const std::optional<ir::Program> simpler =
+      level == RewriteLevel::kAll ? RecognizeComposites(sketch) : std::nullopt;
+  return Quantizer(simpler ? *simpler : sketch, target, level, violations).Run();
 }
 
 }  // namespace nforge::core

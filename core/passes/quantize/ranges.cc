@@ -14,13 +14,22 @@ void Include(Interval& range, double value) {
   if (!std::isnan(value)) range = range.Union({value, value});
 }
 
-// Every pointwise operator is monotonic between these points.
+// Every other pointwise operator than kFunction is monotonic between these points.
 std::array<double, 4> TurningPoints(Interval range) {
   return {range.lo, range.hi, range.Clamp(0), range.Clamp(-1.5)};
 }
 
 Interval PointwiseRange(const Op& op, Interval a, Interval b) {
   Interval range = Interval::Empty();
+  if (op.kind == kFunction) {
+    if (!std::isfinite(a.magnitude())) return {};
+    // Its operand will be rounded to far fewer values than these.
+    constexpr int kSamples = 1024;
+    for (int i = 0; i <= kSamples; ++i)
+      Include(range, Evaluate(op, std::lerp(a.lo, a.hi, static_cast<double>(i) / kSamples)));
+    Include(range, Evaluate(op, a.Clamp(0)));
+    return range;
+  }
   for (const double x : TurningPoints(a)) {
     for (const double y : TurningPoints(b)) Include(range, Evaluate(op, x, y));
   }
@@ -108,10 +117,15 @@ Interval RangeAnalysis::OpRange(const Op& op) const {
     return Interval{range.lo * static_cast<double>(n), range.hi * static_cast<double>(n)};
   };
   if (IsPointwise(op.kind)) return PointwiseRange(op, a, b);
+  if (IsNorm(op.kind)) {
+    const double most = std::sqrt(in[1] * in[3]);
+    return FilterRange(*op.filter, {-most, most});
+  }
+  if (op.kind == kAttention) return ranges_[op.inputs[2]];
   if (op.filter) return FilterRange(*op.filter, a);
   if (op.kind == kBatchMatMul) return times(PointwiseRange({.kind = kMul}, a, b), in.back());
   if (op.kind == kSum) return times(a, NumElements(in) / NumElements(program_.shape(op.output)));
-  if (op.kind == kSoftmax) return {0, 1};
+  if (op.kind == kSoftmax || op.kind == kMaskedSoftmax) return {0, 1};
   Interval range = a;
   for (const TensorId input : op.inputs) range = range.Union(ranges_[input]);
   if (op.kind == kPad) Include(range, op.value);

@@ -67,10 +67,13 @@ void Versions::MarkRounded(TensorId version) {
       {source_, QuantOf(version), result_.program.constant(version) != nullptr});
 }
 
-void Versions::CheckNoise() {
-  if (result_.roundings.empty()) return;
+double Versions::AddedNoise() {
+  if (result_.roundings.empty()) return 0;
   rounded_.resize(result_.program.tensors.size());
-  const double ratio = AddedNoiseRatio(result_.program, rounded_);
+  return AddedNoiseRatio(result_.program, rounded_);
+}
+
+void Versions::CheckNoise(double ratio) {
   if (ratio <= kMaxAddedNoiseRatio) return;
   const auto scale = [](const Rounding& rounding) { return rounding.quant.scale; };
   source_ = std::ranges::max(result_.roundings, {}, scale).node;

@@ -47,8 +47,9 @@ class Versions {
 
   // For a version that is rounded where the graph is not.
   void MarkRounded(ir::TensorId version);
-  // Whether all of those together add too much.
-  void CheckNoise();
+  // What all of those and the composites add, as AddedNoiseRatio gives it.
+  double AddedNoise();
+  void CheckNoise(double ratio);
 
   template <typename... Parts>
   void Violate(const Rule& rule, const Parts&... actual) {
