@@ -18,24 +18,6 @@ constexpr Rule kComposite = {
     .advice = "Use hardswish, sigmoid or ReLU.",
     .rewrite = "It is built from additions, multiplications, clamps and sigmoid."};
 
-constexpr Rule kSoftmaxAxis = {
-    .code = "softmax_axis",
-    .sentence =
-        "Softmax must run over the last axis in memory, which for an image is the channels.",
-    .advice = "Permute the tensor first.",
-    .rewrite = "The layout is chosen so that the axis is last."};
-
-constexpr Rule kSoftmaxChannels = {
-    "softmax_channels", "The softmax's axis must have at most {} elements.",
-    "Apply softmax after the model, or leave it out if only the largest class matters.",
-    &Target::max_softmax_channels};
-constexpr Rule kSoftmaxPositions = {
-    "softmax_positions", "The other axes must together have at most {} elements.",
-    "Split the tensor, and apply softmax to each piece.", &Target::max_softmax_positions};
-constexpr Rule kSoftmaxElements = {
-    "softmax_elements", "A softmax's tensor must have at most {} elements.",
-    "Split the tensor, and apply softmax to each piece.", &Target::max_softmax_elements};
-
 template <OpKind kKind>
 void LowerUnary(Lowering& call) {
   call.Result(call.builder().Unary(kKind, call.In()));
@@ -91,25 +73,6 @@ void LowerSilu(Lowering& call) {
   call.Result(b.Binary(OpKind::kMul, x, b.Unary(OpKind::kSigmoid, x)));
 }
 
-void InferSoftmax(Inference& call) {
-  call.Axis(call.Int("dim"), Rank(call.in()));
-  call.Result(call.in(), call.Bool("half_to_float") ? DataType::kFloat32 : call.Type("dtype"));
-}
-
-void LowerSoftmax(Lowering& call) {
-  const Shape in = PadToRank(call.in(), 1);
-  const int axis = WrapAxis(call.Int("dim"), Rank(in));
-  const int64_t channels = in[axis], elements = NumElements(in);
-  const Target& target = call.target();
-  call.RequireOrRewrite(axis == (call.among_images() ? 1 : Rank(in) - 1), kSoftmaxAxis,
-                        "it runs over axis ", axis, " of ", Rank(in));
-  call.Require(channels <= target.max_softmax_channels, kSoftmaxChannels, "it has ", channels);
-  call.Require(elements / channels <= target.max_softmax_positions, kSoftmaxPositions, "they have ",
-               elements / channels);
-  call.Require(elements <= target.max_softmax_elements, kSoftmaxElements, "it has ", elements);
-  if (!call.failed()) call.Result(call.builder().Softmax(call.In(), axis));
-}
-
 }  // namespace
 
 OperatorList ActivationOperators() {
@@ -117,8 +80,6 @@ OperatorList ActivationOperators() {
   constexpr auto kMinMax = [](Lowering& call) {
     LowerClamp(call, {call.Real("min", -ir::kInfinity), call.Real("max", ir::kInfinity)});
   };
-  const std::vector<const Rule*> softmax = {&kSoftmaxAxis, &kSoftmaxChannels, &kSoftmaxPositions,
-                                            &kSoftmaxElements};
   return {
       {{"aten.relu.default", "aten.relu_.default"},
        QuantizerKind::kClamps,
@@ -218,18 +179,6 @@ OperatorList ActivationOperators() {
        kSelf,
        InferSameShape,
        LowerUnary<OpKind::kRsqrt>},
-      {{"aten._softmax.default"},
-       QuantizerKind::kProbability,
-       "Tensor self, int dim, bool half_to_float",
-       InferSoftmax,
-       LowerSoftmax,
-       softmax},
-      {{"aten.softmax.int"},
-       QuantizerKind::kProbability,
-       "Tensor self, int dim, dtype? dtype=None",
-       InferSoftmax,
-       LowerSoftmax,
-       softmax},
   };
 }
 

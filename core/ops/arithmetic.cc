@@ -32,6 +32,13 @@ constexpr Rule kDivision = {
     .advice = "Multiply by the reciprocal.",
     .rewrite = "Division by a constant becomes multiplication by its reciprocal."};
 
+constexpr Rule kTensorDivision = {
+    .code = "tensor_division",
+    .sentence = "The NPU cannot divide by a tensor.",
+    .advice = "Multiply by the reciprocal.",
+    .rewrite = "It multiplies by four functions of the divisor, whose product is the reciprocal.",
+    .level = RewriteLevel::kAll};
+
 // Above the kernels' rank, a broadcast constant may have to be written out in full.
 constexpr int64_t kMaxExpandedConstant = int64_t{1} << 24;
 
@@ -84,9 +91,13 @@ void LowerBinary(Lowering& call) {
 
 void LowerDivision(Lowering& call) {
   const ir::Constant* divisor = call.ConstantOf("other");
-  if (!call.Require(divisor != nullptr, kDivision, "the divisor is not a constant") ||
-      divisor == nullptr)
+  if (divisor == nullptr) {
+    call.RequireOrRewrite(false, kTensorDivision, "the divisor is not a constant");
+    const TensorId x = call.In(), y = call.In("other");
+    CheckOperands(call, x, y);
+    if (!call.failed()) call.Result(call.builder().Binary(OpKind::kDivide, x, y));
     return;
+  }
   call.RequireOrRewrite(false, kDivision, "it divides by a constant");
   if (call.failed()) return;
   const ir::Constant distinct = divisor->Compact();
@@ -152,7 +163,7 @@ OperatorList ArithmeticOperators() {
        kPlain,
        InferBinary,
        LowerDivision,
-       {&kDivision, &kBothBroadcast, &kFloatOperand}},
+       {&kDivision, &kTensorDivision, &kBothBroadcast, &kFloatOperand}},
       {{"aten.maximum.default"},
        QuantizerKind::kJoins,
        kPlain,

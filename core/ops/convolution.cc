@@ -4,6 +4,7 @@
 #include "core/ops/filter.h"
 #include "core/ops/image.h"
 #include "core/ops/inference.h"
+#include "core/ops/phases.h"
 
 namespace nforge::core {
 namespace {
@@ -22,14 +23,21 @@ constexpr Rule kGroups = {
         "Up to {figure} groups become one convolution each, between slices and a concatenation.",
     .figure = &Target::max_groups};
 
-constexpr Rule kTransposedStride = {
-    "transposed_stride",
-    "A transposed convolution's stride must be at most {}, and at most its kernel.",
-    "Upsample, then apply a plain convolution.", &Target::max_transposed_stride};
+constexpr std::string_view kByPhases =
+    "A plain convolution computes each phase of the stride in channels of its own, and a transpose "
+    "interleaves them.";
 
-constexpr Rule kTransposedDilation = {"transposed_dilation",
-                                      "A transposed convolution must have no dilation.",
-                                      "Use a larger kernel instead."};
+constexpr Rule kTransposedStride = {
+    .code = "transposed_stride",
+    .sentence = "A transposed convolution's stride must be at most {}, and at most its kernel.",
+    .advice = "Upsample, then apply a plain convolution.",
+    .limit = &Target::max_transposed_stride,
+    .rewrite = kByPhases};
+
+constexpr Rule kTransposedDilation = {.code = "transposed_dilation",
+                                      .sentence = "A transposed convolution must have no dilation.",
+                                      .advice = "Use a larger kernel instead.",
+                                      .rewrite = kByPhases};
 
 constexpr Rule kTransposedPadding = {
     .code = "transposed_padding",
@@ -102,6 +110,8 @@ struct Convolution {
   ir::Pair padding = {};
   int64_t groups = 1;  // 1 if depthwise.
   Shape out;
+  // It is transposed, in a way that the NPU's operator is not.
+  bool by_phases = false;
 };
 
 Convolution Describe(const Call& call) {
@@ -125,7 +135,7 @@ Convolution Describe(const Call& call) {
   return conv;
 }
 
-void CheckLimits(Lowering& call, const Convolution& conv, int64_t in_channels) {
+void CheckLimits(Lowering& call, Convolution& conv, int64_t in_channels) {
   const auto& [size, stride, dilation, same] = conv.window;
   RequireWindowLimit(call, "kernel", size);
   RequireWindowLimit(call, "stride", stride);
@@ -141,11 +151,24 @@ void CheckLimits(Lowering& call, const Convolution& conv, int64_t in_channels) {
   }
   if (conv.kind != OpKind::kTransposeConv) return;
   const int64_t limit = call.target().max_transposed_stride;
-  call.Require(stride[0] <= std::min(limit, size[0]) && stride[1] <= std::min(limit, size[1]),
-               kTransposedStride, "the stride is ", stride[0], " x ", stride[1], " and the kernel ",
-               size[0], " x ", size[1]);
-  call.Require(dilation == ir::Pair{1, 1}, kTransposedDilation, "the dilation is ", dilation[0],
-               " x ", dilation[1]);
+  const auto require = [&](bool holds, const Rule& rule, const auto&... actual) {
+    conv.by_phases |= !holds;
+    // The rewrite works on 8-bit weights.
+    if (call.in_float()) call.Require(holds, rule, actual...);
+    call.RequireOrRewrite(holds, rule, actual...);
+  };
+  require(stride[0] <= std::min(limit, size[0]) && stride[1] <= std::min(limit, size[1]),
+          kTransposedStride, "the stride is ", stride[0], " x ", stride[1], " and the kernel ",
+          size[0], " x ", size[1]);
+  require(dilation == ir::Pair{1, 1}, kTransposedDilation, "the dilation is ", dilation[0], " x ",
+          dilation[1]);
+  if (conv.by_phases) {
+    const ir::Pair taps = TapsOfPhase(conv.window);
+    RequireWindowLimit(call, "kernel", taps);
+    const int64_t widened = call.target().FilterVolume(taps[0], taps[1], channels);
+    call.Require(widened <= std::max(call.target().max_filter_volume, volume), kFilterVolume,
+                 "it is ", widened, " with the dilation");
+  }
   call.RequireOrRewrite(conv.padding[0] < size[0] && conv.padding[1] < size[1], kTransposedPadding,
                         "the padding is ", conv.padding[0], " x ", conv.padding[1]);
 }
@@ -155,7 +178,7 @@ void CheckLimits(Lowering& call, const Convolution& conv, int64_t in_channels) {
 Shape TransposedResult(const Convolution& conv, const Shape& in) {
   Shape whole = conv.out;
   for (const int i : {0, 1}) {
-    const int64_t touched = (in[2 + i] - 1) * conv.window.stride[i] + conv.window.size[i];
+    const int64_t touched = (in[2 + i] - 1) * conv.window.stride[i] + conv.window.extent(i);
     whole[2 + i] = std::max(touched, conv.padding[i] + conv.out[2 + i]);
   }
   return whole;
@@ -176,6 +199,10 @@ void LowerConvolution(Lowering& call) {
 
   const ir::Constant weights = given->Reshaped(AsImageShape(given->shape(), spatial));
   Shape group_out = transposed ? TransposedResult(conv, in) : conv.out;
+  if (conv.by_phases) {
+    for (const int i : {0, 1})
+      group_out[2 + i] = CeilDiv(group_out[2 + i], conv.window.stride[i]) * conv.window.stride[i];
+  }
   if (!transposed) x = PadForWindow(b, x, conv.window, conv.padding, conv.out, 0);
   const int64_t inputs = in[1] / conv.groups, outputs = conv.out[1] / conv.groups;
   group_out[1] = outputs;
@@ -185,8 +212,13 @@ void LowerConvolution(Lowering& call) {
     ir::Filter filter = {conv.groups > 1 ? weights.Sliced(0, g * rows, rows, 1) : weights,
                          {bias.begin() + g * outputs, bias.begin() + (g + 1) * outputs}};
     if (transposed) filter.weights = filter.weights.Transposed({1, 0, 2, 3});
+    const TensorId group = b.Slice(x, 1, g * inputs, inputs);
+    if (conv.by_phases) {
+      parts.push_back(ConvolveByPhases(b, group, filter, conv.window, group_out));
+      continue;
+    }
     parts.push_back(b.Add({.kind = conv.kind,
-                           .inputs = {b.Slice(x, 1, g * inputs, inputs)},
+                           .inputs = {group},
                            .window = conv.window,
                            .filter = std::make_shared<const ir::Filter>(std::move(filter))},
                           group_out));

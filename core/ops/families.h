@@ -8,8 +8,11 @@ namespace nforge::core {
 // Each is defined in the file of its name, and listed in registry.cc.
 OperatorList ActivationOperators();
 OperatorList ArithmeticOperators();
+OperatorList AttentionOperators();
 OperatorList ConvolutionOperators();
 OperatorList CreationOperators();
+OperatorList FunctionOperators();
+OperatorList GatheringOperators();
 OperatorList JoiningOperators();
 OperatorList MatmulOperators();
 OperatorList NormalizationOperators();

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/ir/norm.h"
 #include "core/ops/families.h"
 #include "core/ops/filter.h"
 #include "core/ops/inference.h"
@@ -15,10 +16,34 @@ constexpr Rule kBatchNorm = {.code = "batch_norm",
                              .rewrite = "It becomes a 1 x 1 depthwise convolution."};
 
 constexpr Rule kBatchStatistics = {"batch_statistics",
-                                   "A batch norm must use its running statistics, and return none.",
+                                   "A norm must neither update statistics nor return them, and a "
+                                   "batch norm must use its running ones.",
                                    "Call model.eval() before exporting."};
 
+constexpr Rule kNorm = {
+    .code = "norm",
+    .sentence = "The NPU has no operator for a layer, RMS, group or instance norm.",
+    .advice = "Use a batch norm.",
+    .rewrite =
+        "BATCH_MATMUL sums the squares, and three factors, one for each band of variances, "
+        "normalize a tensor of nine bits.",
+    .level = RewriteLevel::kAll};
+
+constexpr Rule kNormSize = {
+    "norm_size",
+    "A norm must be over at most 131,072 elements, or 524,288 if it takes the mean off.",
+    "Quantize with neutron_forge.quantize(), which sums the squares in parts."};
+
 constexpr std::string_view kPerChannel[] = {"weight", "bias", "running_mean", "running_var"};
+
+// Some forms also give two statistics, whose shapes depend on the device of the export.
+void SetNormResults(Inference& call) {
+  call.Result(call.in(), call.TypeOf("input"));
+  if (const auto results = call.node().results; results.size() == 3) {
+    for (const TensorType& statistic : results.subspan(1))
+      call.Result(statistic.shape, statistic.type);
+  }
+}
 
 void InferBatchNorm(Inference& call) {
   if (Rank(call.in()) < 2) return call.Fail("the input has no channel axis");
@@ -28,12 +53,7 @@ void InferBatchNorm(Inference& call) {
                        call.in()[1], " channels");
     }
   }
-  call.Result(call.in(), call.TypeOf("input"));
-  // The shapes of the two statistics depend on the device that the model was exported on.
-  if (const auto results = call.node().results; results.size() == 3) {
-    for (const TensorType& statistic : results.subspan(1))
-      call.Result(statistic.shape, statistic.type);
-  }
+  SetNormResults(call);
 }
 
 bool ReturnsStatistics(const Call& call) {
@@ -83,9 +103,81 @@ void LowerBatchNorm(Lowering& call) {
   for (size_t i = 1; i < call.node().results.size(); ++i) call.SkipResult();
 }
 
+void RequireAffineShape(Inference& call, const Shape& shape) {
+  for (const std::string_view name : {"weight", "bias"}) {
+    if (call.Has(name) && call.ShapeOf(name) != shape)
+      call.Fail("'", name, "' has shape ", ToString(call.ShapeOf(name)), ", not ", ToString(shape));
+  }
+}
+
+void InferLayerNorm(Inference& call) {
+  const Shape last = call.Ints("normalized_shape");
+  if (last.empty() || Rank(last) > Rank(call.in()) ||
+      !std::equal(last.rbegin(), last.rend(), call.in().rbegin()))
+    return call.Fail("its input ", ToString(call.in()), " does not end in ", ToString(last));
+  RequireAffineShape(call, last);
+  SetNormResults(call);
+}
+
+int64_t GroupsOf(const Call& call) {
+  if (call.Has("use_input_stats")) return std::max<int64_t>(call.in()[1], 1);
+  return call.Int("num_groups") + call.Int("group");
+}
+
+void InferGroupNorm(Inference& call) {
+  if (Rank(call.in()) < 2 || GroupsOf(call) < 1 || call.in()[1] % GroupsOf(call) != 0)
+    return call.Fail("its groups do not fit its input ", ToString(call.in()));
+  RequireAffineShape(call, {call.in()[1]});
+  SetNormResults(call);
+}
+
+// `norm` has all but the gains and the biases.
+void LowerNorm(Lowering& call, ir::Norm norm) {
+  call.RequireOrRewrite(false, kNorm, "it is one");
+  call.Require(!ReturnsStatistics(call), kBatchStatistics, "it returns the mean or the deviation");
+  call.Require(norm.Fits(call.in()), kNormSize, "it is over ", norm.CountIn(call.in()));
+  call.Require(norm.epsilon >= 0 && std::isfinite(norm.epsilon), rules::kNotFinite, "eps is ",
+               norm.epsilon);
+  for (const auto& [name, values] : {std::pair("weight", &norm.gains), {"bias", &norm.biases}}) {
+    const ir::Constant* constant = call.Has(name) ? RequireConstant(call, name) : nullptr;
+    if (constant == nullptr) continue;
+    *values = constant->Reals();
+    call.Require(std::isfinite(constant->RealRange().magnitude()), rules::kNotFinite, "the ", name,
+                 " has an infinity or a NaN");
+  }
+  if (call.failed()) return;
+  call.Result(norm.Build(call.builder(), call.In()));
+  for (size_t i = 1; i < call.node().results.size(); ++i) call.SkipResult();
+}
+
+template <bool kCentres>
+void LowerLayerNorm(Lowering& call) {
+  Dims axes = IdentityPermutation(Rank(call.in()));
+  axes.erase(axes.begin(), axes.end() - Rank(call.Ints("normalized_shape")));
+  LowerNorm(call, {.axes = axes,
+                   .centres = kCentres,
+                   .epsilon = call.Real("eps", std::numeric_limits<float>::epsilon())});
+}
+
+void LowerGroupNorm(Lowering& call) {
+  if (call.Has("use_input_stats") && !call.Bool("use_input_stats")) return LowerBatchNorm(call);
+  call.Require(!call.Has("running_mean"), kBatchStatistics, "it updates them");
+  LowerNorm(call, {.groups = GroupsOf(call), .epsilon = call.Real("eps")});
+}
+
 }  // namespace
 
 OperatorList NormalizationOperators() {
+  const auto norm = [](std::vector<std::string_view> names, std::string_view signature,
+                       void (*infer)(Inference&), void (*lower)(Lowering&)) -> Operator {
+    return {.names = std::move(names),
+            .quantizer_kind = QuantizerKind::kNormalizes,
+            .signature = signature,
+            .infer = infer,
+            .lower = lower,
+            .rules = {&kNorm, &kNormSize, &kBatchStatistics, &kConstantWeights},
+            .computes_first_result_only = true};
+  };
   return {
       {.names = {"aten.batch_norm.default", "aten._native_batch_norm_legit_no_training.default"},
        .quantizer_kind = QuantizerKind::kRescales,
@@ -95,7 +187,27 @@ OperatorList NormalizationOperators() {
        .infer = InferBatchNorm,
        .lower = LowerBatchNorm,
        .rules = {&kBatchNorm, &kBatchStatistics, &kConstantWeights, &kFilterVolume},
-       .computes_first_result_only = true}};
+       .computes_first_result_only = true},
+      norm({"aten.layer_norm.default", "aten.native_layer_norm.default"},
+           "Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float "
+           "eps=1e-05, any cudnn_enable=None",
+           InferLayerNorm, LowerLayerNorm<true>),
+      norm({"aten.rms_norm.default"},
+           "Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None",
+           InferLayerNorm, LowerLayerNorm<false>),
+      norm({"aten.group_norm.default"},
+           "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+           "any cudnn_enabled=None",
+           InferGroupNorm, LowerGroupNorm),
+      norm(
+          {"aten.native_group_norm.default"},
+          "Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, float eps",
+          InferGroupNorm, LowerGroupNorm),
+      norm({"aten.instance_norm.default"},
+           "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
+           "bool use_input_stats, float momentum, float eps, any cudnn_enabled",
+           InferBatchNorm, LowerGroupNorm),
+  };
 }
 
 }  // namespace nforge::core

@@ -1,11 +1,24 @@
+#include "core/ir/norm.h"
 #include "core/ops/families.h"
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
+#include "core/target/general_rules.h"
 
 namespace nforge::core {
 namespace {
 
 using ir::OpKind;
+
+constexpr Rule kSquares = {
+    .code = "sum_of_squares",
+    .sentence = "The NPU has no operator for a variance or for the length of a vector.",
+    .advice = "Write it with products and means.",
+    .rewrite =
+        "It is built from those. If its tensor is then divided by it, all of that is one norm.",
+    .level = RewriteLevel::kAll};
+
+constexpr Rule kNormOrder = {"norm_order", "A vector's norm must be of order 1 or 2.",
+                             "Write it with abs, pow and sum."};
 
 // Sorted. No axes means all of them.
 Dims ReducedAxes(const Call& call) {
@@ -40,6 +53,34 @@ void LowerReduction(Lowering& call) {
   call.Result(call.builder().Reduce(kKind, call.In(), ReducedAxes(call)));
 }
 
+void LowerVariance(Lowering& call) {
+  const Dims axes = ReducedAxes(call);
+  const double count =
+      static_cast<double>(NumElements(call.in())) / static_cast<double>(NumElements(call.out()));
+  const double freedom = count - call.Real("correction", call.Real("unbiased", 1));
+  call.RequireOrRewrite(false, kSquares, "it is a variance");
+  call.Require(freedom > 0, rules::kNotFinite, "it has no degree of freedom");
+  if (call.failed()) return;
+  ir::Builder& b = call.builder();
+  const ir::TensorId x = call.In();
+  const ir::TensorId centred = b.Binary(OpKind::kSub, x, b.Reduce(OpKind::kMean, x, axes));
+  call.Result(b.Scale(b.Reduce(OpKind::kMean, b.Binary(OpKind::kMul, centred, centred), axes),
+                      count / freedom));
+}
+
+void LowerVectorNorm(Lowering& call) {
+  const double order = call.Real("ord");
+  call.RequireOrRewrite(false, kSquares, "it is a vector's norm");
+  call.Require(order == 1 || order == 2, kNormOrder, "it is ", order);
+  if (call.failed()) return;
+  ir::Builder& b = call.builder();
+  const ir::TensorId x = call.In();
+  const ir::TensorId sum =
+      b.Reduce(OpKind::kSum, order == 1 ? b.Unary(OpKind::kAbs, x) : b.Binary(OpKind::kMul, x, x),
+               ReducedAxes(call));
+  call.Result(order == 1 ? sum : b.Apply(ir::SquareRoot, sum));
+}
+
 }  // namespace
 
 OperatorList ReductionOperators() {
@@ -68,6 +109,24 @@ OperatorList ReductionOperators() {
        kWhole,
        InferReduction,
        LowerReduction<OpKind::kSum>},
+      {{"aten.var.dim"},
+       QuantizerKind::kRescales,
+       "Tensor self, int[]? dim, bool unbiased=True, bool keepdim=False",
+       InferReduction,
+       LowerVariance,
+       {&kSquares}},
+      {{"aten.var.correction"},
+       QuantizerKind::kRescales,
+       "Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False",
+       InferReduction,
+       LowerVariance,
+       {&kSquares}},
+      {{"aten.linalg_vector_norm.default"},
+       QuantizerKind::kRescales,
+       "Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, dtype? dtype=None",
+       InferReduction,
+       LowerVectorNorm,
+       {&kSquares, &kNormOrder}},
       {{"aten.amax.default"},
        QuantizerKind::kMoves,
        kExtreme,

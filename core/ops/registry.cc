@@ -9,10 +9,11 @@ namespace nforge::core {
 namespace {
 
 constexpr OperatorList (*kFamilies[])() = {
-    ConvolutionOperators,   MatmulOperators,   ArithmeticOperators,   ActivationOperators,
-    NormalizationOperators, PoolingOperators,  ReductionOperators,    ResizeOperators,
-    PaddingOperators,       SlicingOperators,  JoiningOperators,      TransposeOperators,
-    ViewOperators,          CreationOperators, QuantizationOperators,
+    ConvolutionOperators, MatmulOperators,       ArithmeticOperators,    ActivationOperators,
+    FunctionOperators,    AttentionOperators,    NormalizationOperators, PoolingOperators,
+    ReductionOperators,   ResizeOperators,       PaddingOperators,       SlicingOperators,
+    GatheringOperators,   JoiningOperators,      TransposeOperators,     ViewOperators,
+    CreationOperators,    QuantizationOperators,
 };
 
 struct Registry {

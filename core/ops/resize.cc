@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/ops/families.h"
+#include "core/ops/gather.h"
 #include "core/ops/image.h"
 #include "core/ops/inference.h"
 
@@ -11,18 +12,22 @@ namespace {
 using ir::OpKind;
 using ir::TensorId;
 
-constexpr Rule kBilinearScale = {"bilinear_scale",
-                                 "A bilinear resize must scale each axis by a power of two up to "
-                                 "{}; with align_corners that is (out - 1) / (in - 1).",
-                                 "Choose such a size, or use nearest neighbours.",
-                                 &Target::max_resize_scale};
+constexpr Rule kBilinearScale = {
+    .code = "bilinear_scale",
+    .sentence =
+        "A bilinear resize must scale each axis by a power of two up to {}; with align_corners "
+        "that is (out - 1) / (in - 1).",
+    .advice = "Choose such a size, or use nearest neighbours.",
+    .limit = &Target::max_resize_scale,
+    .rewrite = "Any other becomes a linear layer for each axis, with weights in 127ths.",
+    .level = RewriteLevel::kAll};
 
 constexpr Rule kNearestScale = {
     .code = "nearest_scale",
     .sentence = "A nearest resize must scale each axis by a power of two up to {}.",
-    .advice = "Choose a whole scale factor.",
+    .advice = "Choose such a size.",
     .limit = &Target::max_resize_scale,
-    .rewrite = "Any whole factor becomes several resizes and concatenations."};
+    .rewrite = "Any other becomes resizes, slices and concatenations."};
 
 template <int kSpatial>
 void InferResize(Inference& call) {
@@ -69,17 +74,69 @@ bool IsNative(double scale, const Target& target) {
          std::has_single_bit(static_cast<uint64_t>(scale));
 }
 
-void LowerBilinear(Lowering& call) {
-  const auto [height, width] = Scales(call, call.in(), call.out());
-  if (call.in() == call.out()) return call.Result(call.In());
-  if (!call.Require(IsNative(height, call.target()) && IsNative(width, call.target()),
-                    kBilinearScale, "the scale is ", height, " x ", width)) {
-    return;
+// The two weights of each result add up to exactly 1, so that a flat image stays as it is.
+TensorId Interpolate(ir::Builder& b, TensorId x, int axis, int64_t count, double scale,
+                     bool align_corners) {
+  const int64_t length = b.shape(x)[axis];
+  if (length == count && scale == 1) return x;
+  if (length == 1) return b.Tile(x, axis, count);
+  constexpr int8_t kOne = 127;
+  CostLimit::Use(count, length);
+  std::vector<int8_t> weights(count * length);
+  for (int64_t i = 0; i < count; ++i) {
+    const double shift = align_corners ? 0 : 0.5;
+    const double at = scale == 0 ? 0
+                                 : std::clamp((static_cast<double>(i) + shift) / scale - shift, 0.0,
+                                              static_cast<double>(length - 1));
+    const int64_t first = std::min(static_cast<int64_t>(at), length - 2);
+    const auto second = static_cast<int8_t>(std::lrint(kOne * (at - static_cast<double>(first))));
+    weights[i * length + first] = static_cast<int8_t>(kOne - second);
+    weights[i * length + first + 1] = second;
   }
-  call.Result(call.builder().Add({.kind = OpKind::kResizeBilinear,
-                                  .inputs = {call.In()},
-                                  .align_corners = call.Bool("align_corners")},
-                                 call.out()));
+  const ir::Filter filter = {
+      ir::Constant::FromValues<int8_t>(DataType::kInt8, {count, length}, weights)
+          .WithQuant({1.0F / kOne, 0})
+          .AsRounded(),
+      std::vector<double>(count)};
+  const Permutation order = axis == 2 ? Permutation{0, 1, 3, 2} : Permutation{0, 1, 2, 3};
+  x = b.Transpose(x, order);
+  Shape out = b.shape(x);
+  out[3] = count;
+  const int64_t rows = NumElements(out) / count;
+  x = b.Add({.kind = OpKind::kFullyConnected,
+             .inputs = {b.Reshape(x, {rows, length})},
+             .filter = std::make_shared<const ir::Filter>(filter)},
+            {rows, count});
+  return b.Transpose(b.Reshape(x, out), order);
+}
+
+void LowerBilinear(Lowering& call) {
+  ir::Builder& b = call.builder();
+  const auto [height, width] = Scales(call, call.in(), call.out());
+  const bool aligns = call.Bool("align_corners");
+  if (call.in() == call.out()) return call.Result(call.In());
+  if (IsNative(height, call.target()) && IsNative(width, call.target()))
+    return call.Result(
+        b.Add({.kind = OpKind::kResizeBilinear, .inputs = {call.In()}, .align_corners = aligns},
+              call.out()));
+  call.RequireOrRewrite(false, kBilinearScale, "the scale is ", height, " x ", width);
+  if (call.failed()) return;
+  const TensorId wide = Interpolate(b, call.In(), 3, call.out()[3], width, aligns);
+  call.Result(Interpolate(b, wide, 2, call.out()[2], height, aligns));
+}
+
+// As PyTorch's kernel picks them, which is in single precision.
+Dims NearestIndices(const Call& call, int axis, int64_t length, int64_t count) {
+  const std::span<const Value> factors = call.Get("scale_factors").items;
+  const bool is_given = !factors.empty() && (axis == 3 || factors.size() == 2);
+  const float step = is_given
+                         ? static_cast<float>(1 / (axis == 3 ? factors.back() : factors[0]).real)
+                         : static_cast<float>(length) / static_cast<float>(count);
+  CostLimit::Use(count, sizeof(int64_t));
+  Dims indices(count);
+  for (int64_t i = 0; i < count; ++i)
+    indices[i] = std::min(static_cast<int64_t>(static_cast<float>(i) * step), length - 1);
+  return indices;
 }
 
 // Repeats each element along an axis.
@@ -95,13 +152,17 @@ template <int kSpatial>
 void LowerNearest(Lowering& call) {
   ir::Builder& b = call.builder();
   TensorId x = ImageOperand(call, kSpatial);
-  const auto [height, width] = Scales(call, b.shape(x), AsImageShape(call.out(), kSpatial));
-  if (call.Require(IsWhole(height) && IsWhole(width), kNearestScale, "the scale is ", height, " x ",
-                   width)) {
-    call.RequireOrRewrite(IsNative(height, call.target()) && IsNative(width, call.target()),
-                          kNearestScale, "the scale is ", height, " x ", width);
-  }
+  const Shape out = AsImageShape(call.out(), kSpatial);
+  const auto [height, width] = Scales(call, b.shape(x), out);
+  call.RequireOrRewrite(IsNative(height, call.target()) && IsNative(width, call.target()),
+                        kNearestScale, "the scale is ", height, " x ", width);
   if (call.failed()) return;
+  if (!IsWhole(height) || !IsWhole(width)) {
+    for (const int axis : {3, 2})
+      x = Gather(call, x, axis, NearestIndices(call, axis, b.shape(x)[axis], out[axis]));
+    if (!call.failed()) call.Result(x);
+    return;
+  }
   ir::Pair left = {static_cast<int64_t>(height), static_cast<int64_t>(width)};
   while (left[0] % 2 == 0 || left[1] % 2 == 0) {
     Shape next = b.shape(x);
@@ -125,14 +186,14 @@ OperatorList ResizeOperators() {
        kNearest,
        InferResize<2>,
        LowerNearest<2>,
-       {&kNearestScale},
+       {&kNearestScale, &kManyRuns},
        Role::kImage},
       {{"aten.upsample_nearest1d.vec"},
        QuantizerKind::kMoves,
        kNearest,
        InferResize<1>,
        LowerNearest<1>,
-       {&kImageRank, &kNearestScale},
+       {&kImageRank, &kNearestScale, &kManyRuns},
        Role::kImage},
       {{"aten.upsample_bilinear2d.vec"},
        QuantizerKind::kMoves,

@@ -33,6 +33,10 @@ def constant(*shape):
     return lambda b, x: b.quantized_constant(b.random.uniform(0.5, 1.5, shape))
 
 
+def indices(*values):
+    return lambda b, x: b.constant(values, np.int64)
+
+
 def floats(*shape):
     return lambda b, x: b.constant(b.random.uniform(-1, 1, shape))
 
@@ -152,6 +156,53 @@ case("to.device", device="cpu", dtype=np.float32)
 case("type_as", other=tensor(3))
 case("dropout feature_dropout", input=itself, p=0.5, train=False)
 case("dropout_ feature_dropout_", p=0.5, train=False)
+case("gelu elu elu_ selu celu softplus mish mish_ log_sigmoid softshrink hardshrink erf expm1 exp2 sin cos atan")
+case("sinh cosh asinh floor ceil trunc round sign")
+case("sqrt reciprocal log1p log2 log10", low=0.3)
+case("tan asin acos atanh", self=lambda b, x: b.input(IMAGE, -0.9, 0.9))
+case("gelu", approximate="tanh")
+case("softplus", beta=3, threshold=2)
+case("threshold", threshold=0.3, value=-1)
+for power in (2, 3, 0.5, -0.5, -1.5):
+    case("pow.Tensor_Scalar", low=0.3, exponent=power)
+case("flip", dims=[1, -1])
+case("roll", shifts=[2, -9], dims=[2, 3])
+case("roll", shifts=[11])
+case("index_select", dim=-1, index=indices(5, 0, 1, 2, 5))
+case("index_select", dim=2, index=indices(1, 3, 5))
+case("index.Tensor", indices=lambda b, x: [None, indices(3, -4)(b, x)])
+case("index.Tensor", indices=lambda b, x: [None, None, indices([0], [5])(b, x), indices(6, 1, 2)(b, x)])
+case("masked_fill.Scalar masked_fill_.Scalar", mask=lambda b, x: b.constant([1, 0, 0, 1, 0, 0, 0], bool), value=1.5)
+case(
+    "conv_transpose2d.input",
+    input=itself,
+    weight=weights(4, 3, 5, 2, axis=1),
+    bias=floats(3),
+    stride=[3, 4],
+    padding=[2, 0],
+    output_padding=[1, 3],
+)
+case("conv_transpose2d.input", input=itself, weight=weights(4, 2, 3, 3, axis=None), stride=2, dilation=[3, 2], groups=2)
+case("upsample_nearest2d.vec", input=itself, output_size=[13, 3], scale_factors=None)
+case("upsample_nearest2d.vec", input=itself, output_size=None, scale_factors=[1.7, 0.6])
+case("upsample_bilinear2d.vec", input=itself, output_size=[13, 3], align_corners=False, scale_factors=None)
+case("upsample_bilinear2d.vec", [2, 4, 1, 1], input=itself, output_size=[5, 3], align_corners=True, scale_factors=None)
+case("layer_norm native_layer_norm", input=itself, normalized_shape=[6, 7], weight=floats(6, 7), bias=None, eps=1e-5)
+case("rms_norm", input=itself, normalized_shape=[7], weight=floats(7))
+case("group_norm", input=itself, num_groups=2, bias=floats(4))
+case("native_group_norm", input=itself, weight=floats(4), bias=floats(4), N=2, C=4, HxW=42, group=1, eps=0.5)
+case(
+    "instance_norm",
+    input=itself,
+    **dict.fromkeys(["weight", "bias", "running_mean", "running_var"]),
+    use_input_stats=True,
+    momentum=0.1,
+    eps=1e-5,
+    cudnn_enabled=False,
+)
+case("var.dim var.correction", dim=[2, 3])
+case("linalg_vector_norm", ord=1, dim=[1])
+case("scaled_dot_product_attention", query=itself, key=tensor(2, 4, 5, 7), value=tensor(2, 4, 5, 3))
 for name, made in {
     "full": {"size": [7], "fill_value": 0.7},
     "scalar_tensor": {"s": 2},
@@ -161,6 +212,14 @@ for name, made in {
     case("maximum", other=lambda b, x, name=name, made=made: b.call(name, **made))
 
 
+# These round several times. test_composites.py holds them to the error of their float forms.
+COMPOSITE_STEPS = 5
+
+
+def is_composite(name):
+    return "var." in name or "scaled_dot" in name or ("norm" in name and "batch" not in name)
+
+
 def build(name, shape, low, arguments, dim_order=()):
     b = Builder()
     x = b.input(shape, low, dim_order=dim_order)
@@ -168,7 +227,7 @@ def build(name, shape, low, arguments, dim_order=()):
         key: value(b, x) if callable(value) and not isinstance(value, type) else value
         for key, value in arguments.items()
     }
-    if not values.keys() & {"self", "input", "tensors"}:
+    if not values.keys() & {"self", "input", "tensors", "query"}:
         values["self"] = x
     work = b.op("abs", self=x)  # Views do no work. It comes first, since the operator may overwrite x.
     y = b.call(name, **values)
@@ -176,11 +235,9 @@ def build(name, shape, low, arguments, dim_order=()):
         [y]
         if isinstance(y.value, np.ndarray)
         else [r for r in b.items(y) if r.value.dtype == np.float32 and r.value.size]
-    )
+    )[: 1 if "norm" in name else None]
     for result in [y, *results] * (name not in ("permute", "transpose.int")):  # Theirs would be only strides.
-        result.dim_order = (
-            dim_order if results[0].value.ndim == 4 and name != "_native_batch_norm_legit_no_training" else ()
-        )
+        result.dim_order = dim_order if results[0].value.ndim == 4 and "native" not in name else ()
     return b.returns(*map(b.quantized, results), work).prune()
 
 
@@ -188,6 +245,7 @@ def build(name, shape, low, arguments, dim_order=()):
 def test_operator(name, shape, low, arguments):
     # A mean or an interpolation that the NPU rounds at its input's scale is a few finer steps off.
     steps = 2 if name.startswith(("silu", "upsample_bilinear", "hardswish")) else 1
+    steps = COMPOSITE_STEPS if is_composite(name) else steps
     Compiled(build(name, shape, low, arguments)).check_whole(steps)
     if len(shape) == 4 and shape[1] > 1:
         Compiled(build(name, shape, low, arguments, CHANNELS_LAST)).check_whole(steps)

@@ -97,7 +97,15 @@ def odd_dim_order(b):
 
 def bypass_of_a_cpu_node(b):
     first = b.call("abs", self=b.input(IMAGE))
-    return b.call("add.Tensor", self=first, other=b.op("sin", self=b.quantized(first)))
+    return b.call("add.Tensor", self=first, other=b.quantized(b.on_cpu(b.quantized(first))))
+
+
+def attention(**more):
+    def build(b):
+        operands = {name: b.input([2, 5, 4]) for name in ("query", "key", "value")}
+        return b.call("scaled_dot_product_attention", **operands, **{name: make(b) for name, make in more.items()})
+
+    return build
 
 
 def result_of(build):
@@ -109,25 +117,26 @@ HARD = {
     "window_size": conv([1, 2, 1, 5000], kernel=(1, 2), stride=[1, 4097]),
     "filter_volume": conv([1, 57, 32, 32], 1, kernel=(32, 32)),
     "conv_groups": conv([1, 514, 1, 1], 257, kernel=(1, 1), groups=257),
-    "transposed_stride": conv(transposed=True, stride=3),
-    "transposed_dilation": conv(transposed=True, dilation=2),
     "constant_weights": conv_with(lambda b: b.input([3, 4, 1, 1])),
     "weight_quantization": conv_with(lambda b: b.weights([3, 4, 1, 1], axis=1)),
-    "division": lambda b: b.call("div.Tensor", self=b.input(IMAGE), other=b.input(IMAGE, 1, 2)),
     "batch_statistics": batch_norm(training=True),
-    "softmax_channels": call("softmax.int", [1, 2041], dim=1),
-    "softmax_positions": call("softmax.int", [4097, 2], dim=1),
-    "softmax_elements": call("softmax.int", [4096, 129], dim=1),
+    "softmax_channels": call("softmax.int", [1, 32641], dim=1),
     "pool_dilation": call("max_pool2d", kernel_size=[2, 2], dilation=[2, 2]),
     "pool_indices": used_indices,
     "pool_irregular": call("adaptive_avg_pool2d", [1, 1, 1, 61], output_size=[1, 43]),
-    "nearest_scale": call("upsample_nearest2d.vec", output_size=[9, 7], scale_factors=None),
-    "bilinear_scale": call("upsample_bilinear2d.vec", output_size=[12, 14], align_corners=True, scale_factors=None),
+    "divisor_sign": lambda b: b.call("div.Tensor", self=b.input(IMAGE), other=b.input(IMAGE, 1, 2, Quant(0.02))),
+    "norm_size": lambda b: b.call("rms_norm", input=b.input([1, 131073]), normalized_shape=[131073]),
+    "norm_order": call("linalg_vector_norm", ord=3, dim=[1]),
+    "attention_form": attention(attn_mask=lambda b: b.input([5, 5])),
+    "constant_indices": lambda b: b.call("index.Tensor", self=b.input(IMAGE), indices=[b.constant([True], bool)]),
+    "index_runs": lambda b: b.call(
+        "index_select", self=b.input([5]), dim=0, index=b.constant([0, 2, 4] * 1400, np.int64)
+    ),
     "training_mode": call("dropout", p=0.5, train=True),
-    "unsupported_operator": call("sin"),
+    "unsupported_operator": call("cumsum", dim=1),
     "float_input": lambda b: b.call("abs", self=b.float_input(IMAGE)),
     "float_output": result_of(conv()),
-    "float_neighbour": lambda b: b.call("abs", self=b.call("sin", self=b.input(IMAGE))),
+    "float_neighbour": lambda b: b.call("abs", self=b.on_cpu(b.input(IMAGE))),
     "activation_type": sixteen_bits,
     "not_real_valued": integer_view,
     "constants_only": lambda b: b.call("softmax.int", self=b.constant([1, 2, 3]), dim=0),
@@ -137,7 +146,6 @@ HARD = {
     "not_finite": add(lambda b: b.constant([0, -np.inf] * 3 + [0])),
     "bias_range": addmm(lambda b: b.constant([1e12] * 5)),
     "scale_ratio": lambda b: (y := b.call("hardswish", self=b.input(IMAGE)), b.quantized(y, Quant(1e-5))),
-    "matmul_zero_point": lambda b: b.call("bmm", self=b.input([2, 3, 4], 0, 1), mat2=b.input([2, 4, 3], 0, 1)),
     "derived_noise": lambda b: (y := b.conv(b.input([1, 64, 4, 4]), 8), b.op("abs", self=y)),
     "dim_order": odd_dim_order,
     "spans_cpu_node": bypass_of_a_cpu_node,
@@ -151,6 +159,25 @@ REWRITES = [
     ("conv_groups", conv(groups=2, channels=6)),
     ("conv_groups", conv(groups=2, transposed=True, stride=2)),
     ("transposed_padding", conv(transposed=True, kernel=(2, 2), padding=2)),
+    ("transposed_stride", conv(transposed=True, stride=[3, 4], padding=1)),
+    ("transposed_dilation", conv(transposed=True, dilation=2)),
+    ("softmax_positions", call("softmax.int", [4097, 2], dim=1)),
+    ("softmax_elements", call("softmax.int", [4096, 129], dim=1)),
+    ("softmax_channels", lambda b: (y := b.call("softmax.int", self=b.input([1, 2041]), dim=1), b.quantized(y))),
+    ("nearest_scale", call("upsample_nearest2d.vec", output_size=[9, 5], scale_factors=None)),
+    ("bilinear_scale", call("upsample_bilinear2d.vec", output_size=[12, 14], align_corners=True, scale_factors=None)),
+    ("matmul_zero_point", lambda b: b.call("bmm", self=b.input([2, 3, 4], -1, 2), mat2=b.input([2, 4, 3], 0, 1))),
+    ("tensor_division", lambda b: b.call("div.Tensor", self=b.input(IMAGE), other=b.input(IMAGE, 1, 2))),
+    ("function", lambda b: b.call("gelu", self=b.input(IMAGE))),
+    ("power", lambda b: b.call("pow.Tensor_Scalar", self=b.input(IMAGE), exponent=2)),
+    ("norm", lambda b: b.call("layer_norm", input=b.input(IMAGE), normalized_shape=[6, 7])),
+    ("sum_of_squares", lambda b: b.call("linalg_vector_norm", self=b.input(IMAGE), ord=1, dim=[1])),
+    ("attention", attention()),
+    (
+        "constant_mask",
+        lambda b: b.call("masked_fill.Scalar", self=b.input([4]), mask=b.constant([1, 0, 0, 1], bool), value=1),
+    ),
+    ("reordering", call("roll", shifts=[2], dims=[3])),
     ("bias_scale", wrong_bias_scale),
     ("batch_norm", batch_norm(training=False)),
     ("float_weights", conv_with(lambda b: b.constant(b.random.uniform(-1, 1, [3, 4, 2, 2])))),
@@ -218,7 +245,17 @@ def test_rewrite(code, make):
     level = REWRITE_LEVELS[code]
     reason = check_reason(Compiled(b, "--rewrites=" + {"exact": "none", "all": "exact"}[level]).check(), node, code)
     assert f"--rewrites={level}" in reason["advice"]
-    Compiled(b, f"--rewrites={level}").check_whole(2 if code == "float_stretch" else 1)
+    # test_composites.py holds those that round several times to the error of their float forms.
+    steps = {
+        "float_stretch": 2,
+        "tensor_division": 2,
+        "matmul_zero_point": 2,
+        "bilinear_scale": 2,
+        "norm": 3,
+        "attention": 4,
+        "sum_of_squares": 2,
+    }
+    Compiled(b, f"--rewrites={level}").check_whole(steps.get(code, 1))
 
 
 def test_rounded_weights_are_reported(b):
@@ -255,7 +292,7 @@ def test_the_limits_themselves_are_allowed(make):
 
 def test_all_reasons_are_given_with_values_limits_and_origins(b):
     y = b.conv(b.float_input([1, 4, 3, 3]), 2, transposed=True, stride=[3, 4097], dilation=2)
-    compiled = Compiled(b.returns(y))
+    compiled = Compiled(b.returns(y), "--rewrites=none")
     assert set(compiled.codes(y)) == {
         "float_input",
         "float_output",
@@ -272,8 +309,8 @@ def test_all_reasons_are_given_with_values_limits_and_origins(b):
 
 def test_root_causes_come_before_their_effects(b):
     view = b.op("view_copy", self=b.input(IMAGE), size=[4, 42])
-    before = b.call("abs", self=b.op("sin", self=view))
-    root = b.call("sin", self=before)
+    before = b.call("abs", self=b.quantized(b.on_cpu(view)))
+    root = b.on_cpu(before)
     compiled = Compiled(b.returns(b.op("relu", self=root)))
     assert [reasons[0]["code"] for reasons in compiled.fallbacks.values()] == ["unsupported_operator"] * 2 + [
         "no_op_partition"

@@ -164,7 +164,8 @@ def test_state_becomes_variables(style, tmp_path):
 @pytest.mark.parametrize(("name", "shape", "low", "arguments"), test_operators.CASES)
 def test_every_operator_of_the_npu(name, shape, low, arguments, target, tmp_path):
     b = test_operators.build(name, shape, low, arguments)
-    check(b, compile_whole(b.proto(), tmp_path, f"--target={target}")[0])
+    steps = test_operators.COMPOSITE_STEPS if test_operators.is_composite(name) and target != "cpu" else 1
+    check(b, compile_whole(b.proto(), tmp_path, f"--target={target}")[0], steps)
 
 
 def test_what_stays_on_the_cpu_stays_in_8_bits(b, tmp_path):
@@ -230,7 +231,7 @@ def test_every_chip_takes_a_pytorch_model_and_says_what_was_assumed(chip, tmp_pa
 
 
 def test_an_assumed_limit_is_not_given_as_nxps(b, tmp_path):
-    b.returns(b.quantized(b.op("_softmax", self=b.input([1, 3000]), dim=-1, half_to_float=False)))
+    b.returns(b.quantized(b.op("_softmax", self=b.input([1, 40000]), dim=-1, half_to_float=False)))
     for chip in ("imxrt700", "imx95"):
         _, manifest = compile_whole(b.proto(), tmp_path, f"--target={chip}")
         assert ("only assumed" in manifest["fallbacks"][0]["reasons"][0]["message"]) == (chip == "imx95")

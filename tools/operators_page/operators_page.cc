@@ -82,6 +82,8 @@ std::string_view PythonName(QuantizerKind kind) {
     case kFilter: return "FILTER";
     case kProduct: return "PRODUCT";
     case kRescales: return "RESCALES";
+    case kNormalizes: return "NORMALIZES";
+    case kFunction: return "FUNCTION";
     case kClamps: return "CLAMPS";
     case kProbability: return "PROBABILITY";
     case kTanh: return "TANH";

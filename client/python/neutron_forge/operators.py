@@ -3,6 +3,7 @@
 import enum
 import operator
 from importlib import resources
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -14,6 +15,8 @@ class Kind(enum.Enum):
     FILTER = enum.auto()
     PRODUCT = enum.auto()
     RESCALES = enum.auto()
+    NORMALIZES = enum.auto()
+    FUNCTION = enum.auto()
     CLAMPS = enum.auto()
     PROBABILITY = enum.auto()
     TANH = enum.auto()
@@ -64,5 +67,11 @@ def module_of(node: Node) -> str:
     return str(next(reversed(modules.values()))[0]) if modules else ""
 
 
-def argument(node: Node, position: int, name: str) -> object:
-    return node.args[position] if position < len(node.args) else node.kwargs.get(name)
+def argument(node: Node, position: int, name: str, default: Any = None) -> Any:
+    return node.args[position] if position < len(node.args) else node.kwargs.get(name, default)
+
+
+def is_copy(node: Node) -> bool:
+    """It gives its operand as it is."""
+    names = ("clone", "contiguous", "alias", "detach", "dropout", "to", "_to")
+    return name_of(node) in names and is_real(node) and is_real(node.args[0])

@@ -27,16 +27,68 @@ int Sign(SubgraphBuilder& b, int x) {
   return b.Binary(SUB, positive, b.Cast(b.Binary(LESS, x, 0.0), TensorType::FLOAT32));
 }
 
+int WithSignOf(SubgraphBuilder& b, int x, int size) {
+  const int negative = b.Binary(LESS, x, 0.0);
+  return b.Select(negative, b.Unary(NEG, size), size);
+}
+
 // Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
 int Erf(SubgraphBuilder& b, int x) {
   const int t = Reciprocal(b, b.Binary(ADD, b.Binary(MUL, b.Unary(ABS, x), 0.3275911), 1.0));
   int tail = b.Binary(MUL, t, -1.061405429);
   for (const double coefficient : {1.453152027, -1.421413741, 0.284496736, -0.254829592})
     tail = b.Binary(MUL, b.Binary(ADD, tail, coefficient), t);
-  const int size =
-      b.Binary(ADD, b.Binary(MUL, tail, b.Unary(EXP, b.Unary(NEG, b.Unary(SQUARE, x)))), 1.0);
-  const int negative = b.Binary(LESS, x, 0.0);
-  return b.Select(negative, b.Unary(NEG, size), size);
+  return WithSignOf(
+      b, x,
+      b.Binary(ADD, b.Binary(MUL, tail, b.Unary(EXP, b.Unary(NEG, b.Unary(SQUARE, x)))), 1.0));
+}
+
+// Their formula 4.4.49, which is within 2e-8 up to 1. Beyond, it is taken of the reciprocal.
+int ArcTangent(SubgraphBuilder& b, int x) {
+  const int size = b.Unary(ABS, x), small = b.Binary(MINIMUM, size, Reciprocal(b, size));
+  const int square = b.Unary(SQUARE, small);
+  int series = b.Binary(MUL, square, 0.0028662257);
+  for (const double coefficient : {-0.0161657367, 0.0429096138, -0.0752896400, 0.1065626393,
+                                   -0.1420889944, 0.1999355085, -0.3333314528})
+    series = b.Binary(MUL, b.Binary(ADD, series, coefficient), square);
+  const int angle = b.Binary(MUL, b.Binary(ADD, series, 1.0), small);
+  const int is_large = b.Binary(GREATER, size, 1.0);
+  const int complement = b.Binary(ADD, b.Unary(NEG, angle), std::numbers::pi / 2);
+  return WithSignOf(b, x, b.Select(is_large, complement, angle));
+}
+
+int ArcSine(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  const int x = call.RealIn();
+  const int cosine = b.Unary(SQRT, b.Binary(ADD, b.Unary(NEG, b.Unary(SQUARE, x)), 1.0));
+  return ArcTangent(b, b.Binary(DIV, x, cosine));
+}
+
+template <Builtin kCode>
+int Hyperbolic(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  const int rising = Plain<EXP>(call);
+  return b.Binary(MUL, b.Binary(kCode, rising, Reciprocal(b, rising)), 0.5);
+}
+
+int AreaSine(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  const int x = call.RealIn(), root = b.Unary(SQRT, b.Binary(ADD, b.Unary(SQUARE, x), 1.0));
+  return WithSignOf(b, x, b.Unary(LOG, b.Binary(ADD, b.Unary(ABS, x), root)));
+}
+
+int AreaTangent(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  const int x = call.RealIn(), above = b.Binary(ADD, x, 1.0);
+  const int ratio = b.Binary(DIV, above, b.Binary(ADD, b.Unary(NEG, x), 1.0));
+  return b.Binary(MUL, b.Unary(LOG, ratio), 0.5);
+}
+
+// The operand where `tested` is above the named bound, and `otherwise` elsewhere.
+int KeepAbove(FloatCall& call, int tested, std::string_view bound, double otherwise) {
+  const int is_above = call.b().Binary(GREATER, tested, call.Real(bound));
+  const int x = call.RealIn();
+  return call.b().Select(is_above, x, call.b().Scalar(otherwise));
 }
 
 int Gelu(FloatCall& call) {
@@ -53,11 +105,9 @@ int Gelu(FloatCall& call) {
   return b.Binary(MUL, b.Binary(MUL, b.Binary(ADD, curve, 1.0), x), 0.5);
 }
 
-int Elu(FloatCall& call) {
+int Elu(FloatCall& call, double alpha, double scale, double input_scale) {
   SubgraphBuilder& b = call.b();
   const int x = call.RealIn();
-  const double alpha = call.Real("alpha"), scale = call.Real("scale"),
-               input_scale = call.Real("input_scale");
   if (alpha == 1 && scale == 1 && input_scale == 1) return b.Unary(ELU, x);
   const int below =
       b.Binary(SUB, b.Unary(EXP, b.Binary(MUL, b.Binary(MINIMUM, x, 0.0), input_scale)), 1.0);
@@ -137,7 +187,35 @@ constexpr FloatKernel kFunctionKernels[] = {
     {"expm1.default", [](FloatCall& c) { return c.b().Binary(SUB, Plain<EXP>(c), 1.0); }},
     {"erf.default", [](FloatCall& c) { return Erf(c.b(), c.RealIn()); }},
     {"gelu.default", Gelu},
-    {"elu.default elu_.default", Elu},
+    {"elu.default elu_.default",
+     [](FloatCall& c) { return Elu(c, c.Real("alpha"), c.Real("scale"), c.Real("input_scale")); }},
+    {"selu.default",
+     [](FloatCall& c) { return Elu(c, 1.6732632423543772, 1.0507009873554805, 1); }},
+    {"celu.default", [](FloatCall& c) { return Elu(c, c.Real("alpha"), 1, 1 / c.Real("alpha")); }},
+    {"softshrink.default",
+     [](FloatCall& c) {
+       const int x = c.RealIn();
+       return c.b().Binary(SUB, x, c.b().Clamp(x, {-c.Real("lambd"), c.Real("lambd")}));
+     }},
+    {"hardshrink.default", [](FloatCall& c) { return KeepAbove(c, Plain<ABS>(c), "lambd", 0); }},
+    {"threshold.default",
+     [](FloatCall& c) { return KeepAbove(c, c.RealIn(), "threshold", c.Real("value")); }},
+    {"trunc.default",
+     [](FloatCall& c) { return WithSignOf(c.b(), c.RealIn(), c.b().Unary(FLOOR, Plain<ABS>(c))); }},
+    {"exp2.default",
+     [](FloatCall& c) {
+       return c.b().Unary(EXP, c.b().Binary(MUL, c.RealIn(), std::numbers::ln2));
+     }},
+    {"sinh.default", Hyperbolic<SUB>},
+    {"cosh.default", Hyperbolic<ADD>},
+    {"asinh.default", AreaSine},
+    {"atanh.default", AreaTangent},
+    {"atan.default", [](FloatCall& c) { return ArcTangent(c.b(), c.RealIn()); }},
+    {"asin.default", ArcSine},
+    {"acos.default",
+     [](FloatCall& c) {
+       return c.b().Binary(ADD, c.b().Unary(NEG, ArcSine(c)), std::numbers::pi / 2);
+     }},
     {"softplus.default", ScaledSoftplus},
     {"mish.default mish_.default",
      [](FloatCall& c) {

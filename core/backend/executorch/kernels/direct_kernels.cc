@@ -13,6 +13,13 @@ void TopK(KernelCall& call) {
   temporary = std::max(temporary, 16 * (axis >= 0 && axis < Rank(call.in()) ? call.in()[axis] : 1));
 }
 
+// PyTorch takes these two as roots, which differs at minus zero and minus infinity.
+void Power(KernelCall& call) {
+  const double exponent = call.Real("exponent");
+  if (exponent != 0.5 && exponent != -0.5) return CallDirectly(call, "pow.Tensor_Scalar_out");
+  call.Result(call.Apply(exponent > 0 ? "sqrt.out" : "rsqrt.out", {call.In()}));
+}
+
 }  // namespace
 
 std::vector<Kernel> DirectKernels() {
@@ -27,7 +34,7 @@ std::vector<Kernel> DirectKernels() {
       {"div.Tensor div.Scalar div_.Tensor", "", "div.out"},
       {"maximum.default", "", "maximum.out"},
       {"minimum.default", "", "minimum.out"},
-      {"pow.Tensor_Scalar", "Tensor self, Scalar exponent", "pow.Tensor_Scalar_out"},
+      {"pow.Tensor_Scalar", "", "", Power},
       {"pow.Tensor_Tensor", "Tensor self, Tensor exponent", "pow.Tensor_Tensor_out"},
       {"pow.Scalar", "Scalar self, Tensor exponent", "pow.Scalar_out"},
       {"fmod.Scalar fmod.Tensor", "Tensor self, Operand other", "fmod.Tensor_out"},
@@ -53,8 +60,7 @@ std::vector<Kernel> DirectKernels() {
       {"tril.default", "Tensor self, int diagonal=0", "tril.out"},
       {"where.self where.ScalarSelf where.ScalarOther where.Scalar",
        "Tensor condition, Operand self, Operand other", "where.self_out"},
-      {"masked_fill.Scalar masked_fill_.Scalar", "Tensor self, Tensor mask, Scalar value",
-       "masked_fill.Scalar_out"},
+      {"masked_fill.Scalar masked_fill_.Scalar", "", "masked_fill.Scalar_out"},
       {"fill.Scalar fill_.Scalar", "Tensor self, Scalar value", "fill.Scalar_out"},
       {"fill.Tensor fill_.Tensor", "Tensor self, Tensor value", "fill.Tensor_out"},
       {"addmm.default", "", "addmm.out"},
@@ -75,10 +81,8 @@ std::vector<Kernel> DirectKernels() {
       {"topk.default", "Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True", "",
        TopK},
       {"cumsum.default", "Tensor self, int dim, dtype? dtype=None", "cumsum.out"},
-      {"var.dim", "Tensor self, int[]? dim, bool unbiased=True, bool keepdim=False", "var.out"},
-      {"var.correction",
-       "Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False",
-       "var.correction_out"},
+      {"var.dim", "", "var.out"},
+      {"var.correction", "", "var.correction_out"},
       {"_softmax.default", "", "_softmax.out"},
       {"_log_softmax.default", "Tensor self, int dim, bool half_to_float", "_log_softmax.out"},
       {"glu.default", "Tensor self, int dim=-1", "glu.out"},
@@ -86,10 +90,10 @@ std::vector<Kernel> DirectKernels() {
        "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool "
        "sparse=False",
        "embedding.out"},
-      {"index_select.default", "Tensor self, int dim, Tensor index", "index_select.out"},
+      {"index_select.default", "", "index_select.out"},
       {"gather.default", "Tensor self, int dim, Tensor index, bool sparse_grad=False",
        "gather.out"},
-      {"flip.default", "Tensor self, int[] dims", "flip.out"},
+      {"flip.default", "", "flip.out"},
       {"cat.default concat.default concatenate.default", "", "cat.out"},
       {"stack.default", "", "stack.out"},
       {"repeat.default", "", "repeat.out"},

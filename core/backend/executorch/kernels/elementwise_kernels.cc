@@ -53,6 +53,18 @@ void Softplus(KernelCall& call) {
   call.Result(call.Apply("where.self_out", {is_linear, x, y}));
 }
 
+void ExponentialUnit(KernelCall& call, double alpha, double scale, double input_scale) {
+  Assembler& a = call.assembler();
+  call.Result(Map(call, "elu.out", {call.In(), a.Real(alpha), a.Real(scale), a.Real(input_scale)}));
+}
+
+// Replaces the elements for which `tested` is at most the named bound.
+void FillUpTo(KernelCall& call, ValueId tested, std::string_view bound, ValueId value) {
+  const ValueId is_low = call.assembler().Call("le.Scalar_out", {tested, call.Arg(bound)},
+                                               {DataType::kBool, call.in()});
+  call.Result(call.Apply("masked_fill.Scalar_out", {call.In(), is_low, value}));
+}
+
 void Mish(KernelCall& call) {
   Assembler& a = call.assembler();
   call.Result(a.Map("mul.out", {call.In(), a.Map("tanh.out", {SoftRelu(a, call.In())})}));
@@ -133,14 +145,34 @@ std::vector<Kernel> ElementwiseKernels() {
        "leaky_relu.default leaky_relu_.default clamp.default clamp_.default",
        "", "", SameName, kAnyOrder},
       {"sin.default cos.default tan.default atan.default sinh.default cosh.default sqrt.default "
+       "asin.default acos.default asinh.default atanh.default "
        "reciprocal.default erf.default expm1.default "
        "log1p.default log2.default log10.default floor.default ceil.default round.default "
-       "sign.default trunc.default isnan.default isinf.default",
-       "Tensor self", "", SameName, kAnyOrder},
-      {"gelu.default", "Tensor self, str approximate=none", "", SameName, kAnyOrder},
-      {"elu.default elu_.default",
-       "Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1", "", SameName,
-       kAnyOrder},
+       "sign.default trunc.default",
+       "", "", SameName, kAnyOrder},
+      {"isnan.default isinf.default", "Tensor self", "", SameName, kAnyOrder},
+      {"gelu.default elu.default elu_.default", "", "", SameName, kAnyOrder},
+      {"selu.default", "", "",
+       [](KernelCall& call) { ExponentialUnit(call, 1.6732632423543772, 1.0507009873554805, 1); }},
+      {"celu.default", "", "",
+       [](KernelCall& call) {
+         ExponentialUnit(call, call.Real("alpha"), 1, 1 / call.Real("alpha"));
+       }},
+      {"exp2.default", "", "",
+       [](KernelCall& call) {
+         call.Result(call.Apply("pow.Scalar_out", {call.assembler().Real(2), call.In()}));
+       }},
+      {"softshrink.default", "", "",
+       [](KernelCall& call) {
+         const ValueId inner = Clamp(call, call.In(), -call.Real("lambd"), call.Real("lambd"));
+         call.Result(call.Apply("sub.out", {call.In(), inner, call.assembler().Int(1)}));
+       }},
+      {"hardshrink.default", "", "",
+       [](KernelCall& call) {
+         FillUpTo(call, Map(call, "abs.out", {call.In()}), "lambd", call.assembler().Int(0));
+       }},
+      {"threshold.default", "", "",
+       [](KernelCall& call) { FillUpTo(call, call.In(), "threshold", call.Arg("value")); }},
       {"clamp_min.default clamp_max.default", "", "",
        [](KernelCall& call) {
          call.Result(Map(call, "clamp.out", {call.In(), call.Arg("min"), call.Arg("max")}));
@@ -158,12 +190,12 @@ std::vector<Kernel> ElementwiseKernels() {
          call.Result(Map(call, "mul.out", {call.In(), Map(call, "sigmoid.out", {call.In()})}));
        },
        kAnyOrder},
-      {"square.default", "Tensor self", "",
+      {"square.default", "", "",
        [](KernelCall& call) { call.Result(Map(call, "mul.out", {call.In(), call.In()})); },
        kAnyOrder},
-      {"softplus.default", "Tensor self, Scalar beta=1, Scalar threshold=20", "", Softplus},
-      {"mish.default mish_.default", "Tensor self", "", Mish, kAnyOrder},
-      {"log_sigmoid.default", "Tensor self", "", LogSigmoid, kAnyOrder},
+      {"softplus.default", "", "", Softplus},
+      {"mish.default mish_.default", "", "", Mish, kAnyOrder},
+      {"log_sigmoid.default", "", "", LogSigmoid, kAnyOrder},
       {"div.Tensor_mode div_.Tensor_mode div.Scalar_mode floor_divide.default",
        "Tensor self, Operand other, str? rounding_mode=None", "", RoundedDivision},
       {"remainder.Scalar remainder.Tensor", "Tensor self, Operand other", "", Remainder},

@@ -40,7 +40,7 @@ void Triu(KernelCall& call) {
 
 std::vector<Kernel> IndexingKernels() {
   return {
-      {"index.Tensor", "Tensor self, Index[] indices", "",
+      {"index.Tensor", "", "",
        [](KernelCall& call) {
          call.Result(call.Apply("index.Tensor_out", {call.In(), Indices(call)}));
        }},

@@ -98,7 +98,7 @@ std::vector<Kernel> MovementKernels() {
       {"unbind_copy.int unbind.int", "", "", Split<true>},
       {"channel_shuffle.default", "", "", ChannelShuffle},
       {"narrow_copy.default narrow.default", "", "", Narrow},
-      {"roll.default", "Tensor self, int[] shifts, int[] dims=[]", "", Roll},
+      {"roll.default", "", "", Roll},
   };
 }
 

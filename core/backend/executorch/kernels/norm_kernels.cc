@@ -162,27 +162,13 @@ void VectorNorm(KernelCall& call) {
 std::vector<Kernel> NormKernels() {
   return {
       {"batch_norm.default _native_batch_norm_legit_no_training.default", "", "", BatchNorm},
-      {"layer_norm.default native_layer_norm.default",
-       "Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float "
-       "eps=1e-05, any cudnn_enable=None",
-       "", LayerNorm},
-      {"group_norm.default",
-       "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, any "
-       "cudnn_enabled=None",
-       "", GroupNorm},
-      {"native_group_norm.default",
-       "Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, float eps",
-       "", GroupNorm},
-      {"instance_norm.default",
-       "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
-       "bool use_input_stats, float momentum, float eps, any cudnn_enabled",
-       "", InstanceNorm},
-      {"rms_norm.default",
-       "Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None", "", RmsNorm},
+      {"layer_norm.default native_layer_norm.default", "", "", LayerNorm},
+      {"group_norm.default", "", "", GroupNorm},
+      {"native_group_norm.default", "", "", GroupNorm},
+      {"instance_norm.default", "", "", InstanceNorm},
+      {"rms_norm.default", "", "", RmsNorm},
       {"_weight_norm.default", "Tensor v, Tensor g, int dim=0", "", WeightNorm},
-      {"linalg_vector_norm.default",
-       "Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, any dtype=None", "",
-       VectorNorm},
+      {"linalg_vector_norm.default", "", "", VectorNorm},
   };
 }
 

@@ -135,10 +135,7 @@ std::vector<Kernel> TransformerKernels() {
       {"softmax.int", "", "", [](KernelCall& call) { Softmax(call, "_softmax.out"); }},
       {"log_softmax.int", "Tensor self, int dim, any dtype=None", "",
        [](KernelCall& call) { Softmax(call, "_log_softmax.out"); }},
-      {"scaled_dot_product_attention.default",
-       "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0, bool "
-       "is_causal=False, float? scale=None, bool enable_gqa=False",
-       "", Attention},
+      {"scaled_dot_product_attention.default", "", "", Attention},
   };
 }
 
