@@ -1,6 +1,7 @@
 #include "core/passes/legalize/folded_constants.h"
 
 #include "core/ops/lowering.h"
+#include "core/passes/legalize/constant_calls.h"
 
 namespace nforge::core {
 namespace {
@@ -38,11 +39,12 @@ FoldedConstants::FoldedConstants(const VerifiedGraph& graph, const Target& targe
       first_result_[id] = static_cast<int>(values_.size());
       values_.push_back(std::make_shared<const ir::Constant>(
           node.type().type, PadToRank(node.type().shape, 1), SharedBytes::Borrow(node.data)));
-    } else if (graph.op(id) != nullptr && elements <= std::min(largest, budget) &&
+    } else if (elements <= std::min(largest, budget) &&
                std::ranges::all_of(graph.operands[id],
                                    [this](NodeId operand) { return Has(operand); })) {
       budget -= elements;
-      Fold(graph, target, id);
+      if (graph.op(id) != nullptr) Fold(graph, target, id);
+      if (!Has(id)) Evaluate(graph, id);
     }
   }
 }
@@ -70,6 +72,14 @@ void FoldedConstants::Fold(const VerifiedGraph& graph, const Target& target, Nod
   first_result_[id] = static_cast<int>(values_.size());
   for (const ir::TensorId result : call.results())
     values_.push_back(scratch.tensors[result].constant);
+}
+
+void FoldedConstants::Evaluate(const VerifiedGraph& graph, NodeId id) {
+  std::optional<ir::Constant> value =
+      EvaluateConstantCall(graph, id, [this](NodeId operand) { return Get(operand).get(); });
+  if (!value) return;
+  first_result_[id] = static_cast<int>(values_.size());
+  values_.push_back(std::make_shared<const ir::Constant>(*std::move(value)));
 }
 
 }  // namespace nforge::core

@@ -22,6 +22,7 @@ class FoldedConstants {
 
  private:
   void Fold(const VerifiedGraph& graph, const Target& target, NodeId id);
+  void Evaluate(const VerifiedGraph& graph, NodeId id);
 
   std::vector<int> first_result_;
   std::vector<std::shared_ptr<const ir::Constant>> values_;
