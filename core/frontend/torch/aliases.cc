@@ -63,7 +63,12 @@ Aliases::Aliases(const Graph& graph) : parent(graph.size(), kNoNode), root(graph
     const Node& node = graph[id];
     root[id] = id;
     if (node.results.empty()) continue;
-    const NodeId first = graph.operands[id].empty() ? kNoNode : graph.operands[id][0];
+    NodeId first = graph.operands[id].empty() ? kNoNode : graph.operands[id][0];
+    // A graph file may give the arguments in any order.
+    for (const Argument& argument : graph[id].arguments) {
+      if (argument.name == "self" && argument.value.kind == Value::kNode)
+        first = argument.value.node();
+    }
     std::optional<Dims> shared;
     if (first != kNoNode && IsAtenView(node.op)) {
       shared = ViewStrides(node, graph[first].type(), strides[first]);
