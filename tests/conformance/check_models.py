@@ -22,12 +22,7 @@ def judge(flags):
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     print(f"\n{run.stdout}", end="")
     *failures, total = run.stdout.splitlines()
-    # The NPU has no layer norm and no GELU, so the encoder must only be right.
-    assert [
-        line
-        for line in failures
-        if not (line.startswith("FAIL onnx/encoder:") and "the error" not in line and "for the CPU" in line)
-    ] == []
+    assert failures == []
     assert total.startswith("models: ") and not total.startswith("models: 0 ")
 
 

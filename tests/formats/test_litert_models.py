@@ -37,7 +37,7 @@ def check_same(ours, source, runtimes=(litert, micro)):
 def with_island():
     m = Maker()
     x = m.conv(m.input(IMAGE, name="image"), name="first")
-    x = m.op("L2_NORMALIZATION", [x], IMAGE, "L2Norm", quant=(1 / 128, 0), name="norm")
+    x = m.op("LOG_SOFTMAX", [x], IMAGE, quant=(1 / 16, 127), name="logits")
     return m, m.conv(EXACT["reversed"](m, m.conv(x)), name="last")
 
 
@@ -68,8 +68,8 @@ def test_an_unknown_operator_is_carried_under_its_own_name(tmp_path):
     source = m.returns(y)
     ours, manifest = compile_whole(source, tmp_path, "--report")
     check_same(ours, source)
-    assert [(f["node"], f["op"]) for f in manifest["fallbacks"]] == [("norm", "L2_NORMALIZATION")]
-    assert reasons_of(manifest) == {"L2_NORMALIZATION": ["carried_operator"]}
+    assert [(f["node"], f["op"]) for f in manifest["fallbacks"]] == [("logits", "LOG_SOFTMAX")]
+    assert reasons_of(manifest) == {"LOG_SOFTMAX": ["carried_operator"]}
     assert (manifest["totals"]["computing_nodes"], manifest["totals"]["delegated_nodes"]) == (5, 4)
     assert [p["layers"][-1]["node"] for p in manifest["partitions"]] == ["first", "last"]
     page = (tmp_path / "out/report.html").read_text()
@@ -104,7 +104,7 @@ def test_it_can_become_a_pte(source, tmp_path):
 def test_a_pte_names_what_it_cannot_run(tmp_path):
     m, y = with_island()
     run = run_on(m.returns(y), tmp_path, "--emit=preview-pte")
-    assert (run.returncode, "'norm'" in run.stderr, "L2_NORMALIZATION" in run.stderr) == (5, True, True)
+    assert (run.returncode, "'logits'" in run.stderr, "LOG_SOFTMAX" in run.stderr) == (5, True, True)
 
 
 def test_a_custom_operator_keeps_its_options_and_is_named(tmp_path):

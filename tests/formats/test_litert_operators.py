@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.compiler.test_operators import COMPOSITE_STEPS
 from tests.formats.litert_maker import QUANT, SAME, VALID, Maker
 from tests.formats.runtimes import compile_whole, largest_error, litert, micro, ports_of, random_inputs
 from tests.support.litert import Model
@@ -162,6 +163,8 @@ ROUNDED = {
     "conv_grouped": conv([4, 3, 3, 4], [1, 6, 10, 4], **window()),
     "requantize": plain("QUANTIZE", quant=OTHER),
     "mean": plain("MEAN", [1, 2], out=[1, 8], options="Reducer", quant=(0.01, 0)),
+    "elu": plain("ELU", quant=(0.02, -78)),
+    "float_sin": in_float("SIN", (1 / 127, 0)),
     "float_neg": in_float("NEG", (0.01, 127)),
 }
 
@@ -185,6 +188,28 @@ def test_it_goes_to_the_npu_with_its_numbers(name, tmp_path):
     inputs = random_inputs(source, 8)
     for run in (litert, micro):
         assert largest_error(run(ours, inputs), run(source, inputs)) <= (name in ROUNDED), run.__name__
+
+
+@pytest.mark.parametrize(
+    ("build", "steps"),
+    [
+        (plain("GELU", options="Gelu", quant=(0.02, -110)), 1),
+        (plain("GELU", options="Gelu", approximate=True, quant=(0.02, -110)), 1),
+        (plain("L2_NORMALIZATION", options="L2Norm", quant=(1 / 128, 0)), COMPOSITE_STEPS),
+        (plain("REVERSE_V2", [2]), 0),
+        *(
+            (plain("RESIZE_NEAREST_NEIGHBOR", [9, 7], out=[1, 9, 7, 8], options="ResizeNearestNeighbor", **mode), 0)
+            for mode in ({}, {"alignCorners": True}, {"halfPixelCenters": True})
+        ),
+    ],
+)
+def test_tflite_micro_needs_no_kernel_for_it(build, steps, tmp_path):
+    source = model_of(build)
+    ours, manifest = compile_whole(source, tmp_path)
+    assert (manifest["fallbacks"], len(manifest["partitions"])) == ([], 1)
+    inputs = random_inputs(source, 8)
+    for run in (litert, micro):
+        assert largest_error(run(ours, inputs), litert(source, inputs)) <= steps, run.__name__
 
 
 @pytest.mark.parametrize("name", EXACT | ROUNDED)

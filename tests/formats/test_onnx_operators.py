@@ -148,28 +148,50 @@ ON_THE_NPU = {
     "stored_max_pool": stored("MaxPool", kernel_shape=[2, 2]),
     "stored_pad": stored("Pad", [0, 0, 1, 1, 0, 0, 0, 0], np.uint8(100)),
 }
-ELSEWHERE = {
+FUNCTIONS = {
     **{
         name: plain(name)
-        for name in ("Erf", "Sin", "Cos", "Floor", "Ceil", "Softplus", "Mish", "Gelu", "LogSoftmax", "LpNormalization")
+        for name in [
+            "Erf",
+            "Sin",
+            "Cos",
+            "Floor",
+            "Ceil",
+            "Sign",
+            "Softplus",
+            "Softsign",
+            "Mish",
+            "Gelu",
+            "Selu",
+            "Celu",
+        ]
     },
     "gelu_tanh": plain("Gelu", approximate="tanh"),
     "elu": plain("Elu", alpha=0.5),
     **{name: after(positive, plain(name)) for name in ("Sqrt", "Reciprocal")},
-    "division": lambda m, x: m.op("Div", x, positive(m, x)),
     "cube": plain("Pow", 3.0),
-    "reduce_l2": plain("ReduceL2", [1]),
-    "cumsum": plain("CumSum", np.int32(-1)),
-    "where": lambda m, x: m.op("Where", m.op("Not", m.op("Less", x, 0.32)), x, -1.0),
-    "argmax": after(plain("ArgMax", axis=1), plain("Cast", to=TensorProto.FLOAT)),
+    "transposed_stride_3": filtered("ConvTranspose", 8, 4, 3, 3, axis=1, strides=[3, 3]),
+}
+# The NPU rounds tensors inside these.
+COMPOSITES = {
+    "lp_norm": plain("LpNormalization"),
     "layer_norm": normalizing("LayerNormalization", (6, 10), (6, 10), axis=2),
     "instance_norm": normalizing("InstanceNormalization", 8, 8),
     "group_norm": normalizing("GroupNormalization", 8, 8, num_groups=2),
     "bilinear_any_size": plain("Resize", "", "", [1, 8, 9, 7], mode="linear"),
+}
+ELSEWHERE = {
+    **FUNCTIONS,
+    **COMPOSITES,
+    "LogSoftmax": plain("LogSoftmax"),
+    "division": lambda m, x: m.op("Div", x, positive(m, x)),
+    "reduce_l2": plain("ReduceL2", [1]),
+    "cumsum": plain("CumSum", np.int32(-1)),
+    "where": lambda m, x: m.op("Where", m.op("Not", m.op("Less", x, 0.32)), x, -1.0),
+    "argmax": after(plain("ArgMax", axis=1), plain("Cast", to=TensorProto.FLOAT)),
     "linear_asymmetric": plain(
         "Resize", "", [1.0, 1.0, 2.0, 2.0], mode="linear", coordinate_transformation_mode="asymmetric"
     ),
-    "transposed_stride_3": filtered("ConvTranspose", 8, 4, 3, 3, axis=1, strides=[3, 3]),
     "lstm": recurrent("LSTM", 4, direction="bidirectional"),
     "gru": recurrent("GRU", 3, direction="reverse"),
     "gru_as_pytorch": recurrent("GRU", 3, linear_before_reset=1),
@@ -203,6 +225,17 @@ def test_it_is_within_one_step(name, target, tmp_path):
     expected = onnx_runtime(source, inputs)
     for run in (litert, micro):
         assert largest_error(run(ours, inputs), expected) < 1.01 * STEP, run.__name__
+
+
+@pytest.mark.parametrize("name", FUNCTIONS | COMPOSITES)
+def test_the_npu_has_it_unless_rewrites_are_exact(name, tmp_path):
+    source = model_of(CASES[name])
+    ours, manifest = compile_whole(source, tmp_path)
+    assert not manifest["fallbacks"]
+    inputs = random_inputs(ours)
+    expected = onnx_runtime(source, inputs)
+    for run in (litert, micro):
+        assert largest_error(run(ours, inputs), expected) < (1.01 if name in FUNCTIONS else 3.01) * STEP, run.__name__
 
 
 @pytest.mark.parametrize("name", CASES)

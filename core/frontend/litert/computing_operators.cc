@@ -127,16 +127,32 @@ void TranslateBilinear(SourceOperator& op) {
       g, ResizeBilinear(g, ChannelsFirst(g, op.Moved()), size, options.align_corners())));
 }
 
-// By a whole factor, it does not matter where in its pixel a sample lies.
+// The samples that LiteRT's kernel picks along one axis. It computes in single precision.
+Dims NearestSamples(const ResizeNearestOptions& options, int64_t length, int64_t count) {
+  const int64_t corner = options.align_corners() && count > 1 ? 1 : 0;
+  const float step = static_cast<float>(length - corner) / static_cast<float>(count - corner);
+  Dims samples;
+  for (int64_t i = 0; i < count; ++i) {
+    const float at = (static_cast<float>(i) + (options.half_pixel_centers() ? 0.5F : 0)) * step;
+    samples.push_back(
+        std::min(static_cast<int64_t>(options.align_corners() ? std::round(at) : at), length - 1));
+  }
+  return samples;
+}
+
 void TranslateNearest(SourceOperator& op) {
   GraphWriter& g = op.g();
-  const Ref x = ChannelsFirst(g, op.Moved());
+  const auto& options = op.options<ResizeNearestOptions>(Options::ResizeNearest);
+  Ref x = ChannelsFirst(g, op.Moved());
   const Dims size = op.Ints(1);
-  Require(!op.options<ResizeNearestOptions>(Options::ResizeNearest).align_corners(),
-          "it aligns the corners");
-  Require(size.size() == 2 && size[0] % g.shape(x)[2] == 0 && size[1] % g.shape(x)[3] == 0,
-          "it scales by a fraction");
-  op.Result(ChannelsLastAgain(g, ResizeNearest(g, x, size)));
+  Require(size.size() == 2 && std::ranges::min(size) > 0, "it needs a height and a width");
+  // By a whole factor, it does not matter where in its pixel a sample lies.
+  if (!options.align_corners() && size[0] % g.shape(x)[2] == 0 && size[1] % g.shape(x)[3] == 0)
+    return op.Result(ChannelsLastAgain(g, ResizeNearest(g, x, size)));
+  Require(std::ranges::max(size) <= INT16_MAX, "its result is too large");
+  for (const int axis : {3, 2})
+    x = Take(g, x, axis, NearestSamples(options, g.shape(x)[axis], size[axis - 2]));
+  op.Result(ChannelsLastAgain(g, x));
 }
 
 void Arithmetic(SourceOperator& op, std::string_view name, Options type) {
@@ -162,6 +178,31 @@ void Function(SourceOperator& op, std::string_view name) {
 void TranslateSquaredDifference(SourceOperator& op) {
   const Ref left = op.In(0);
   op.Result(Unary(op.g(), "square", Binary(op.g(), "sub.Tensor", left, op.In(1))));
+}
+
+void TranslateGelu(SourceOperator& op) {
+  const Ref x = op.In(0);
+  const std::string_view form =
+      op.options<GeluOptions>(Options::Gelu).approximate() ? "tanh" : "none";
+  op.Result(op.g().Call("aten.gelu.default", {{"self", x}, {"approximate", form}},
+                        DataType::kFloat32, op.g().shape(x)));
+}
+
+void TranslatePower(SourceOperator& op) {
+  const ir::Interval exponent = ConstantOf(op.input(1)).RealRange();
+  Require(exponent.lo == exponent.hi, "its exponents differ");
+  const Ref x = op.In(0);
+  op.Result(op.g().Call("aten.pow.Tensor_Scalar", {{"self", x}, {"exponent", exponent.lo}},
+                        DataType::kFloat32, op.g().shape(x)));
+}
+
+void TranslateL2Normalization(SourceOperator& op) {
+  GraphWriter& g = op.g();
+  const Ref x = op.In(0);
+  const Ref squares = Reduce(g, "sum.dim_IntList", Unary(g, "square", x), {-1}, true);
+  const Ref length = Clamp(g, Unary(g, "sqrt", squares), {1e-6, ir::kInfinity});
+  op.Result(op.Activated(Binary(g, "div.Tensor", x, length),
+                         op.options<ActivationOptions>(Options::L2Norm).activation()));
 }
 
 void TranslateSoftmax(SourceOperator& op) {
@@ -214,6 +255,9 @@ constexpr Translator kComputingOperators[] = {
     {SIN, [](SourceOperator& op) { Function(op, "sin"); }, false},
     {COS, [](SourceOperator& op) { Function(op, "cos"); }, false},
     {ELU, [](SourceOperator& op) { Function(op, "elu"); }, false},
+    {GELU, TranslateGelu, false},
+    {POW, TranslatePower, false},
+    {L2_NORMALIZATION, TranslateL2Normalization, false},
     {RELU, [](SourceOperator& op) { op.Result(op.Activated(op.In(0), Activation::RELU)); }},
     {RELU6, [](SourceOperator& op) { op.Result(op.Activated(op.In(0), Activation::RELU6)); }},
     {RELU_N1_TO_1,

@@ -174,6 +174,16 @@ void TranslateBatchAndSpace(SourceOperator& op) {
   op.Result(Pad(g, x, {0, -before[0], -before[1], 0}, {0, -after[0], -after[1], 0}));
 }
 
+void TranslateReverse(SourceOperator& op) {
+  Ref x = op.Moved();
+  for (const int64_t given : op.Ints(1)) {
+    const int axis = RequireAxis(given, op.g().rank(x));
+    const int64_t length = op.g().shape(x)[axis];
+    x = Slice(op.g(), x, axis, length - 1, length, -1);
+  }
+  op.Result(x);
+}
+
 constexpr Translator kMovingOperators[] = {
     {RESHAPE, TranslateView},
     {SQUEEZE, TranslateView, false},
@@ -187,6 +197,7 @@ constexpr Translator kMovingOperators[] = {
     {CONCATENATION, TranslateConcatenation},
     {PACK, TranslatePack, false},
     {GATHER, TranslateGather, false},
+    {REVERSE_V2, TranslateReverse, false},
     {PAD, TranslatePad},
     {PADV2, TranslatePad},
     {MIRROR_PAD, TranslatePad},

@@ -58,6 +58,12 @@ void TranslateHardSigmoid(SourceNode& node) {
   node.Out(Clamp(g, Binary(g, "add.Tensor", scaled, g.Scalar(beta)), {0, 1}));
 }
 
+void TranslateSoftsign(SourceNode& node) {
+  GraphWriter& g = node.g();
+  const Ref x = Real(node), size = Unary(g, "abs", x);
+  node.Out(Binary(g, "div.Tensor", x, Binary(g, "add.Tensor", size, g.Scalar(1))));
+}
+
 void TranslateClip(SourceNode& node) {
   node.Out(Clamp(node.g(), node.In(0),
                  {node.Has(1) ? node.Scalar(1) : -ir::kInfinity,
@@ -140,6 +146,23 @@ constexpr Translator kArithmeticOperators[] = {
                 {"approximate",
                  std::string_view(n.Text("approximate", "") == "tanh" ? "tanh" : "none")});
      }},
+    {"Selu",
+     [](SourceNode& n) {
+       n.Out(n.g().Call("aten.elu.default",
+                        {{"self", Real(n)},
+                         {"alpha", n.Real("alpha", 1.67326324)},
+                         {"scale", n.Real("gamma", 1.05070099)}},
+                        DataType::kFloat32, n.ShapeOf(0)));
+     }},
+    {"Celu",
+     [](SourceNode& n) {
+       n.Out(n.g().Call("aten.elu.default",
+                        {{"self", Real(n)},
+                         {"alpha", n.Real("alpha", 1)},
+                         {"input_scale", 1 / n.Real("alpha", 1)}},
+                        DataType::kFloat32, n.ShapeOf(0)));
+     }},
+    {"Softsign", TranslateSoftsign},
     {"Neg", [](SourceNode& n) { Function(n, "neg"); }},
     {"Abs", [](SourceNode& n) { Function(n, "abs"); }},
     {"Exp", [](SourceNode& n) { Function(n, "exp"); }},
@@ -149,6 +172,13 @@ constexpr Translator kArithmeticOperators[] = {
     {"Erf", [](SourceNode& n) { Function(n, "erf"); }},
     {"Sin", [](SourceNode& n) { Function(n, "sin"); }},
     {"Cos", [](SourceNode& n) { Function(n, "cos"); }},
+    {"Tan", [](SourceNode& n) { Function(n, "tan"); }},
+    {"Asin", [](SourceNode& n) { Function(n, "asin"); }},
+    {"Acos", [](SourceNode& n) { Function(n, "acos"); }},
+    {"Atan", [](SourceNode& n) { Function(n, "atan"); }},
+    {"Sinh", [](SourceNode& n) { Function(n, "sinh"); }},
+    {"Cosh", [](SourceNode& n) { Function(n, "cosh"); }},
+    {"Sign", [](SourceNode& n) { Function(n, "sign"); }},
     {"Floor", [](SourceNode& n) { Function(n, "floor"); }},
     {"Ceil", [](SourceNode& n) { Function(n, "ceil"); }},
     {"Round", [](SourceNode& n) { Function(n, "round"); }},
