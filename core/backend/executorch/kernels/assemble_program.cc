@@ -68,11 +68,11 @@ class ProgramAssembler {
   ValueId As(NodeId id, const TensorType& wanted) {
     ValueId x = Held(id);
     if (const TensorType held = a_.TypeOf(x); held.type != wanted.type) {
-      const auto zero = [](DataType type) { return type == DataType::kUint8 ? 128 : 0; };
-      const ValueId real = Convert(x, DataType::kFloat32, held.type, 1, zero(held.type),
-                                   MinValue(held.type), MaxValue(held.type));
-      x = Convert(real, wanted.type, wanted.type, 1, zero(wanted.type), MinValue(wanted.type),
-                  MaxValue(wanted.type));
+      // The two differ by 128. The cast keeps the bits, and the top one is then flipped.
+      const TensorType type = {wanted.type, held.shape, held.dim_order};
+      x = a_.Call("_to_copy.out", {x, a_.Bool(false), a_.None()}, type);
+      x = a_.Call("bitwise_xor.Scalar_out",
+                  {x, a_.Int(wanted.type == DataType::kInt8 ? -128 : 128)}, type);
     }
     return a_.InOrder(x, wanted.dim_order);
   }
