@@ -87,7 +87,7 @@ struct form {
   const char* name;
   struct form_bytes pte;
   int input_count;
-  struct form_bytes inputs[2];
+  struct form_bytes inputs[3];
   struct form_bytes expected;
   int steps;
 };

@@ -32,7 +32,7 @@ def call(op, **arguments):
 
     def make(b, x):
         values = {key: value(b, x) if callable(value) else value for key, value in arguments.items()}
-        return b.call(op, **({} if values.keys() & {"input", "tensors"} else {"self": x}) | values)
+        return b.call(op, **({} if values.keys() & {"input", "tensors", "query"} else {"self": x}) | values)
 
     return make
 
@@ -168,7 +168,39 @@ def add_moves():
     model("reshape", lambda b, x: b.call("view_copy", self=b.op("abs", x.quant, self=x), size=[-1]), keeps_scale=True)
 
 
+def add_composites():
+    """Each is several operators, in which the converter's rounding may add up."""
+    rows, gains = [4, 24], lambda b, x: b.constant(b.random.uniform(0.5, 1.5, x.shape[1]))
+    for name in ("gelu", "elu", "mish", "softplus"):
+        model(name, call(name), [3, 8])
+    model("sqrt", call("sqrt"), [3, 8], low=0.3)
+    model("square", call("pow.Tensor_Scalar", exponent=2), [3, 8])
+    model("divide", call("div.Tensor", other=lambda b, x: b.input([3, 1], 0.5)), [3, 8], steps=2)
+    model("layer_norm", call("layer_norm", input=itself, normalized_shape=[24], weight=gains), rows, steps=3)
+    model("rms_norm", call("rms_norm", input=itself, normalized_shape=[24], weight=gains), rows, steps=3)
+    model("group_norm", call("group_norm", input=itself, num_groups=2, weight=gains), steps=3)
+    model("instance_norm", call("group_norm", input=itself, num_groups=4), steps=3)
+    length = call("linalg_vector_norm", dim=[1], keepdim=True)
+    model("l2_normalization", call("div.Tensor", other=length), rows, steps=3)
+    for name, is_causal in [("attention", False), ("attention_causal", True)]:
+        attend = call("scaled_dot_product_attention", query=itself, key=other(), value=other(), is_causal=is_causal)
+        model(name, attend, [2, 4, 8], quant=SYMMETRIC, steps=3)
+    model("flip", call("flip", dims=[3]), keeps_scale=True)
+    model("roll", call("roll", shifts=[1], dims=[2]), keeps_scale=True)
+    model("index", call("index_select", dim=3, index=lambda b, x: b.constant([4, 0, 1], "int64")), keeps_scale=True)
+    sized = {"input": itself, "output_size": [3, 7], "scale_factors": None}
+    model("resize_nearest_any_size", call("upsample_nearest2d.vec", **sized), keeps_scale=True)
+    model(
+        "resize_bilinear_any_size",
+        call("upsample_bilinear2d.vec", **sized, align_corners=False),
+        keeps_scale=True,
+        steps=2,
+    )
+    model("transpose_conv_stride_3", conv(transposed=True, stride=3))
+
+
 add_filters()
+add_composites()
 add_elementwise()
 add_windows()
 add_moves()

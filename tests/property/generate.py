@@ -242,8 +242,69 @@ class Generator:
         low, high = self.r.choice([(0, 1), (-1, 1), (0, 6), (None, 0.7), (-0.4, None), (0.3, 1.2), (-50, 50), (1, -1)])
         return self.b.call("clamp", self=x, min=low, max=high)
 
+    def step_function(self, x):
+        op, arguments = self.r.choice(
+            [
+                *((name, {}) for name in ("gelu", "mish", "erf", "sin", "sqrt")),
+                ("gelu", {"approximate": "tanh"}),
+                ("elu", {"alpha": 0.5}),
+                ("softplus", {"beta": 2}),
+                ("pow.Tensor_Scalar", {"exponent": self.r.choice([2, 3])}),
+            ]
+        )
+        need(op != "sqrt" or (x.value.min() > 0.1 and x.quant))
+        return self.b.call(op, self=x, **arguments)
+
+    def step_divide(self, x):
+        divisor = self.b.input([self.r.choice([1, n]) for n in x.shape], self.r.choice([0.2, 1]), 3)
+        return self.b.call("div.Tensor", self=x, other=divisor)
+
+    def step_norm(self, x):
+        need(len(x.shape) > 1 and x.value.std() > 0)
+        last = x.shape[-self.r.randint(1, 2) :]
+
+        def constant(shape):
+            return self.b.constant(self.b.random.uniform(-1.5, 1.5, shape)) if self.chance(0.7) else None
+
+        if self.chance(0.3):
+            groups = self.divisor(x.shape[1])
+            need(x.value[0].size >= 4 * groups)
+            return self.b.call(
+                "group_norm", input=x, num_groups=groups, weight=constant(x.shape[1]), bias=constant(x.shape[1])
+            )
+        need(math.prod(last) >= 4)
+        if self.chance(0.3):
+            return self.b.call("rms_norm", input=x, normalized_shape=last, weight=constant(last))
+        return self.b.call(
+            "layer_norm",
+            input=x,
+            normalized_shape=last,
+            weight=constant(last),
+            bias=constant(last),
+            eps=self.r.choice([1e-5, 0.1]),
+        )
+
+    def step_attention(self, x):
+        need(len(x.shape) in (3, 4))
+        length = self.r.randint(1, 6)
+        key, value = (self.partner([*x.shape[:-2], length, depth]) for depth in (x.shape[-1], self.r.randint(1, 5)))
+        mask = self.b.random.uniform(-1, 1, [x.shape[-2], length])
+        mask[:, 1:][mask[:, 1:] > 0.4] = -np.inf
+        more = self.r.choice([dict, lambda: {"is_causal": True}, lambda: {"attn_mask": self.b.constant(mask)}])()
+        return self.b.call("scaled_dot_product_attention", query=x, key=key, value=value, **more)
+
+    def step_reorder(self, x):
+        axis = self.axis(x)
+        match self.r.randrange(3):
+            case 0:
+                return self.b.call("flip", self=x, dims=[axis])
+            case 1:
+                return self.b.call("roll", self=x, shifts=[self.r.randint(-9, 9)], dims=[axis])
+        index = self.b.constant(self.ints(0, x.shape[axis] - 1, self.r.randint(1, 5)), np.int64)
+        return self.b.call("index_select", self=x, dim=axis, index=index)
+
     def step_cpu(self, x):
-        return self.b.call("sin", self=x)
+        return self.b.on_cpu(x)
 
     def step_softmax(self, x):
         return self.b.call("_softmax", self=x, dim=self.axis(x), half_to_float=False)
@@ -292,6 +353,7 @@ class Generator:
             )
         corner = self.chance(0.4)
         size = [(n - corner) * self.r.choice([1, 2, 2, 4, 3]) + corner for n in x.shape[2:]]
+        size = self.ints(1, 12, 2) if self.chance(0.3) and size != x.shape[2:] else size
         return self.b.call(
             "upsample_bilinear2d.vec", input=x, output_size=size, align_corners=corner, scale_factors=None
         )

@@ -98,6 +98,7 @@ def sample_norm(d):
 @step
 def activation(d):
     f = d.choice([torch.relu, functional.relu6, functional.leaky_relu, functional.mish, functional.softplus, torch.abs])
+    f = d.choice([functional.gelu, functional.elu, functional.softsign]) if d.random() < 0.25 else f
     return lambda m, x, y: m.round(f(x))
 
 

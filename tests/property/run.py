@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
+from tests.compiler.test_operators import is_composite
 from tests.property.generate import Generator
 from tests.property.tolerance import allowed_steps
 from tests.support.builder import QUANTIZE
@@ -29,9 +30,11 @@ def find_fault(builder, flags, totals):
             delegated=compiled.manifest["totals"]["delegated_nodes"],
             operators=compiled.manifest["totals"]["computing_nodes"],
         )
+        is_plain = not any(is_composite(node.op) for node in builder.nodes)
+        totals.update(plain=is_plain)
         try:
             compiled.check(steps=1)
-            totals.update(within_one_step=1)
+            totals.update(within_one_step=1, plain_within_one_step=is_plain)
         except AssertionError:
             compiled.check(functools.partial(allowed_steps, builder))
     except (AssertionError, RuntimeError, ValueError) as error:

@@ -21,6 +21,10 @@ def dictated_step(node):
     """The NPU rounds these results at a scale of its own, whatever the graph asks for. Else 0."""
     if "upsample_bilinear" in node.op:
         return node.operands[0].quant.scale if node.operands[0].quant else 0
+    if node.op.endswith(("_norm.default", "attention.default")) or (
+        node.op == "aten.div.Tensor" and len(node.operands) > 1
+    ):
+        return float_step(node)
     return next((quant.scale for name, quant in FIXED_OUTPUTS.items() if name in node.op.split(".")[-2:][0]), 0)
 
 
