@@ -1,5 +1,6 @@
 """Which nodes of a graph share memory, and which are constants."""
 
+import copy
 import functools
 from collections.abc import Collection
 from typing import Any
@@ -56,6 +57,11 @@ def static_nodes(graph: Graph, constants: Collection[str] = ()) -> set[Node]:
         if (is_pure or node.name in constants) and node not in written and static.issuperset(node.all_input_nodes):
             static.add(node)
     return static
+
+
+def copy_graph(graph: GraphModule) -> GraphModule:
+    """It shares the tensors."""
+    return GraphModule(graph, copy.deepcopy(graph.graph))
 
 
 def attribute(model: GraphModule, node: Node) -> Any:
