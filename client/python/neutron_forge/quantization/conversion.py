@@ -4,7 +4,7 @@ prepare_pt2e and convert_pt2e do the same, but the first folds batch norms where
 takes some states for constants.
 """
 
-import copy
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -12,9 +12,10 @@ import torch.ao.quantization.fx._decomposed  # It registers the operators.
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e.prepare import prepare
 
-from ..dataflow import attribute, static_nodes, static_value
+from ..dataflow import attribute, copy_graph, static_nodes, static_value
 from ..errors import BadModel
 from ..quantizer import NeutronQuantizer
+from .eight_bit_sources import look_up_in_8_bits
 from .folding import add_constant
 
 _OPS = torch.ops.quantized_decomposed
@@ -22,7 +23,7 @@ _OPS = torch.ops.quantized_decomposed
 
 def insert_observers(graph: GraphModule, quantizer: NeutronQuantizer) -> GraphModule:
     """The result has the same tensors as `graph`, which is left as it is."""
-    model = quantizer.transform_for_annotation(GraphModule(graph, copy.deepcopy(graph.graph)))
+    model = quantizer.transform_for_annotation(copy_graph(graph))
     quantizer.annotate(model)
     quantizer.validate(model)
     observed: GraphModule = prepare(model, {}, quantizer.is_qat, quantizer.prepare_obs_or_fq_callback)
@@ -79,6 +80,17 @@ def replace_observers(model: GraphModule) -> GraphModule:
             real.meta.update(origin)
             user.replace_input_with(call, real)
         graph.erase_node(call)
+    look_up_in_8_bits(graph)
     graph.eliminate_dead_code()
     # This one has only the tensors that are still in use.
     return GraphModule(model, graph)
+
+
+def rounding_only(observed: GraphModule, calls: Collection[Node]) -> GraphModule:
+    """A graph in which only these of the observed tensors are quantized."""
+    model, names = copy_graph(observed), {call.name for call in calls}
+    for call in list(model.graph.find_nodes(op="call_module")):
+        if call.name not in names:
+            call.replace_all_uses_with(call.all_input_nodes[0])
+            model.graph.erase_node(call)
+    return replace_observers(model)

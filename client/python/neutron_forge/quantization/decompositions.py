@@ -13,7 +13,7 @@ aten = torch.ops.aten
 
 # PyTorch's own decompositions serve for these.
 _COMPOSITE = {"gru", "lstm", "rnn_relu", "rnn_tanh", "movedim", "moveaxis", "swapaxes", "swapdims", "mT", "tile"}
-_COMPOSITE |= {"hstack", "vstack"}
+_COMPOSITE |= {"hstack", "vstack", "einsum"}
 
 
 def _plain_cell(activation: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -79,6 +79,8 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.gru_cell.default: _gru_cell,
     aten.lstm_cell.default: _lstm_cell,
     aten.baddbmm.default: _baddbmm,
+    aten.addcmul.default: lambda x, left, right, value=1: x + (left * right if value == 1 else left * right * value),
+    aten.glu.default: lambda x, dim=-1: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid(),
 }
 
 # For what the other decompositions, and the removal of in-place operators, give rise to.

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from torch.fx import GraphModule
 
 from ..operators import is_real
-from ..quantizer import TIED_TO
 from ..running.evaluation import Evaluator
 from ..samples import Sample
+from .marks import TIED_TO
 
 
 def tie_states(graph: GraphModule, states: Mapping[int | str, int]) -> dict[int, int]:

@@ -8,8 +8,8 @@ from torch.utils import _pytree as pytree
 
 from ..dataflow import memory_owners, static_nodes, writes_in_place
 from ..operators import Kind, is_real, kind_of, name_of
-from .marks import FLOAT_FACTORS, UNQUANTIZED, leave_in_float, only_moves
-from .profile import MASK_CONSTANT, Profile
+from .marks import FLOAT_FACTORS, POSITIVE_DIVISOR, RANGE, UNQUANTIZED, is_inner, leave_in_float, only_moves
+from .profile import MASK_CONSTANT, WIDE_RATIO, Profile
 from .uneven_joins import mark_uneven_joins
 
 
@@ -53,7 +53,7 @@ def mark_masks(graph: GraphModule, profile: Profile) -> None:
         passes_on = only_moves(node) or name_of(node) in ("add", "sub", "mul", "div", "masked_fill", "where")
         if is_real(node) and (_adds_mask(node) or (passes_on and not certain.isdisjoint(node.all_input_nodes))):
             # A maximum is what removes a mask's values.
-            certain.update([] if "max" in name_of(node) else [node])
+            certain.update([] if "max" in name_of(node) or RANGE in node.meta else [node])
     # The factor magnifies any rounding of the flags that it multiplies, and those may never have been set.
     flags = [x for node in certain if _adds_mask(node) and name_of(node) == "mul" for x in node.all_input_nodes]
     while flags:
@@ -62,6 +62,8 @@ def mark_masks(graph: GraphModule, profile: Profile) -> None:
             leave_in_float(node)
             flags += node.all_input_nodes
     for mask in certain | profile.masks:
+        if RANGE in mask.meta or (is_inner(mask) and mask not in certain):
+            continue
         for node in [mask, *mask.users]:
             # Weights and factors have a scale for each channel, and a bias has 32 bits.
             has_own_scales = kind_of(node) == Kind.FILTER or name_of(node) in ("mul", "div", "matmul", "batch_norm")
@@ -75,6 +77,11 @@ def mark_by_data(graph: GraphModule, samples: Sequence[Sequence[Any]]) -> None:
     profile = Profile(graph, samples)
     mark_masks(graph, profile)
     mark_uneven_joins(graph, profile, samples)
+    for node in graph.graph.nodes:
+        low, high = profile.ranges.get(node.args[1], (0, 0)) if name_of(node) == "div" else (0, 0)
+        # The least divisor must keep a few steps.
+        if 0 < high <= 4 * WIDE_RATIO * low:
+            node.meta[POSITIVE_DIVISOR] = True
     for node, error in profile.factor_errors.items():
         if error > profile.size(node) / 128:
             node.meta[FLOAT_FACTORS] = True

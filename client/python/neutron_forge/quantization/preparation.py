@@ -8,6 +8,7 @@ from torch.fx import GraphModule
 
 from ..layers import sites
 from ..samples import Call
+from .eight_bit_sources import keep_in_8_bits
 from .exporting import export_float
 from .folding import FOLDED_NORM, fold_batch_norms, fold_constants
 from .marks import Pattern, mark_by_name
@@ -30,4 +31,5 @@ def float_graph(
     for node in graph.graph.nodes:
         node.meta[SITE] = by_name.get(node.meta.get(FOLDED_NORM, node.name), str(node.target))
     mark_accumulators(graph)
+    keep_in_8_bits(graph)
     return program, graph

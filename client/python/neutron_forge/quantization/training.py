@@ -17,13 +17,13 @@ from torchao.quantization.pt2e import disable_fake_quant, disable_observer
 
 from ..dataflow import attribute, static_nodes
 from ..errors import AccuracyWarning
-from ..quantizer import TRAINABLE, NeutronQuantizer
+from ..quantizer import NeutronQuantizer
 from ..running.evaluation import Evaluator
 from ..samples import Call, InputForm
 from .conversion import insert_observers, observed_node
 from .exporting import copy_model
 from .folding import is_transposed, layer_before
-from .marks import Pattern
+from .marks import TRAINABLE, Pattern
 from .passed_state import tie_states
 from .precision import mark_by_data
 from .preparation import SITE, float_graph

@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 
 from ..dataflow import writes_in_place
 from ..operators import is_getitem, is_real, kind_of, name_of
-from .marks import OWN_SCALES, UNQUANTIZED, leave_in_float, only_moves
+from .marks import OWN_SCALES, UNQUANTIZED, is_inner, leave_in_float, only_moves
 from .profile import WIDE_RATIO, Profile, rounded
 
 # An operator may read a rounded tensor if its own result then has this ratio of signal to noise, which is 26 dB.
@@ -45,7 +45,8 @@ class _UnevenParts:
             return self._call(node, part_of)
         keeps_places = torch.Tag.pointwise in getattr(node.target, "tags", ()) or name_of(node) == "batch_norm"
         parts = [self._parts[x] for x in node.all_input_nodes if x in self._parts]
-        return parts[0].expand_as(value) if keeps_places and is_real(node) else None
+        # A norm is judged by its result as a whole.
+        return parts[0].expand_as(value) if keeps_places and is_real(node) and not is_inner(node) else None
 
     def _visit(self, node: Node, value: Any) -> Any:
         self._values[node] = value
