@@ -136,7 +136,7 @@ def test_a_wrong_cpu_part_is_found(target):
     model = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 8))
     model[1].weight.data.uniform_(0.5, 2)
     inputs = samples((3, 8))
-    program = nf.quantize(model, inputs)
+    program = nf.quantize(model, inputs, keep_float=[nn.LayerNorm])
     result = nf.compile(program, target=target)
     assert nf.verify(program, inputs, result).ok
     gains = model[1].weight.detach().numpy()

@@ -97,6 +97,7 @@ def accuracy(
     def worst_first(differences: Any) -> list[Difference]:
         return sorted((row for row in differences if row.count), key=lambda row: row.snr)
 
-    unmatched = [layer_of(node).name for node in beside.quantizes if not getattr(beside.layers.get(node), "count", 0)]
+    own = [node for node in beside.quantizes if node not in beside.inner]
+    unmatched = [layer_of(node).name for node in own if not getattr(beside.layers.get(node), "count", 0)]
     scores = [_score(metric, side, list(labels.values())) for side in by_side] if metric else []
     return Accuracy(worst_first(beside.outputs), worst_first(beside.layers.values()), unmatched, count, *scores)

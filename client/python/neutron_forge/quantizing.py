@@ -3,9 +3,9 @@
 import copy
 import inspect
 import itertools
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -13,23 +13,22 @@ from torch.fx import GraphModule
 from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
-from .dataflow import static_nodes
 from .errors import AccuracyWarning
 from .quantization.collapse import find_collapses
-from .quantization.conversion import insert_observers, observed_node, replace_observers
+from .quantization.conversion import replace_observers
 from .quantization.exporting import copy_model, export
 from .quantization.marks import Pattern
-from .quantization.observers import LEAST_SCALE
 from .quantization.passed_state import fed_back, tie_states
-from .quantization.precision import mark_by_data
 from .quantization.preparation import float_graph
+from .quantization.search import Search, describe_float_layers
 from .quantization.training import RECIPE, Recipe, simulate, trained_for_inference
 from .quantizer import NeutronQuantizer
-from .running.evaluation import Evaluator
 from .samples import Data, InputForm, Inputs, Sample, items_of, read_call
 
 # So many samples decide what stays in float, and check the result. The others only pass through.
 _KEPT_SAMPLES = 32
+# Float arithmetic itself is hardly more precise.
+_MAX_SNR = 100
 
 
 def _without_nans(samples: Iterable[Sample], form: InputForm) -> Iterator[Sample]:
@@ -42,22 +41,6 @@ def _without_nans(samples: Iterable[Sample], form: InputForm) -> Iterator[Sample
         yield sample
 
 
-def _calibrate(observed: GraphModule, samples: Iterable[Sample]) -> None:
-    evaluator = Evaluator(observed)
-    for sample in samples:
-        try:
-            evaluator(sample.inputs)
-        except RuntimeError as error:
-            raise ValueError(f"the model, as exported, cannot run calibration sample {sample.index}: {error}") from None
-    static = static_nodes(observed.graph)
-    for call in observed.graph.find_nodes(op="call_module"):
-        observer: Any = observed.get_submodule(str(call.target))
-        # An observer's least scale suits a tensor of zeros, and would lose one that is merely small.
-        is_activation = observed_node(call) not in static and hasattr(observer, "min_val")
-        if is_activation and bool(observer.min_val.any() or observer.max_val.any()):
-            observer.eps.fill_(LEAST_SCALE)
-
-
 def quantize(
     model: torch.nn.Module,
     calibration_inputs: Data,
@@ -66,12 +49,16 @@ def quantize(
     example_inputs: Inputs | None = None,
     keep_float: Sequence[Pattern] = (),
     states: Mapping[int | str, int] | None = None,
+    min_snr: float | None = None,
 ) -> ExportedProgram:
     """Post-training quantization. `model` is left as it is, and an AccuracyWarning tells if the result is far from it.
 
     `example_inputs`, or else the first sample, fixes the shapes. `keep_float` names modules and operators to leave in
     float. `states` maps inputs to the outputs that are fed back to them, and each pair gets one scale and zero point.
+    With `min_snr`, in dB, as few layers as are needed to reach it stay in float, and an AccuracyWarning names them.
     """
+    if min_snr is not None and not -math.inf < min_snr <= _MAX_SNR:
+        raise ValueError(f"min_snr is in dB and at most {_MAX_SNR}, not {min_snr}")
     items = items_of(calibration_inputs)
     first = next(items, None)
     if first is None:
@@ -89,10 +76,12 @@ def quantize(
     kept = list(itertools.islice(samples, _KEPT_SAMPLES))
     checked = [sample.inputs for sample in kept if sample.fits] or [form.flatten(example.args, example.kwargs)]
 
-    mark_by_data(graph, checked)
-    observed = insert_observers(graph, quantizer or NeutronQuantizer())
-    _calibrate(observed, itertools.chain(kept, samples))
-    quantized = export(replace_observers(observed), example)
+    search = Search(graph, quantizer or NeutronQuantizer(), kept, checked)
+    best = search.best()
+    if min_snr is not None and best.snr < min_snr:
+        best = search.reach(min_snr, best)
+        warnings.warn(describe_float_layers(graph, best, min_snr), AccuracyWarning, stacklevel=2)
+    quantized = export(search.finish(best, samples), example)
     for message in find_collapses(model, graph, quantized, checked):
         warnings.warn(message, AccuracyWarning, stacklevel=2)
     return quantized

@@ -71,7 +71,7 @@ class _Extents:
 
 def _collapses(beside: BesideFloat, extents: list[_Extents]) -> Iterator[str]:
     for node in beside.quantizes:
-        if node in beside.nonzero or _before(node):
+        if node in beside.nonzero or node in beside.inner or _before(node):
             continue
         for source in [x for x in nodes_of_layer(node) if x.op == "placeholder" and x not in beside.quantized.static]:
             yield (

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from ..layers import layer_of, sites
 from ..operators import is_quantize, module_of
 from ..quantization.exporting import copy_model
+from ..quantization.marks import CLIPPED, DIVISORS, TWIN, is_inner
 from ..samples import InputForm
 from .deployed import held_or_own
 from .evaluation import Evaluator
@@ -56,6 +57,20 @@ class Difference:
         return 10 * math.log10(signal / self._errors) if signal / self._errors > 0 else -math.inf
 
 
+def _note(node: Node, key: str) -> Any:
+    return node.meta.get("custom", {}).get(key)
+
+
+def _comparable(quantize: Any, stored: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Both in the float model's terms, and without what the quantizer has cut off on purpose."""
+    source, scale, zero_point, least, most = quantize.args[:5]
+    axis, values = _note(source, DIVISORS) or (0, [1])
+    divisors = torch.tensor(values).view(-1, *[1] * (stored.dim() - axis - 1)) if stored.dim() else 1
+    if _note(source, CLIPPED):
+        expected = (expected / divisors).clamp((least - zero_point) * scale, (most - zero_point) * scale) * divisors
+    return (stored.float() - zero_point) * scale * divisors, expected
+
+
 class BesideFloat:
     """The outputs are held against the model itself, and the layers against `graph`, which is its float export."""
 
@@ -67,13 +82,20 @@ class BesideFloat:
             for side in (self.quantized, self._float)
         )
         by_site = {site: node for node, site in theirs.items()}
-        twins = {node: by_site.get(site) for node, site in own.items()}
+        by_name = {node.name: node for node in theirs}
+        # Where the quantizer has rewritten the graph, it has noted each node's twin.
+        twins = {
+            node: by_name.get(_note(node, TWIN)) if _note(node, TWIN) is not None else by_site.get(site)
+            for node, site in own.items()
+        }
         twins |= zip(self.quantized.inputs, self._float.inputs, strict=True)
         self.quantizes = [
             node for node in program.graph.nodes if is_quantize(node) and node not in self.quantized.static
         ]
         self._twins = {node: twin for node in self.quantizes if (twin := twins.get(node.all_input_nodes[0]))}
         self.layers = {node: Difference(layer_of(node).name, module_of(layer_of(node))) for node in self._twins}
+        # Those within a norm or an attention, which no float model would have.
+        self.inner = {node for node in self.quantizes if is_inner(node.all_input_nodes[0])}
         self.outputs = [Difference(f"output {index}") for index in range(len(self.quantized.outputs))]
         # The quantize calls whose operand has not always been zero.
         self.nonzero: set[Node] = set()
@@ -90,7 +112,7 @@ class BesideFloat:
             if is_quantize(node) and node not in self.nonzero and (value != node.args[2]).any():
                 self.nonzero.add(node)
             if node in self._twins and value.shape == getattr(expected[self._twins[node]], "shape", None):
-                self.layers[node].add((value.float() - node.args[2]) * node.args[1], expected[self._twins[node]])
+                self.layers[node].add(*_comparable(node, value, expected[self._twins[node]]))
             return value
 
         own = self.quantized(inputs, visit)
