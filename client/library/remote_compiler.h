@@ -55,7 +55,8 @@ class RemoteCompiler : public Compiler {
 absl::StatusOr<std::unique_ptr<RemoteCompiler>> MakeRemoteCompiler(RemoteSettings settings);
 
 // OpenSSL's clean-up at exit frees what gRPC's threads may still be using, and so can crash. This
-// turns it off. Connecting calls it, but that is too late for a program that has used OpenSSL before.
+// turns it off. Connecting calls it, but that is too late for a program that has used OpenSSL
+// before.
 void KeepTlsUntilExit();
 
 }  // namespace nforge
