@@ -127,6 +127,12 @@ inline constexpr Rule kDerivedNoise = {
     "Have the quantizer annotate this operator, so that its range comes from calibration. "
     "neutron_forge.quantize() also calibrates the tensors inside norms and attention."};
 
+inline constexpr Rule kSwingingFunction = {
+    "swinging_function",
+    "A function may turn at most twice over the range of its input. One that swings more is steep "
+    "throughout, so it takes many straight pieces, and multiplies each rounding before it.",
+    "Narrow the input's range, as to one period of a sine."};
+
 inline constexpr Rule kDimOrder = {
     "dim_order",
     "A tensor that enters or leaves the NPU must be contiguous, or channels-last with rank 4.",
@@ -144,19 +150,49 @@ inline constexpr Rule kNoOpPartition = {
     "Nothing is lost: on its own this costs little on the CPU. --allow-no-op-partitions delegates "
     "it anyway."};
 
+inline constexpr Rule kLoneSoftmax = {
+    "lone_softmax",
+    "A softmax past the NPU's limits is cut into pieces only to keep a partition whole, because "
+    "the pieces copy its tensor twice.",
+    "Split the tensor, and apply softmax to each piece. --allow-no-op-partitions delegates it "
+    "anyway."};
+
 inline constexpr Rule kConverterFailed = {
     "converter_failed", "NXP's converter must turn the operator into microcode.",
     "Change the layer, or try another version of the converter. --keep-node with its name spares "
     "the search for it, and lets the result be cached."};
 
 inline constexpr const Rule* kGeneralRules[] = {
-    &kCpuTarget,      &kKeptByRequest,   &kKeptInFloat,    &kUnsupportedOperator,
-    &kRecurrentLayer, &kFloatInput,      &kFloatOutput,    &kFloatNeighbour,
-    &kActivationType, &kNotRealValued,   &kConstantsOnly,  &kEmptyTensor,
-    &kRank,           &kTensorSize,      &kNotFinite,      &kBiasRange,
-    &kScaleRatio,     &kMatmulZeroPoint, &kRequantization, &kFloatChain,
-    &kFloatStretch,   &kDerivedNoise,    &kDimOrder,       &kSpansCpuNode,
-    &kNoOpPartition,  &kConverterFailed, &kCarried,        &kDivisorSign,
+    &kCpuTarget,
+    &kKeptByRequest,
+    &kKeptInFloat,
+    &kUnsupportedOperator,
+    &kRecurrentLayer,
+    &kFloatInput,
+    &kFloatOutput,
+    &kFloatNeighbour,
+    &kActivationType,
+    &kNotRealValued,
+    &kConstantsOnly,
+    &kEmptyTensor,
+    &kRank,
+    &kTensorSize,
+    &kNotFinite,
+    &kBiasRange,
+    &kScaleRatio,
+    &kMatmulZeroPoint,
+    &kRequantization,
+    &kFloatChain,
+    &kFloatStretch,
+    &kDerivedNoise,
+    &kDimOrder,
+    &kSpansCpuNode,
+    &kNoOpPartition,
+    &kConverterFailed,
+    &kCarried,
+    &kDivisorSign,
+    &kSwingingFunction,
+    &kLoneSoftmax,
 };
 
 }  // namespace nforge::core::rules

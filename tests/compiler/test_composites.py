@@ -21,9 +21,9 @@ def rms(x):
     return float(np.sqrt(np.mean(np.square(x))))
 
 
-def error_ratio(b, y, quant=None):
+def error_ratio(b, y, quant=None, flags=()):
     result = b.quantized(y, quant)
-    compiled = Compiled(b.returns(result).prune()).check_whole(255)
+    compiled = Compiled(b.returns(result).prune(), *flags).check_whole(255)
     exact = {}
     for node in b.nodes:
         rounds = node.op in (QUANTIZE, DEQUANTIZE) and node.operands[0].op != "constant"
@@ -186,7 +186,8 @@ def test_a_masked_softmax(b, value, fills):
 
 @pytest.mark.parametrize("spread", [2, 6])
 def test_a_long_softmax(b, spread):
-    assert error_ratio(b, b.call("softmax.int", self=normal(b, [24, 5003], spread), dim=-1)) <= 2
+    y = b.call("softmax.int", self=normal(b, [24, 5003], spread), dim=-1)
+    assert error_ratio(b, y, flags=["--allow-no-op-partitions"]) <= 2
 
 
 @pytest.mark.parametrize("offsets", [(0.4, -0.7), (4, 0), (-4, 4)])

@@ -147,6 +147,8 @@ HARD = {
     "bias_range": addmm(lambda b: b.constant([1e12] * 5)),
     "scale_ratio": lambda b: (y := b.call("hardswish", self=b.input(IMAGE)), b.quantized(y, Quant(1e-5))),
     "derived_noise": lambda b: (y := b.conv(b.input([1, 64, 4, 4]), 8), b.op("abs", self=y)),
+    "swinging_function": lambda b: b.call("sin", self=b.input(IMAGE, 0, 10)),
+    "lone_softmax": call("softmax.int", [4097, 2], dim=1),
     "dim_order": odd_dim_order,
     "spans_cpu_node": bypass_of_a_cpu_node,
     "no_op_partition": call("view_copy", size=[4, 42]),

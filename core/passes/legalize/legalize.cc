@@ -58,13 +58,25 @@ class Legalizer {
       }
       NFORGE_RETURN_IF_ERROR(pipeline.Made(quantized.program));
       const bool does_work = DoesWork(quantized.program);
+      const bool is_cut_softmax = IsCutSoftmax(nodes, quantized.program);
       supported.push_back({{nodes.begin(), nodes.end()},
                            std::move(quantized.program),
                            std::move(quantized.roundings),
                            does_work,
-                           rewritten_ || quantized.requantizes});
+                           rewritten_ || quantized.requantizes,
+                           is_cut_softmax});
     }
     return supported;
+  }
+
+  bool IsCutSoftmax(std::span<const NodeId> nodes, const ir::Program& quantized) const {
+    const auto count = [](const ir::Program& program, ir::OpKind kind) {
+      return std::ranges::count(program.ops, kind, &ir::Op::kind);
+    };
+    const auto is_computing = [this](NodeId id) { return graph_.IsComputing(id); };
+    return count(quantized, ir::OpKind::kSoftmax) > 1 &&
+           count(sketch_, ir::OpKind::kAttention) == 0 &&
+           std::ranges::count_if(nodes, is_computing) == 1;
   }
 
  private:

@@ -22,6 +22,8 @@ struct Cluster {
   bool does_work = false;
   // NXP's backend would not take it as it stands.
   bool is_rewritten = false;
+  // It is one softmax that was cut into several, which is not worth a partition of its own.
+  bool is_cut_softmax = false;
 };
 
 // Lowers each cluster to quantized NPU operators. For one that the NPU cannot run, it adds all

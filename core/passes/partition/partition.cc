@@ -115,8 +115,9 @@ class Partitioner {
     for (const Cluster& cluster : clusters_) {
       if (!OnNpu(cluster.nodes[0])) continue;
       UnitKind& kind = kinds_[UnitOf(cluster.nodes[0])];
-      kind =
-          std::max(kind, cluster.does_work || allow_no_ops_ ? UnitKind::kWorking : UnitKind::kIdle);
+      const bool is_worth_a_partition = cluster.does_work && !cluster.is_cut_softmax;
+      kind = std::max(kind,
+                      is_worth_a_partition || allow_no_ops_ ? UnitKind::kWorking : UnitKind::kIdle);
     }
   }
 
@@ -204,8 +205,12 @@ class Partitioner {
       const int unit = UnitOf(cluster.nodes[0]);
       if (waves[unit] != kOnCpu) continue;
       kinds_[unit] = UnitKind::kCpu;
-      Bar(cluster, rules::kNoOpPartition,
-          "it changes no value, and no partition that does can take it");
+      if (cluster.is_cut_softmax) {
+        Bar(cluster, rules::kLoneSoftmax, "no partition can take it");
+      } else {
+        Bar(cluster, rules::kNoOpPartition,
+            "it changes no value, and no partition that does can take it");
+      }
       any = true;
     }
     return any;

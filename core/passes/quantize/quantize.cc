@@ -1,6 +1,7 @@
 #include "core/passes/quantize/quantize.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/passes/quantize/averaging.h"
@@ -24,6 +25,31 @@ using enum ir::OpKind;
 
 constexpr Quant kProbability = {1.0F / 256, -128};
 constexpr Quant kTanhResult = {1.0F / 128, 0};
+
+// How often the function changes between rising and falling. Ripples do not count.
+int CountTurns(const ir::Function& function, Quant input) {
+  constexpr double kRipple = 0.05;
+  std::vector<double> values;
+  for (int stored = INT8_MIN; stored <= INT8_MAX; ++stored) {
+    const double value = function(static_cast<double>(input.scale) * (stored - input.zero_point));
+    if (std::isfinite(value)) values.push_back(value);
+  }
+  if (values.empty()) return 0;
+  const auto [lowest, highest] = std::ranges::minmax(values);
+  const double ripple = kRipple * (highest - lowest);
+  int runs = 0, direction = 0;
+  double low = values[0], high = values[0];
+  for (const double value : values) {
+    low = std::min(low, value);
+    high = std::max(high, value);
+    const bool turns_up = direction <= 0 && value > low + ripple;
+    if (!turns_up && (direction < 0 || value >= high - ripple)) continue;
+    direction = turns_up ? 1 : -1;
+    low = high = value;
+    ++runs;
+  }
+  return std::max(runs - 1, 0);
+}
 
 // Goes through the sketch once, and emits each operator in the versions that its readers demand.
 // How depends on its sort: with forced parameters, selecting, averaging or arithmetic.
@@ -73,6 +99,10 @@ class Quantizer {
     if (op.filter && op.filter->weights.is_rounded()) {
       const float coarsest = std::ranges::max(op.filter->weights.quantization()->scales);
       result_.roundings.push_back({op.source, {coarsest, 0}, true});
+    }
+    if (op.kind == kFunction) {
+      if (const int turns = CountTurns(*op.function, PrimaryQuant(op.inputs[0])); turns > 2)
+        versions_.Violate(rules::kSwingingFunction, "it turns ", turns, " times");
     }
     if (op.kind == kSigmoid || op.kind == kSoftmax || op.kind == kMaskedSoftmax)
       return EmitWithForcedQuant(op, kProbability);
