@@ -9,8 +9,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "core/backend/executorch/pte/firmware.h"
-#include "core/backend/executorch/pte/memory_plan.h"
 #include "core/base/text.h"
+#include "core/ir/placement.h"
 
 namespace nforge::core::whole {
 namespace {
@@ -82,6 +82,38 @@ std::optional<TensorType> UnsupportedType(const Document::Subgraph& graph,
   return std::nullopt;
 }
 
+// Of the first `axes` of its axes, with `width` bytes for each element.
+int64_t BytesOf(const Document::Tensor& tensor, int64_t width, size_t axes = SIZE_MAX) {
+  for (size_t i = 0; i < std::min(axes, tensor.shape.size()); ++i)
+    width = std::min(width * std::max<int64_t>(tensor.shape[i], 0), int64_t{INT32_MAX});
+  return width;
+}
+
+int64_t BytesOf(const Document::Tensor& tensor) {
+  const DataType type = litert::DataTypeOf(tensor.type);
+  return BytesOf(tensor, type == DataType::kUnspecified ? 4 : ByteSize(type));
+}
+
+// The buffers that the operator's reference kernel asks the planner for.
+std::vector<int64_t> KernelScratch(const Document::Subgraph& graph, const Document::Operator& op) {
+  constexpr size_t kCellState = 19, kGates = 4;
+  const auto has_input = [&op](size_t i) { return i < op.inputs.size() && op.inputs[i] >= 0; };
+  if (op.code == Builtin::UNIDIRECTIONAL_SEQUENCE_LSTM && has_input(kCellState)) {
+    std::vector<int64_t> gates(kGates, BytesOf(graph.tensors[op.inputs[kCellState]]));
+    return gates;
+  }
+  if (op.outputs.empty() || graph.tensors[op.outputs[0]].type != TensorType::INT8) return {};
+  const Document::Tensor& result = graph.tensors[op.outputs[0]];
+  const int64_t sums = BytesOf(result, sizeof(int32_t));
+  if (op.code == Builtin::SVDF && has_input(1)) {
+    const int64_t of_filters = BytesOf(graph.tensors[op.inputs[1]], sizeof(int32_t), 1);
+    return {sums, BytesOf(result, of_filters, 1)};
+  }
+  if (op.code == Builtin::TRANSPOSE_CONV || op.code == Builtin::MEAN || op.code == Builtin::SUM)
+    return {sums};
+  return {};
+}
+
 int64_t ArenaBytes(const Document::Subgraph& graph) {
   const int steps = static_cast<int>(graph.operators.size());
   ir::Liveness liveness(graph.tensors.size(), steps);
@@ -97,19 +129,20 @@ int64_t ArenaBytes(const Document::Subgraph& graph) {
   }
   for (const int id : graph.outputs) liveness.Read(id, steps);
   // Of two as large, the planner places the later first.
-  std::vector<pte::Block> blocks;
+  std::vector<ir::Lifetime> blocks;
+  for (int step = steps - 1; step >= 0; --step) {
+    for (const int64_t bytes : KernelScratch(graph, graph.operators[step]))
+      blocks.push_back({step, step, CeilDiv(bytes, kAlignment) * kAlignment});
+  }
   for (int id = static_cast<int>(graph.tensors.size()) - 1; id >= 0; --id) {
     const Document::Tensor& tensor = graph.tensors[id];
     if (tensor.data.size() > 0 || tensor.is_variable || liveness[id].last < liveness[id].first)
       continue;
-    const DataType type = litert::DataTypeOf(tensor.type);
-    int64_t bytes = type == DataType::kUnspecified ? 4 : ByteSize(type);
-    for (const int64_t size : tensor.shape)
-      bytes = std::min(bytes * std::max<int64_t>(size, 0), int64_t{INT32_MAX});
+    const int64_t bytes = BytesOf(tensor);
     blocks.push_back(
         {liveness[id].first, liveness[id].last, CeilDiv(bytes, kAlignment) * kAlignment});
   }
-  return pte::ExtentOfLargestFirst(blocks);
+  return ir::ExtentOfLargestFirst(blocks);
 }
 
 }  // namespace
@@ -180,7 +213,7 @@ $0#endif
 
 #define MODEL_TFLITE_SIZE $1u
 
-/* For the tensors. The arena must also hold the interpreter's tables and the kernels' scratch. */
+/* For the tensors. The arena must also hold the interpreter's tables and optimized kernels' scratch. */
 #define MODEL_PLANNED_ARENA_SIZE $2u
 /* For MicroResourceVariables::Create. */
 #define MODEL_RESOURCE_VARIABLES $3u

@@ -1,18 +1,20 @@
-#include "core/backend/executorch/pte/memory_plan.h"
+#include "core/ir/placement.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-namespace nforge::core::pte {
+namespace nforge::core::ir {
 namespace {
+
+constexpr int64_t kAlignment = 16;
 
 TEST(PlaceBlocks, NeverOverlapsBlocksThatAreNeededAtOnce) {
   std::mt19937 random(1);
   // The last size is beyond what is placed by size.
-  for (const int count : {1, 5, 20, 20, 20, 100, 3500}) {
-    std::vector<Block> blocks(count);
-    for (Block& block : blocks) {
+  for (const int count : {1, 5, 20, 20, 20, 100, 5500}) {
+    std::vector<Lifetime> blocks(count);
+    for (Lifetime& block : blocks) {
       block.first = static_cast<int>(random() % count);
       block.last = block.first + static_cast<int>(random() % 8);
       block.bytes = kAlignment * static_cast<int64_t>(1 + random() % 20);
@@ -31,12 +33,12 @@ TEST(PlaceBlocks, NeverOverlapsBlocksThatAreNeededAtOnce) {
 }
 
 TEST(PlaceBlocks, AChainNeedsTwoBlocks) {
-  for (const int count : {10, 5000}) {
-    std::vector<Block> blocks(count);
+  for (const int count : {10, 6000}) {
+    std::vector<Lifetime> blocks(count);
     for (int i = 0; i < count; ++i) blocks[i] = {i, i + 1, 64};
     EXPECT_EQ(std::ranges::max(PlaceBlocks(blocks)), 64);
   }
 }
 
 }  // namespace
-}  // namespace nforge::core::pte
+}  // namespace nforge::core::ir
