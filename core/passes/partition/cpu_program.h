@@ -26,6 +26,8 @@ struct CpuProgram {
   // The node whose value stands for each node's: itself, except for a quantize that an input
   // replaces.
   std::vector<NodeId> value_of;
+  // Another order of Schedule's steps, or empty.
+  std::vector<int> order;
 };
 
 CpuProgram FindCpuProgram(const VerifiedGraph& graph, const Partitioning& partitioning,

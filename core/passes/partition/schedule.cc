@@ -1,5 +1,6 @@
 #include "core/passes/partition/schedule.h"
 
+#include "core/ir/low_peak_order.h"
 #include "core/passes/partition/waves.h"
 
 namespace nforge::core {
@@ -49,7 +50,42 @@ std::vector<Step> Schedule(const VerifiedGraph& graph, const Partitioning& parti
   for (const Partition& partition : partitioning.partitions) run(partition.outputs[0]);
   for (const ModelEdge& edge : cpu.outputs) run(edge.passed);
   for (const StateUpdate& update : graph.state_updates) run(update.value);
-  return steps;
+  if (cpu.order.empty()) return steps;
+  std::vector<Step> ordered;
+  ordered.reserve(steps.size());
+  for (const int index : cpu.order) ordered.push_back(steps[index]);
+  return ordered;
+}
+
+std::optional<CpuProgram> WithLowerPeak(const VerifiedGraph& graph,
+                                        const Partitioning& partitioning, const CpuProgram& cpu) {
+  const std::vector<Step> steps = Schedule(graph, partitioning, cpu);
+  ir::Dataflow flow = {.steps = static_cast<int>(steps.size()),
+                       .bytes = std::vector<int64_t>(steps.size())};
+  // A partition's outputs count as one buffer.
+  std::vector<int> buffer_of(graph.size(), -1);
+  const auto buffer = [&](NodeId id) {
+    if (buffer_of[id] >= 0) return buffer_of[id];
+    flow.bytes.push_back(graph[id].results.empty() ? 0 : graph[id].type().bytes());
+    return buffer_of[id] = static_cast<int>(flow.bytes.size()) - 1;
+  };
+  for (int index = 0; index < flow.steps; ++index) {
+    const auto [node, number] = steps[index];
+    const Partition* partition = node == kNoNode ? &partitioning.partitions[number] : nullptr;
+    for (const NodeId id : partition != nullptr ? partition->inputs : graph.operands[node])
+      flow.reads.emplace_back(index, buffer(id));
+    for (const NodeId id : partition != nullptr ? partition->outputs : std::span(&node, 1)) {
+      buffer_of[id] = index;
+      for (const TensorType& result : graph[id].results)
+        flow.bytes[index] += graph[id].kind == Node::kConstant ? 0 : result.bytes();
+    }
+  }
+  for (const ModelEdge& edge : cpu.outputs) flow.kept.push_back(buffer(edge.passed));
+  std::vector<int> order = ir::LowPeakOrder(flow);
+  if (order.empty()) return std::nullopt;
+  CpuProgram reordered = cpu;
+  reordered.order = std::move(order);
+  return reordered;
 }
 
 }  // namespace nforge::core

@@ -1,6 +1,7 @@
 #ifndef NFORGE_CORE_PASSES_PARTITION_SCHEDULE_H_
 #define NFORGE_CORE_PASSES_PARTITION_SCHEDULE_H_
 
+#include <optional>
 #include <vector>
 
 #include "core/passes/partition/cpu_program.h"
@@ -18,6 +19,11 @@ struct Step {
 // reader. So only one layer's weights exist in float at a time.
 std::vector<Step> Schedule(const VerifiedGraph& graph, const Partitioning& partitioning,
                            const CpuProgram& cpu);
+
+// The same program in an order that seems to need less memory, if there is one. Only assembling
+// both tells, since kernels have tensors of their own.
+std::optional<CpuProgram> WithLowerPeak(const VerifiedGraph& graph,
+                                        const Partitioning& partitioning, const CpuProgram& cpu);
 
 }  // namespace nforge::core
 
