@@ -19,6 +19,7 @@ CORE_LAYERS = [
     "core/passes/fuse",
     "core/passes/layout",
     "core/passes/expand",
+    "core/passes/memory",
     "core/passes",
     "core/backend/litert",
     "core/backend/executorch/pte",

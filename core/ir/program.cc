@@ -93,6 +93,10 @@ int64_t CountMacs(const Program& program, const Op& op) {
   return outputs * (NumElements(weights) / weights[0]);
 }
 
+int8_t PadValue(const Program& program, const Op& op) {
+  return std::isnan(op.value) ? int8_t{-128} : program.quant(op.output).Stored(op.value);
+}
+
 bool IsReluLike(Interval bounds) {
   return bounds == kRelu || bounds == kRelu6 || bounds == kRelu0To1 || bounds == kReluMinus1To1;
 }

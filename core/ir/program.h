@@ -83,7 +83,7 @@ struct Op {
   Window window;
   // The bounds of kClamp, or an activation fused into another operator.
   Interval bounds;
-  // The value of kPad or the slope of kLeakyRelu.
+  // The value of kPad, the slope of kLeakyRelu, or for kFunction how many ramps it is to take.
   double value = 0;
   bool align_corners = false;
   // As Node::is_verbatim.
@@ -160,6 +160,12 @@ struct Program {
 
 // The multiply-accumulates of a convolution or matrix product, else 0.
 int64_t CountMacs(const Program& program, const Op& op);
+
+// The stored value that kPad adds.
+int8_t PadValue(const Program& program, const Op& op);
+inline bool PadsWithZeroPoint(const Program& program, const Op& op) {
+  return PadValue(program, op) == program.quant(op.output).zero_point;
+}
 
 // The bounds that the NPU has a single operator for.
 inline constexpr Interval kRelu = {0, kInfinity};

@@ -4,6 +4,7 @@
 #include "core/passes/fuse/fuse.h"
 #include "core/passes/layout/apply_layouts.h"
 #include "core/passes/layout/choose_layouts.h"
+#include "core/passes/memory/memory.h"
 
 namespace nforge::core {
 namespace {
@@ -28,6 +29,14 @@ void FitMicro(ir::Program& program, const PassSettings& settings) {
   if (settings.for_micro) FitMicroKernels(program);
 }
 
+void Tile(ir::Program& program, const PassSettings& settings) {
+  TileOperators(program, settings.target, settings.goal);
+}
+
+void BuildFunctions(ir::Program& program, const PassSettings& settings) {
+  ExpandFunctions(program, settings.goal);
+}
+
 constexpr Pass kPasses[] = {
     {"merge_reshapes", kQuantized, Plain<MergeReshapes>},
     {"fuse_activations", kQuantized, Plain<FuseActivations>},
@@ -37,10 +46,13 @@ constexpr Pass kPasses[] = {
     {"choose_layouts", kQuantized, Choose},
     {"apply_layouts", kFramed, ForChip<ApplyLayouts>},
     {"fit_micro_kernels", kLaidOut, FitMicro},
-    {"expand_functions", kLaidOut, Plain<ExpandFunctions>},
+    {"count_ramps", kLaidOut, Plain<CountRamps>},
     {"expand_requantization", kLaidOut, ForChip<ExpandRequantization>},
     {"convolve_fully_connected", kLaidOut, ForChip<ConvolveFullyConnected>},
     {"remove_depth_multipliers", kLaidOut, Plain<RemoveDepthMultipliers>},
+    {"order_operators", kLaidOut, ForChip<OrderOperators>},
+    {kTilingPass, kLaidOut, Tile},
+    {"expand_functions", kLaidOut, BuildFunctions},
     {"guard_shared_buffers", kLaidOut, Plain<GuardSharedBuffers>},
 };
 

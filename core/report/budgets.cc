@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
@@ -40,6 +41,11 @@ std::string BlameLayers(const v1::Report& report, const v1::Graph* source, std::
   }
   if (layers.empty()) return "";
   std::ranges::stable_sort(layers, std::greater(), figure);
+  // The strips of a layer count once.
+  absl::flat_hash_set<std::pair<std::string_view, std::string_view>> listed;
+  std::erase_if(layers, [&listed](const v1::Layer* layer) {
+    return !listed.emplace(layer->node(), layer->op()).second;
+  });
   std::string text = absl::StrCat(" ", heading, ":");
   for (const v1::Layer* layer : std::span(layers).first(std::min(layers.size(), kMaxBlamed))) {
     absl::StrAppend(&text, "\n  ", Printable(layer->node(), 100), ModuleOf(source, layer->node()),

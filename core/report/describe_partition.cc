@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "core/passes/memory/memory.h"
 #include "core/report/describe.h"
-#include "core/report/scratch.h"
 
 namespace nforge::core {
 namespace {

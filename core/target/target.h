@@ -85,6 +85,25 @@ struct Target {
   const Defect* FindDefect(const ir::Program& model, const ir::Op& op) const;
 };
 
+// How much scratch memory a partition should take at most.
+struct ScratchGoal {
+  // 0 for no goal.
+  int64_t bytes = 0;
+  // Reshapes and pads are copies, as on TFLite Micro.
+  bool counts_views = false;
+
+  // Between a function's two convolutions there is a byte for each ramp and element. Above this,
+  // the elements go through them in parts.
+  int64_t ramp_bytes() const {
+    constexpr int64_t kUsual = 128 << 10;
+    return bytes == 0 ? kUsual : std::clamp<int64_t>(bytes / 8, 256, kUsual);
+  }
+  // What a kFunction with so many elements needs besides its operand and its result.
+  int64_t BytesInside(const ir::Op& function, int64_t elements) const {
+    return std::min(elements * static_cast<int64_t>(function.value), ramp_bytes()) * 9 / 8;
+  }
+};
+
 // The default is the first.
 std::span<const Target* const> Targets();
 inline const Target& DefaultTarget() { return *Targets().front(); }

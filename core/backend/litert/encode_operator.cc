@@ -10,10 +10,6 @@ namespace {
 
 using enum ir::OpKind;
 
-int8_t PadValue(const ir::Program& model, const ir::Op& op) {
-  return std::isnan(op.value) ? int8_t{-128} : model.quant(op.output).Stored(op.value);
-}
-
 Builtin ClampBuiltin(ir::Interval bounds) {
   if (bounds == ir::kRelu) return Builtin::RELU;
   if (bounds == ir::kRelu6) return Builtin::RELU6;
@@ -104,8 +100,7 @@ Builtin BuiltinOf(const ir::Program& model, const ir::Op& op) {
     case kConcat:
       return Builtin::CONCATENATION;
     case kPad:
-      return PadValue(model, op) == model.quant(op.output).zero_point ? Builtin::PAD
-                                                                      : Builtin::PADV2;
+      return PadsWithZeroPoint(model, op) ? Builtin::PAD : Builtin::PADV2;
     // Passes have replaced these.
     case kFunction:
     case kDivide:

@@ -8,8 +8,14 @@ namespace nforge::core {
 
 absl::StatusOr<CompiledPartition> GenerateCode(ir::Program program, const Graph& graph,
                                                const PassSettings& settings, Pipeline& pipeline) {
-  for (const Pass& pass : PartitionPasses())
-    NFORGE_RETURN_IF_ERROR(pipeline.Run(pass, program, settings));
+  PassSettings aimed = settings;
+  for (const Pass& pass : PartitionPasses()) {
+    if (pass.name == kTilingPass && settings.goal.bytes > 0) {
+      NFORGE_RETURN_IF_ERROR(pipeline.Begin("choose_aim"));
+      aimed.goal = ChooseAim(program, settings.target, settings.goal);
+    }
+    NFORGE_RETURN_IF_ERROR(pipeline.Run(pass, program, aimed));
+  }
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("write_litert"));
   NFORGE_RETURN_IF_ERROR(litert::VerifyModel(program, settings.target));
   NFORGE_ASSIGN_OR_RETURN(litert::WrittenModel model, litert::WriteModel(program, graph));

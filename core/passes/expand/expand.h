@@ -14,9 +14,15 @@ void ExpandClamp(ir::Program& program, const ir::Op& clamp);
 
 // The rest run after layouts are applied.
 
-// Builds each kFunction from two convolutions. The result is the function's own, rounded, while
-// that takes little memory. Otherwise it is within one step of the function.
-void ExpandFunctions(ir::Program& model);
+// Chooses how many ramps each kFunction takes: enough to give the function's own result, rounded,
+// while that takes little memory, and otherwise enough to be within a step. It comes before tiling,
+// so that the size of a strip changes no result.
+void CountRamps(ir::Program& model);
+// Builds each kFunction from two convolutions.
+void ExpandFunctions(ir::Program& model, const ScratchGoal& goal);
+
+// A concatenation of more tensors than TFLite Micro takes, as several.
+void JoinInGroups(ir::Program& model, const ir::Op& concat);
 
 // Replaces kRequantize, and a leaky ReLU that is one, by a depthwise convolution. QUANTIZE is not
 // known to be accepted, and the converter removes additions of 0 and multiplications by 1.

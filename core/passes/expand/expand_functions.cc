@@ -1,17 +1,40 @@
+#include <map>
+
 #include "core/passes/expand/expand.h"
 #include "core/passes/expand/ramps.h"
 
 namespace nforge::core {
+namespace {
 
-void ExpandFunctions(ir::Program& model) {
+Steps StepsOfFunction(const ir::Program& model, const ir::Op& op) {
+  return StepsOf(*op.function, model.quant(op.inputs[0]), model.quant(op.output));
+}
+
+}  // namespace
+
+void CountRamps(ir::Program& model) {
+  constexpr int64_t kMaxExactBytes = 32 << 10;
+  for (ir::Op& op : model.ops) {
+    if (op.kind != ir::OpKind::kFunction || op.value != 0) continue;
+    const Steps steps = StepsOfFunction(model, op);
+    const int64_t exact = std::ssize(FitExactRamps(steps).ramps);
+    const bool is_small = NumElements(model.shape(op.output)) * exact <= kMaxExactBytes;
+    op.value = static_cast<double>(is_small ? exact : std::ssize(FitFewRamps(steps).ramps));
+  }
+}
+
+void ExpandFunctions(ir::Program& model, const ScratchGoal& goal) {
+  // The strips of a function share its ramps.
+  std::map<Steps, std::pair<Ramps, Ramps>> known;
   model.ReplaceOps(
       [](const ir::Program&, const ir::Op& op) { return op.kind == ir::OpKind::kFunction; },
-      [](ir::Program& program, const ir::Op& op) {
-        const Steps steps =
-            StepsOf(*op.function, program.quant(op.inputs[0]), program.quant(op.output));
-        const Ramps exact = FitExactRamps(steps);
-        const int64_t bytes = NumElements(program.shape(op.output)) * std::ssize(exact.ramps);
-        BuildRamps(program, op, bytes <= kRampBytes / 4 ? exact : FitFewRamps(steps));
+      [&](ir::Program& program, const ir::Op& op) {
+        const Steps steps = StepsOfFunction(program, op);
+        const auto [entry, is_new] = known.try_emplace(steps);
+        if (is_new) entry->second = {FitExactRamps(steps), FitFewRamps(steps)};
+        const auto& [exact, few] = entry->second;
+        BuildRamps(program, op, op.value < static_cast<double>(exact.ramps.size()) ? few : exact,
+                   goal);
       });
 }
 

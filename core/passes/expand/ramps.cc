@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/ir/builder.h"
-#include "core/target/target.h"
+#include "core/passes/expand/expand.h"
 
 namespace nforge::core {
 namespace {
@@ -103,7 +103,8 @@ Ramps FitExactRamps(const Steps& steps) {
   return fitted;
 }
 
-void BuildRamps(ir::Program& model, const ir::Op& op, const Ramps& fitted) {
+void BuildRamps(ir::Program& model, const ir::Op& op, const Ramps& fitted,
+                const ScratchGoal& goal) {
   const ir::Quant in = model.quant(op.inputs[0]), out = model.quant(op.output);
   const Shape shape = model.shape(op.output);
   const int64_t count = std::ssize(fitted.ramps), columns = shape.back() > 4096 ? 1 : shape.back(),
@@ -131,7 +132,8 @@ void BuildRamps(ir::Program& model, const ir::Op& op, const Ramps& fitted) {
   const ir::TensorId all =
       builder.Add({.kind = kReshape, .inputs = op.inputs}, {1, rows, columns, 1}, in);
   const int64_t part_count =
-      std::min<int64_t>(CeilDiv(NumElements(shape) * count, kRampBytes), kMaxMicroJoined);
+      std::min<int64_t>(CeilDiv(NumElements(shape) * count, goal.ramp_bytes()),
+                        goal.bytes == 0 ? kMaxMicroJoined : kMaxMicroJoined * kMaxMicroJoined);
   std::vector<ir::TensorId> parts;
   for (int64_t start = 0, height = CeilDiv(rows, part_count); start < rows; start += height) {
     height = std::min(height, rows - start);
@@ -143,6 +145,11 @@ void BuildRamps(ir::Program& model, const ir::Op& op, const Ramps& fitted) {
   }
   const ir::TensorId joined = builder.Concat(parts, 1);
   model.tensors[joined].quant = out;
+  if (parts.size() > kMaxMicroJoined) {
+    const ir::Op concat = model.ops.back();
+    model.ops.pop_back();
+    JoinInGroups(model, concat);
+  }
   model.ops.push_back(
       {.kind = kReshape, .inputs = {joined}, .output = op.output, .source = op.source});
 }

@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/ir/program.h"
+#include "core/target/target.h"
 
 namespace nforge::core {
 
@@ -37,12 +38,8 @@ Ramps FitExactRamps(const Steps& steps);
 // The result is less than a step from the function. A smooth one takes about eight ramps.
 Ramps FitFewRamps(const Steps& steps);
 
-// Between the convolutions there is a byte for each ramp and element. Above this, the elements go
-// through them in up to ten parts.
-inline constexpr int64_t kRampBytes = 128 << 10;
-
 // Adds operators to a laid-out program, of which the last writes `op`'s output from its input.
-void BuildRamps(ir::Program& model, const ir::Op& op, const Ramps& fitted);
+void BuildRamps(ir::Program& model, const ir::Op& op, const Ramps& fitted, const ScratchGoal& goal);
 
 }  // namespace nforge::core
 

@@ -30,6 +30,7 @@ struct PassSettings {
   bool runtime_converts_layouts = false;
   // It becomes part of a whole model, which TFLite Micro must be able to run.
   bool for_micro = false;
+  ScratchGoal goal;
 };
 
 // A pass that changes a program in place.
