@@ -12,13 +12,17 @@
 #include "core/backend/neutron/payload.h"
 #include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
-#include "core/report/budgets.h"
+#include "core/passes/partition/schedule.h"
 #include "core/report/memory_map.h"
 
 namespace nforge::core {
 namespace {
 
 namespace v1 = neutron::v1;
+
+bool IsDeployable(const v1::Report& report) {
+  return report.has_microcode() || report.partitions().empty();
+}
 
 std::vector<pte::Delegate> Delegates(const CompileResult& result, v1::ProgramKind kind) {
   absl::flat_hash_map<std::string_view, SharedBytes> files;
@@ -75,25 +79,37 @@ void AddProgramFiles(pte::Program program, const v1::CompileOptions& options,
 
 }  // namespace
 
-absl::Status EmitProgram(const v1::Graph* source, const VerifiedGraph& graph,
-                         const Partitioning& partitioning, const CpuProgram& cpu,
-                         const v1::CompileOptions& options, CompileResult& result) {
+absl::StatusOr<pte::Program> AssembleAndMeasure(const VerifiedGraph& graph,
+                                                const Partitioning& partitioning,
+                                                const CpuProgram& cpu,
+                                                const v1::CompileOptions& options,
+                                                CompileResult& result) {
   v1::Report& report = result.report;
   // The memory map is of the board's program if there can be one, whichever is written.
-  const bool is_deployable = report.has_microcode() || partitioning.partitions.empty();
-  absl::StatusOr<pte::Program> program = cpu::AssembleProgram(
-      graph, partitioning, cpu,
-      Delegates(result, is_deployable ? v1::PROGRAM_KIND_DEPLOYABLE : v1::PROGRAM_KIND_PREVIEW));
+  const auto assemble = [&](const CpuProgram& part) {
+    return cpu::AssembleProgram(graph, partitioning, part,
+                                Delegates(result, IsDeployable(report) ? v1::PROGRAM_KIND_DEPLOYABLE
+                                                                       : v1::PROGRAM_KIND_PREVIEW));
+  };
+  absl::StatusOr<pte::Program> program = assemble(cpu);
+  if (const std::optional<CpuProgram> other = WithLowerPeak(graph, partitioning, cpu);
+      other && program.ok()) {
+    absl::StatusOr<pte::Program> reordered = assemble(*other);
+    if (reordered.ok() && reordered->planned_bytes < program->planned_bytes)
+      program = std::move(reordered);
+  }
   DescribeMemory(graph, partitioning,
                  program.ok() ? ProgramMemory{pte::FileSize(*program), program->planned_bytes,
                                               program->temporary_bytes, /*is_exact=*/true}
                               : EstimateProgramMemory(graph, cpu, report),
                  options, report);
-  NFORGE_RETURN_IF_ERROR(CheckBudgets(report, options, source));
-  WarnOfTotals(options, report);
+  return program;
+}
 
+absl::Status EmitProgram(absl::StatusOr<pte::Program> program, const v1::CompileOptions& options,
+                         CompileResult& result) {
   if (options.program() == v1::PROGRAM_KIND_UNSPECIFIED) return absl::OkStatus();
-  if (options.program() == v1::PROGRAM_KIND_DEPLOYABLE && !is_deployable) {
+  if (options.program() == v1::PROGRAM_KIND_DEPLOYABLE && !IsDeployable(result.report)) {
     return absl::FailedPreconditionError(
         "a .pte for the board needs microcode, which only NXP's converter writes, and no converter "
         "ran. Name one with --converter, here or on the daemon. Or use --emit preview-pte for a "

@@ -8,6 +8,7 @@
 #include "core/base/text.h"
 #include "core/driver/compilations.h"
 #include "core/driver/emit_program.h"
+#include "core/driver/memory_fit.h"
 #include "core/driver/recovery.h"
 #include "core/report/budgets.h"
 #include "core/report/describe.h"
@@ -64,13 +65,16 @@ class CompilationOfGraph final : public Compilation {
         if (!ledger_.wanted().empty()) return ledger_.wanted();
         NFORGE_RETURN_IF_ERROR(Replan(pipeline));
       }
-      if (converter_.version().empty()) return Finish({}, pipeline);
       std::vector<const Conversion*> outcomes;
-      for (const Artifact& model : plan_->result.artifacts)
-        outcomes.push_back(ledger_.Find(model.data));
+      for (const Artifact& model : plan_->result.artifacts) {
+        if (!converter_.version().empty()) outcomes.push_back(ledger_.Find(model.data));
+      }
       if (!ledger_.wanted().empty()) return ledger_.wanted();
       NFORGE_ASSIGN_OR_RETURN(const bool any_failed, SuspectFailures(outcomes));
-      if (!any_failed) return Finish(outcomes, pipeline);
+      if (!any_failed) {
+        NFORGE_ASSIGN_OR_RETURN(const bool is_final, Finish(outcomes, pipeline));
+        if (is_final) return std::move(plan_->result);
+      }
       plan_.reset();
     }
   }
@@ -78,7 +82,7 @@ class CompilationOfGraph final : public Compilation {
   absl::Status Replan(Pipeline& pipeline) {
     const std::span<const Violation> barred =
         recovery_ ? recovery_->blamed() : std::span<const Violation>();
-    NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(*graph_, options_, barred, pipeline));
+    NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(*graph_, options_, barred, pipeline, fit_.goal()));
     plan_ = std::make_unique<Plan>(std::move(plan));
     if (recovery_ && plan_->partitioning.partitions.empty())
       return absl::AbortedError(absl::StrCat("no part of the model converts: ", first_failure_));
@@ -95,6 +99,8 @@ class CompilationOfGraph final : public Compilation {
     for (int index = 0; index < std::ssize(outcomes); ++index) {
       if (outcomes[index]->outcome == Conversion::kConverted) continue;
       const std::string failure = Explain(*outcomes[index]);
+      // The same operators have been converted whole, so none of them is to blame.
+      if (fit_.goal().bytes > 0) return TilesDoNotConvert(failure);
       if (options_.converter().no_recovery())
         return absl::AbortedError(
             absl::StrCat("partition ", index, " does not convert: ", failure));
@@ -109,7 +115,7 @@ class CompilationOfGraph final : public Compilation {
       recovery_->Suspect(*plan_, index, *outcomes[index]);
       any = true;
     }
-    ++rounds_;
+    rounds_ += any ? 1 : 0;
     return any;
   }
 
@@ -123,7 +129,8 @@ class CompilationOfGraph final : public Compilation {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Step> Finish(std::span<const Conversion* const> conversions, Pipeline& pipeline) {
+  // False if a tighter plan is to be tried.
+  absl::StatusOr<bool> Finish(std::span<const Conversion* const> conversions, Pipeline& pipeline) {
     pipeline.Enter("program");
     NFORGE_RETURN_IF_ERROR(pipeline.Begin("write_program"));
     CompileResult& result = plan_->result;
@@ -153,11 +160,16 @@ class CompilationOfGraph final : public Compilation {
     if (options_.converter().kernel_selection() && conversions.size() > 1)
       report.set_merge_kernel_selection(MergeCommand(report));
     DescribeTranslation(storage_, report);
-    NFORGE_RETURN_IF_ERROR(EmitProgram(model_.graph.get(), *graph_, plan_->partitioning, plan_->cpu,
-                                       options_, result));
-    return std::move(result);
+    absl::StatusOr<pte::Program> program =
+        AssembleAndMeasure(*graph_, plan_->partitioning, plan_->cpu, options_, result);
+    if (fit_.Tighten(report, report)) return false;
+    NFORGE_RETURN_IF_ERROR(fit_.Conclude(report, report, model_.graph.get()));
+    NFORGE_RETURN_IF_ERROR(EmitProgram(std::move(program), options_, result));
+    NFORGE_RETURN_IF_ERROR(ExplainMemory(*graph_, options_, pipeline, report));
+    return true;
   }
 
+  MemoryFit fit_{options_};
   GraphStorage storage_;
   std::unique_ptr<VerifiedGraph> graph_;
   ConversionLedger ledger_;

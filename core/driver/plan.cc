@@ -80,12 +80,13 @@ absl::Status RunPartition(const VerifiedGraph& graph, const v1::CompileOptions& 
 }
 
 absl::Status RunCodegen(const VerifiedGraph& graph, const FoldedConstants& constants,
-                        const v1::CompileOptions& options, Plan& plan, Pipeline& pipeline) {
+                        const v1::CompileOptions& options, ScratchGoal goal, Plan& plan,
+                        Pipeline& pipeline) {
   pipeline.Enter("codegen");
   Target target = *FindTarget(options.target());
   if (options.tflite()) target.max_transpose_rank = kMaxMicroRank;
   const PassSettings settings = {
-      target, options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME, options.tflite()};
+      target, options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME, options.tflite(), goal};
   std::vector<Artifact>& artifacts = plan.result.artifacts;
   PartitionDescriber describer(graph, constants, plan.clusters, settings.target,
                                plan.result.report);
@@ -144,7 +145,8 @@ void DescribeTranslation(const GraphStorage& storage, v1::Report& report) {
 }
 
 absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptions& options,
-                              std::span<const Violation> barred, Pipeline& pipeline) {
+                              std::span<const Violation> barred, Pipeline& pipeline,
+                              ScratchGoal goal) {
   const Target& target = *FindTarget(options.target());
   CostLimit::Renew();
   Plan plan;
@@ -156,7 +158,7 @@ absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptio
   violations.insert(violations.end(), barred.begin(), barred.end());
   NFORGE_RETURN_IF_ERROR(RunLegalize(graph, constants, options, violations, plan, pipeline));
   NFORGE_RETURN_IF_ERROR(RunPartition(graph, options, std::move(violations), plan, pipeline));
-  NFORGE_RETURN_IF_ERROR(RunCodegen(graph, constants, options, plan, pipeline));
+  NFORGE_RETURN_IF_ERROR(RunCodegen(graph, constants, options, goal, plan, pipeline));
   return plan;
 }
 

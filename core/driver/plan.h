@@ -42,7 +42,8 @@ struct Plan {
 // the partitions suit TFLite Micro.
 absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph,
                               const neutron::v1::CompileOptions& options,
-                              std::span<const Violation> barred, Pipeline& pipeline);
+                              std::span<const Violation> barred, Pipeline& pipeline,
+                              ScratchGoal goal = {});
 
 }  // namespace nforge::core
 

@@ -11,8 +11,9 @@
 #include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "core/driver/plan.h"
+#include "core/driver/memory_fit.h"
 #include "core/passes/partition/link_clusters.h"
+#include "core/passes/partition/schedule.h"
 #include "core/report/describe.h"
 
 namespace nforge::core {
@@ -54,15 +55,16 @@ absl::Status AddCpuPieces(const VerifiedGraph& graph, const FoldedConstants& con
 }  // namespace
 
 absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOptions options,
-                                             Pipeline& pipeline) {
+                                             Pipeline& pipeline, ScratchGoal goal) {
   options.set_tflite(true);
   GraphStorage storage;
   NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph, LoadGraph(model, options, storage, pipeline));
   const Translation* translation = storage.translated ? &storage.translated->translation : nullptr;
   const litert::Original* original =
       storage.translated && storage.translated->original ? &*storage.translated->original : nullptr;
-  NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, options, {}, pipeline));
+  NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, options, {}, pipeline, goal));
   v1::Report& report = plan.result.report;
+  NFORGE_RETURN_IF_ERROR(ExplainMemory(graph, options, pipeline, report));
   if (original != nullptr &&
       (options.rewrites() == v1::REWRITES_NONE || !original->document.lost.empty())) {
     if (options.rewrites() == v1::REWRITES_NONE)
@@ -81,11 +83,18 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
   const FoldedConstants constants(graph, LiteRtKernels());
   if (original == nullptr) NFORGE_RETURN_IF_ERROR(AddCpuPieces(graph, constants, plan, pipeline));
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("assemble_model"));
-  NFORGE_ASSIGN_OR_RETURN(
-      const litert::Document document,
-      whole::AssembleModel({graph, constants, plan.partitioning, plan.cpu, plan.pieces, translation,
-                            original,
-                            options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME}));
+  const auto assemble = [&](const CpuProgram& cpu) {
+    return whole::AssembleModel({graph, constants, plan.partitioning, cpu, plan.pieces, translation,
+                                 original,
+                                 options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME});
+  };
+  NFORGE_ASSIGN_OR_RETURN(litert::Document document, assemble(plan.cpu));
+  if (const std::optional<CpuProgram> other = WithLowerPeak(graph, plan.partitioning, plan.cpu)) {
+    absl::StatusOr<litert::Document> reordered = assemble(*other);
+    if (reordered.ok() &&
+        whole::FindMicroNeeds(*reordered).arena_bytes < whole::FindMicroNeeds(document).arena_bytes)
+      document = *std::move(reordered);
+  }
   NFORGE_ASSIGN_OR_RETURN(SharedBytes file, whole::WriteDocument(document));
   return WholeModel{std::move(plan.result), std::move(file)};
 }

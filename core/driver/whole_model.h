@@ -15,7 +15,7 @@ struct WholeModel {
 // The compiler's stages, and then the assembly of partitions and CPU operators into one file.
 absl::StatusOr<WholeModel> CompileWholeModel(const Model& model,
                                              neutron::v1::CompileOptions options,
-                                             Pipeline& pipeline);
+                                             Pipeline& pipeline, ScratchGoal goal = {});
 
 // Adds the resolver and the C array for the model that the board runs, and describes it.
 absl::Status AddFirmwareFiles(const SharedBytes& deployed,

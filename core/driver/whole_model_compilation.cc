@@ -9,10 +9,10 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/driver/compilations.h"
+#include "core/driver/memory_fit.h"
 #include "core/driver/options.h"
 #include "core/driver/whole_model.h"
 #include "core/frontend/litert/translate.h"
-#include "core/report/budgets.h"
 #include "core/report/describe.h"
 #include "core/report/describe_converted.h"
 #include "core/report/memory_map.h"
@@ -59,29 +59,35 @@ class CompilationOfWholeModel final : public Compilation {
   bool is_rewritten() const { return own_.file.data() != model_.file.data(); }
 
   absl::StatusOr<Step> Continue(std::vector<Conversion> conversions, Pipeline& pipeline) override {
-    if (conversions.empty()) {
-      NFORGE_RETURN_IF_ERROR(Prepare(pipeline));
-      if (converter_.version().empty()) return FinishUnconverted();
-      return Convert(own_.file);
-    }
+    if (conversions.empty()) return Start(pipeline);
     pipeline.Enter("program");
     NFORGE_RETURN_IF_ERROR(pipeline.Begin("read_litert"));
     if (!first_) {
       first_ = std::move(conversions[0]);
-      if (is_litert() && is_rewritten() && Leftovers(*first_) > std::pair(0, 1))
+      const bool is_tiled = fit_.goal().bytes > 0;
+      if (is_tiled && first_->outcome != Conversion::kConverted)
+        return TilesDoNotConvert(Explain(*first_));
+      if (is_litert() && is_rewritten() && !is_tiled && Leftovers(*first_) > std::pair(0, 1))
         return Convert(model_.file);
-      return Finish(*first_);
+      return Finish(*first_, pipeline);
     }
     // A crash or a time-out may not happen again.
     is_repeatable_ = first_->outcome == Conversion::kConverted &&
                      conversions[0].outcome == Conversion::kConverted;
-    if (Leftovers(*first_) <= Leftovers(conversions[0])) return Finish(*first_);
+    if (Leftovers(*first_) <= Leftovers(conversions[0])) return Finish(*first_, pipeline);
     own_ = {.file = model_.file};
     AddWarning(own_.result.report, "original_is_better",
                absl::StrCat("This is the conversion of the model as it came, for which ",
                             InWords(conversions[0]), ". For the rewritten model, ",
                             InWords(*first_), ". --rewrites=none spares that run."));
-    return Finish(conversions[0]);
+    return Finish(conversions[0], pipeline);
+  }
+
+  absl::StatusOr<Step> Start(Pipeline& pipeline) {
+    first_.reset();
+    NFORGE_RETURN_IF_ERROR(Prepare(pipeline));
+    if (converter_.version().empty()) return FinishUnconverted(pipeline);
+    return Convert(own_.file);
   }
 
   ModelsToConvert Convert(const SharedBytes& file) {
@@ -111,9 +117,11 @@ class CompilationOfWholeModel final : public Compilation {
       own_.file = model_.file;
       if (!has_table || options_.rewrites() == v1::REWRITES_NONE) return absl::OkStatus();
     }
-    absl::StatusOr<WholeModel> compiled = CompileWholeModel(model_, options_, pipeline);
+    absl::StatusOr<WholeModel> compiled =
+        CompileWholeModel(model_, options_, pipeline, fit_.goal());
     if (compiled.ok()) {
       own_ = *std::move(compiled);
+      if (!converter_.version().empty()) compiled_ = own_.result.report;
       return absl::OkStatus();
     }
     // The converter may make more of it.
@@ -134,13 +142,14 @@ class CompilationOfWholeModel final : public Compilation {
     result.artifacts.push_back({described.tflite(), own_.file});
   }
 
-  absl::StatusOr<Step> WithinBudgets(CompileResult result) const {
-    NFORGE_RETURN_IF_ERROR(CheckBudgets(result.report, options_, model_.graph.get()));
-    WarnOfTotals(options_, result.report);
+  absl::StatusOr<Step> WithinBudgets(CompileResult result, Pipeline& pipeline) {
+    const v1::Report& own = converter_.version().empty() ? result.report : compiled_;
+    if (fit_.Tighten(own, result.report)) return Start(pipeline);
+    NFORGE_RETURN_IF_ERROR(fit_.Conclude(own, result.report, model_.graph.get()));
     return result;
   }
 
-  absl::StatusOr<Step> FinishUnconverted() {
+  absl::StatusOr<Step> FinishUnconverted(Pipeline& pipeline) {
     CompileResult& result = own_.result;
     NFORGE_ASSIGN_OR_RETURN(const ModelView model, litert::ReadModel(own_.file.view()));
     DescribePorts(model, result.report);
@@ -149,10 +158,10 @@ class CompilationOfWholeModel final : public Compilation {
     DescribeMemory(options_, result.report);
     NFORGE_RETURN_IF_ERROR(AddFirmwareFiles(own_.file, options_, result));
     DescribeMemory(options_, result.report);
-    return WithinBudgets(std::move(result));
+    return WithinBudgets(std::move(result), pipeline);
   }
 
-  absl::StatusOr<Step> Finish(const Conversion& conversion) {
+  absl::StatusOr<Step> Finish(const Conversion& conversion, Pipeline& pipeline) {
     if (conversion.outcome != Conversion::kConverted)
       return absl::AbortedError(absl::StrCat("the model does not convert for ", options_.target(),
                                              ": ", Explain(conversion)));
@@ -166,6 +175,7 @@ class CompilationOfWholeModel final : public Compilation {
     const v1::Report& own = own_.result.report;
     *report.mutable_warnings() = own.warnings();
     *report.mutable_derived_ranges() = own.derived_ranges();
+    *report.mutable_memory_plans() = compiled_.memory_plans();
     report.set_has_microcode(true);
     report.set_converter_version(converter_.version());
     DescribePorts(converted, report);
@@ -194,10 +204,13 @@ class CompilationOfWholeModel final : public Compilation {
       AddModelFile(result);
       NFORGE_RETURN_IF_ERROR(AddFirmwareFiles(conversion.model, options_, result));
     }
-    return WithinBudgets(std::move(result));
+    return WithinBudgets(std::move(result), pipeline);
   }
 
+  MemoryFit fit_{options_};
   WholeModel own_;
+  // With a converter: the report of the compiler's model, even if the source's conversion is kept.
+  v1::Report compiled_;
   std::optional<Conversion> first_;
   std::vector<std::string> digests_;
   bool is_repeatable_ = true;

@@ -47,7 +47,7 @@ def test_the_share_of_macs_counts_the_cpu(network):
 def test_missed_budgets_name_the_layers(network, tmp_path):
     b, wide, dense = network
     for flag, blamed in [
-        ("--max-sram=1KiB", wide.name),
+        ("--max-sram=300", wide.name),
         ("--max-flash=3000", dense.name),
         ("--require-full-delegation", "cumsum_"),
     ]:
@@ -55,7 +55,7 @@ def test_missed_budgets_name_the_layers(network, tmp_path):
         assert run.returncode == 5
         assert blamed in run.stderr
         assert not (tmp_path / "out").exists()
-    assert run_on(b.proto(), tmp_path, "--max-sram=1279").returncode == 5
+    assert run_on(b.proto(), tmp_path, "--max-sram=1279", "--rewrites=none").returncode == 5
     assert run_on(b.proto(), tmp_path, "--max-sram=1280", "--max-flash=4KiB").returncode == 0
 
 

@@ -56,7 +56,7 @@ def test_a_total_budget_holds_to_the_byte(b, tmp_path, kind):
 def test_the_advice_follows_the_largest_part(b, tmp_path):
     wide, _ = network(b, size=64, features=2)
     assert f"{wide.name} in layers.{wide.name} (CONV_2D to [1, 64, 64, 16])" in (
-        stderr := run_on(b.proto(), tmp_path, "--max-total-sram=1KiB").stderr
+        stderr := run_on(b.proto(), tmp_path, "--max-total-sram=1KiB", "--rewrites=none").stderr
     )
     assert "smaller input" in stderr
 

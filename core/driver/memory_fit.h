@@ -1,0 +1,49 @@
+#ifndef NFORGE_CORE_DRIVER_MEMORY_FIT_H_
+#define NFORGE_CORE_DRIVER_MEMORY_FIT_H_
+
+#include <optional>
+
+#include "core/driver/plan.h"
+
+namespace nforge::core {
+
+// Turns a request's budgets of SRAM into a goal for the partitions' scratch. The first compile has
+// none, so that a model that fits is left alone. Each miss, by our figures or by the converter's,
+// gives a tighter one.
+//
+// `own` is the compiler's report of its partitions. `final` has the memory map, and the converter's
+// figures if it ran. The two may be the same.
+class MemoryFit {
+ public:
+  explicit MemoryFit(const neutron::v1::CompileOptions& options) : options_(options) {}
+
+  ScratchGoal goal() const { return goal_; }
+  // Whether to compile again, with the new goal.
+  bool Tighten(const neutron::v1::Report& own, const neutron::v1::Report& final);
+  // For the last compile. It describes the tiling, and checks all budgets.
+  absl::Status Conclude(const neutron::v1::Report& own, neutron::v1::Report& final,
+                        const neutron::v1::Graph* source) const;
+
+ private:
+  const neutron::v1::CompileOptions& options_;
+  ScratchGoal goal_;
+  int tries_ = 0;
+  // How many of those were last resorts.
+  int resorts_ = 0;
+  // Of the first compile.
+  neutron::v1::Report untiled_;
+  uint64_t last_scratch_ = 0;
+  // The least that any compile needed.
+  uint64_t least_sram_ = UINT64_MAX;
+  uint64_t least_total_ = UINT64_MAX;
+};
+
+absl::Status TilesDoNotConvert(std::string_view failure);
+
+// With the option explain_memory, adds the plans to the report.
+absl::Status ExplainMemory(const VerifiedGraph& graph, const neutron::v1::CompileOptions& options,
+                           Pipeline& pipeline, neutron::v1::Report& report);
+
+}  // namespace nforge::core
+
+#endif  // NFORGE_CORE_DRIVER_MEMORY_FIT_H_
