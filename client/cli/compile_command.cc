@@ -11,6 +11,7 @@
 #include "client/cli/model_file.h"
 #include "client/cli/option_flags.h"
 #include "client/cli/pass_dumps.h"
+#include "client/cli/summary.h"
 #include "client/library/output.h"
 #include "client/report/report_page.h"
 #include "core/base/status_macros.h"
@@ -71,7 +72,8 @@ absl::StatusOr<std::string> ReportPage(const CompileFlags& flags, const SharedBy
        flags.options.max_total_sram_bytes(), flags.options.max_total_flash_bytes()});
 }
 
-// A build that misses a budget needs the picture most, so the model is compiled again without.
+// A build that misses a budget needs the picture and the plans most, so the model is compiled again
+// without.
 void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::string_view name,
                         const fs::path& folder, const Failure& failure, const CallOptions& call,
                         Console& console) {
@@ -86,6 +88,8 @@ void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::strin
       options.ByteSizeLong() == flags.options.ByteSizeLong() ||
       flags.backend.Compile(file.view(), options, call, console, result))
     return;
+  if (!console.json) console.Print(DescribeMemoryPlans(result.report));
+  if (!flags.report) return;
   const absl::Status written = [&]() -> absl::Status {
     NFORGE_ASSIGN_OR_RETURN(const std::string page,
                             ReportPage(flags, file, name, result, failure.status.message()));
@@ -123,7 +127,8 @@ Outcome CompileFile(CompileFlags& flags, const std::string& path, const std::str
   CompileResult result;
   const std::string name = fs::path(path).filename();
   if (Failure failure = flags.backend.Compile(file.view(), flags.options, call, console, result)) {
-    if (flags.report) ReportMissedBudget(flags, file, name, folder, failure, call, console);
+    if (flags.report || flags.options.explain_memory())
+      ReportMissedBudget(flags, file, name, folder, failure, call, console);
     return {failure};
   }
   if (flags.report) {

@@ -147,11 +147,14 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
   add_size("--max-flash", &v1::CompileOptions::set_max_flash_bytes,
            "Fail if the constants take more, for example 512KiB");
   add_size("--max-sram", &v1::CompileOptions::set_max_sram_bytes,
-           "Fail if the NPU's scratch is more");
+           "Run layers in strips until the NPU's scratch is at most this, or fail");
   add_size("--max-total-flash", &v1::CompileOptions::set_max_total_flash_bytes,
            "Fail if the whole program takes more flash");
   add_size("--max-total-sram", &v1::CompileOptions::set_max_total_sram_bytes,
-           "Fail if payloads, planned buffer and temporary pool take more");
+           "The same for payloads, planned buffer and temporary pool together");
+  app.add_flag_callback(
+      "--explain-memory", [&options] { options.set_explain_memory(true); },
+      "List budgets of scratch, and what each would cost");
 }
 
 void AddJobFlags(CLI::App& app, v1::JobOptions& job) {

@@ -139,6 +139,15 @@ class Summary {
     row("  payloads", memory.payloads());
     row("  planned buffer", memory.planned_buffer());
     row("  temporary pool", memory.temporary_pool());
+    if (report_.has_tiling()) {
+      const v1::MemoryPlan& plan = report_.tiling().plan();
+      Line("Layers run in strips, which takes the estimated scratch from ",
+           FormatBytes(std::ranges::max(report_.tiling().scratch_bytes_before())), " to ",
+           FormatBytes(plan.scratch_bytes()), ", with ",
+           Counted(plan.added_operators(), "more operator"), " and ",
+           Counted(plan.added_macs(), "more MAC"), ".");
+    }
+    text_ += DescribeMemoryPlans(report_);
   }
 
   // Root causes with the same reasons are shown once, and knock-on effects are only counted.
@@ -286,6 +295,18 @@ std::string DescribeMicrocode(const v1::Microcode& microcode) {
 std::string Summarize(const CompileResult& result, std::string_view file_name,
                       std::string_view out_folder, bool verbose) {
   return Summary(result, verbose).Write(file_name, out_folder);
+}
+
+std::string DescribeMemoryPlans(const v1::Report& report) {
+  if (report.memory_plans().empty()) return "";
+  std::string text = absl::StrFormat("\n  %10s %16s %12s %16s\n", "--max-sram", "Scratch (est.)",
+                                     "Added MACs", "Added operators");
+  for (const v1::MemoryPlan& plan : report.memory_plans()) {
+    absl::StrAppendFormat(&text, "  %10d %16s %12d %16d\n", plan.scratch_bytes(),
+                          FormatBytes(plan.scratch_bytes()), plan.added_macs(),
+                          plan.added_operators());
+  }
+  return text;
 }
 
 }  // namespace nforge

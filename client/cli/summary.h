@@ -14,6 +14,9 @@ std::string DescribeMicrocode(const neutron::v1::Microcode& microcode);
 std::string Summarize(const CompileResult& result, std::string_view file_name,
                       std::string_view out_folder, bool verbose);
 
+// The table of --explain-memory, after an empty line. Empty without that flag.
+std::string DescribeMemoryPlans(const neutron::v1::Report& report);
+
 }  // namespace nforge
 
 #endif  // NFORGE_CLIENT_CLI_SUMMARY_H_

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     max_sram: int
     max_total_flash: int
     max_total_sram: int
+    explain_memory: bool
     convert: bool
     converter_version: str
     fetch_constants_to_sram: bool
@@ -88,6 +89,7 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
         max_sram_bytes=options.get("max_sram"),
         max_total_flash_bytes=options.get("max_total_flash"),
         max_total_sram_bytes=options.get("max_total_sram"),
+        explain_memory=options.get("explain_memory", False),
         converter=proto.ConverterOptions(
             skip=not options.get("convert", True),
             version=options.get("converter_version"),

@@ -148,6 +148,8 @@ class _Comparison:
         # The CPU's work after the last layer, and the whole way from the inputs.
         self.tails, self.outputs = ([Error(n.name, module_of(n)) for n in self._free.outputs] for _ in range(2))
         self._delegated = {name for partition in result.partitions for name in partition.nodes}
+        # Layers that run in strips leave no whole tensor behind, so several are compared as one.
+        self._has_strips = result.report.HasField("tiling")
         self._rounded = {entry.node for entry in result.report.derived_ranges}
 
     def reset(self) -> None:
@@ -158,8 +160,10 @@ class _Comparison:
     def _error_of(self, quantize: Node) -> Error:
         if quantize not in self.layers:
             layer = layer_of(quantize)
-            exact = quantize.name in self._delegated and all(
-                node.name not in self._rounded for node in nodes_of_layer(quantize, self.deployed.held)
+            exact = (
+                not self._has_strips
+                and quantize.name in self._delegated
+                and all(node.name not in self._rounded for node in nodes_of_layer(quantize, self.deployed.held))
             )
             self.layers[quantize] = Error(layer.name, module_of(layer), exact=exact)
         return self.layers[quantize]

@@ -26,7 +26,8 @@ function drawMemory(goTo) {
   const plot = { left: 70, right: Math.max(chart.clientWidth - 4, 100), top: 18, bottom: chart.clientHeight - 22 };
   const real = manifest.partitions.map(({ microcode }) =>
     (microcode ? Number(microcode.scratch_bytes) + Number(microcode.sram_weight_bytes) : 0));
-  const most = Math.max(greatest(layers.map((layer) => layer.scratch_bytes)), greatest(real), data.maxSram, 4);
+  const before = manifest.tiling?.scratch_bytes_before ?? [];
+  const most = Math.max(greatest(layers.map((layer) => layer.scratch_bytes)), greatest(real), greatest(before), data.maxSram, 4);
   const gridStep = 2 ** Math.ceil(Math.log2(most / 4));
   const top = Math.ceil(most / gridStep) * gridStep;
   const x = (step) => plot.left + ((plot.right - plot.left) * step) / layers.length;
@@ -51,6 +52,11 @@ function drawMemory(goTo) {
       class: isOver ? "over" : "", fill: colourOf(isOver ? CPU : layer.place), "fill-opacity": 0.8,
       x: x(step), width: width > 4 ? width - 1 : width, y: y(layer.scratch_bytes), height: y(0) - y(layer.scratch_bytes),
     }));
+  }
+  if (before.length) {
+    const across = (step) => x((step * layers.length) / before.length);
+    const outline = before.map((bytes, step) => `${step ? "L" : "M"}${across(step)} ${y(bytes)}H${across(step + 1)}`);
+    chart.append(svg("path", { class: "before", d: outline.join("") }));
   }
   if (manifest.has_microcode) {
     const outline = layers.map(({ step, place }) => `${step ? "L" : "M"}${x(step)} ${y(real[place])}H${x(step + 1)}`);
@@ -77,6 +83,7 @@ function drawMemory(goTo) {
   byId("memory-note").textContent = [
     "Bars estimate the activations that are alive on the NPU during each layer.",
     manifest.has_microcode ? "The solid line is the converter's own figure for each partition, which the budget holds." : "",
+    before.length ? `The grey line is the same for the ${formatWhole(before.length)} layers before they ran in strips.` : "",
     data.maxSram ? "" : "Give --max-sram to draw a budget.",
   ].join(" ");
 }
