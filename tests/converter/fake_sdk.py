@@ -57,6 +57,9 @@ def rewrite(data, model, plan, version, target):
         for ports, positions in zip((graph.inputs, graph.outputs), order, strict=True)
     )
     words = [0x64434D6E, 0, 0, 0, 0, 0, 72, len(data), 0, 4096, *[0, 0] * payload_version, 0, len(inputs), len(outputs)]
+    if "scratch_per_byte" in plan:
+        largest = max(np.prod(graph.tensors[op.outputs[0]].shape) for op in graph.operators)
+        words[9] = int(plan["scratch_per_byte"] * largest)
     for index, value in plan.get("words", {}).items():
         words[int(index)] = value
     blocks = [struct.pack(f"<{len(words)}I", *words).ljust(72, b"\0"), data, json.dumps(order).encode()]

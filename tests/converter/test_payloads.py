@@ -10,7 +10,7 @@ from tests.support.builder import Builder
 from tests.support.compiled import files_in, manifest_of, nforge, run_on
 from tests.support.daemon import Daemon, refusal
 from tests.support.pte import Preview, as_tensor, compile_program
-from tests.support.samples import argument, find, small_network
+from tests.support.samples import argument, bottleneck, find, small_network
 
 
 def three_ports():
@@ -69,6 +69,18 @@ def test_budgets_take_the_converters_figures(converter, tmp_path):
         True,
         True,
     )
+
+
+@pytest.mark.parametrize("emit", ["pte", "tflite"])
+def test_a_converter_that_needs_more_gets_tighter_plans(converter, emit, tmp_path):
+    graph, flags = bottleneck(Builder()).proto(), (converter.flag, f"--emit={emit}", "--max-sram=40KiB")
+    converter.plan(scratch_per_byte=6)
+    run = run_on(graph, tmp_path, *flags)
+    assert run.returncode == 0, run.stderr
+    assert manifest_of(tmp_path)["tiling"]["plan"]["scratch_bytes"] < 20 << 10
+    converter.plan(scratch_per_byte=1000)
+    assert run_on(graph, tmp_path, *flags).returncode == 5
+    assert 2 <= len(converter.runs) <= 5
 
 
 def test_new_weights_convert_only_their_partition(converter, tmp_path):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.builder import Builder
 from tests.support.compiled import manifest_of, run_on
 from tests.support.daemon import Client, Daemon, wait_until
-from tests.support.samples import find, heavy_network
+from tests.support.samples import bottleneck, find, heavy_network
 
 HOSTILE = [
     "</script><script>window.hacked=1</script>",
@@ -115,6 +115,15 @@ def test_a_missed_budget_is_shown(page, graph, tmp_path):
     open_report(page, graph, tmp_path, "--max-sram=150", code=5)
     expect(page.locator("#error")).to_contain_text(find(graph, "convolution").name)
     assert 0 < page.locator("#memory-chart .over").count() < page.locator("#memory-chart rect").count()
+
+
+def test_memory_is_drawn_before_and_after_strips(page, tmp_path):
+    open_report(page, bottleneck(Builder()).proto(), tmp_path, "--max-sram=16KiB")
+    chart = page.locator("#memory-chart")
+    budget = float(chart.locator(".budget").get_attribute("y1"))
+    assert chart.locator(".before").evaluate("line => line.getBBox().y") < budget
+    assert min(chart.locator("rect").evaluate_all("all => all.map(bar => bar.y.baseVal.value)")) >= budget
+    expect(page.locator("#memory-note")).to_contain_text("before they ran in strips")
 
 
 def test_converted_models(page, converter, graph, tmp_path):

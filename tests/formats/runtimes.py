@@ -1,5 +1,9 @@
 """Runs a model's file on LiteRT, TFLite Micro or ONNX Runtime, for several inputs in a row, so that state counts."""
 
+import re
+import subprocess
+import sys
+
 import numpy as np
 import onnxruntime
 from ai_edge_litert import schema_py_generated as schema
@@ -62,6 +66,14 @@ def micro(data, rows):
         runner.invoke()
         results.append([runner.get_output(index).copy() for index in range(count)])
     return results
+
+
+def micro_arena(data):
+    """The head of the arena, which only a message on the process's own output gives."""
+    code = f"import sys, {micro_runtime.__name__} as r"
+    code += "; r.Interpreter.from_bytes(sys.stdin.buffer.read(), arena_size=64 << 20).print_allocations()"
+    run = subprocess.run([sys.executable, "-c", code], input=data, capture_output=True, check=True)
+    return int(re.search(rb"head (\d+) bytes", run.stdout + run.stderr)[1])
 
 
 def onnx_runtime(data, rows):

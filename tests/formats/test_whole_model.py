@@ -3,18 +3,16 @@
 import json
 import re
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
-from tflite_micro.python.tflite_micro import runtime
 from torch import nn
 from torch.nn import functional
 
 import neutron_forge as nf
 from tests.compiler import test_operators
-from tests.formats.runtimes import compile_whole, litert, micro, operators_of, ports_of, reasons_of
+from tests.formats.runtimes import compile_whole, litert, micro, micro_arena, operators_of, ports_of, reasons_of
 from tests.pt2.test_cpu_kernels import Function
 from tests.pt2.test_programs import Streaming, save
 from tests.support.builder import CHANNELS_LAST
@@ -194,13 +192,8 @@ def test_images_are_channels_last_on_request(b, dim_order, tmp_path):
 
 def test_the_arena_is_what_tflite_micro_plans(graph, tmp_path):
     for model in (graph, EXAMPLE):
-        _, manifest = compile_whole(model, tmp_path)
-        code = f"import sys, {runtime.__name__} as r; r.Interpreter.from_file(sys.argv[1], arena_size=1 << 24)"
-        code += ".print_allocations()"
-        run = subprocess.run(
-            [sys.executable, "-c", code, tmp_path / "out/model.tflite"], capture_output=True, text=True, check=True
-        )
-        assert manifest["whole_model"]["arena_bytes"] == int(re.search(r"head (\d+) bytes", run.stdout + run.stderr)[1])
+        ours, manifest = compile_whole(model, tmp_path)
+        assert manifest["whole_model"]["arena_bytes"] == micro_arena(ours)
 
 
 def test_the_header_holds_the_model_and_the_resolver_its_operators(graph, tmp_path):

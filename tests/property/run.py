@@ -1,4 +1,4 @@
-"""Checks many random graphs, and prints a small reproducer for each fault.
+"""Checks many random graphs, each also under a random budget of SRAM, and prints a small reproducer for each fault.
 
 python -m tests.property.run --count 20000 --jobs 2
 """
@@ -7,6 +7,7 @@ import argparse
 import copy
 import functools
 import multiprocessing
+import random
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -16,13 +17,14 @@ from pathlib import Path
 from tests.compiler.test_operators import is_composite
 from tests.property.generate import Generator
 from tests.property.tolerance import allowed_steps
+from tests.support.budgets import check_under_budget
 from tests.support.builder import QUANTIZE
 from tests.support.compiled import Compiled
 
 BATCH = 50
 
 
-def find_fault(builder, flags, totals):
+def find_fault(builder, flags, share, totals):
     try:
         compiled = Compiled(builder, *flags)
         totals.update(
@@ -37,16 +39,18 @@ def find_fault(builder, flags, totals):
             totals.update(within_one_step=1, plain_within_one_step=is_plain)
         except AssertionError:
             compiled.check(functools.partial(allowed_steps, builder))
+        if compiled.partitions and "--rewrites=none" not in flags:
+            totals.update(tiled="tiling" in check_under_budget(compiled, share).manifest)
     except (AssertionError, RuntimeError, ValueError) as error:
         return f"{type(error).__name__}: {error}"
     return None
 
 
-def shrink(builder, flags):
+def shrink(builder, flags, share):
     """Cuts the graph after its first failing tensor, then turns tensors before it into inputs."""
 
     def fails(candidate):
-        return find_fault(candidate.prune(), flags, Counter()) is not None
+        return find_fault(candidate.prune(), flags, share, Counter()) is not None
 
     quantizes = [i for i, node in enumerate(builder.nodes) if node.op == QUANTIZE]
     cuts = (copy.copy(builder).returns(builder.nodes[i]) for i in quantizes)
@@ -66,12 +70,13 @@ def check_seeds(seeds):
     for seed in seeds:
         generator = Generator(seed)
         builder, flags = generator.build(), generator.flags()
-        if find_fault(builder, flags, totals):
-            small = shrink(builder, flags)
+        share = random.Random(seed).uniform(0.3, 1)
+        if find_fault(builder, flags, share, totals):
+            small = shrink(builder, flags, share)
             reports.append(
                 (
                     seed,
-                    f"seed {seed} {' '.join(flags)}: {find_fault(small, flags, Counter())}\n{small}",
+                    f"seed {seed} {' '.join(flags)}: {find_fault(small, flags, share, Counter())}\n{small}",
                     small.proto().SerializeToString(),
                 )
             )

@@ -12,5 +12,6 @@ def test_random_graphs():
         assert not reports, reports[0][1]
         totals += counts
     assert totals["partitions"] > COUNT / 2
+    assert totals["tiled"] > COUNT / 5
     # The wider tolerance is for the few graphs that magnify rounding, and for norms and attention.
     assert totals["plain_within_one_step"] >= 0.9 * totals["plain"] >= 0.7 * COUNT

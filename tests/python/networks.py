@@ -41,10 +41,38 @@ class Detector(nn.Module):
         return torch.cat([(first + last) / 2, last - first], 1) * torch.cat(strides), scores.sigmoid()
 
 
+class UNet(nn.Module):
+    def __init__(self, widths=(8, 16, 32, 64)):
+        super().__init__()
+
+        def block(inputs, outputs):
+            layers = [nn.Conv2d(inputs, outputs, 3, padding=1), nn.Conv2d(outputs, outputs, 3, padding=1)]
+            return nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU())
+
+        self.down = nn.ModuleList(map(block, (3, *widths), widths))
+        self.up = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[-2::-1])
+        self.merge = nn.ModuleList(block(2 * width, width) for width in widths[-2::-1])
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, x):
+        skipped = []
+        for block in self.down[:-1]:
+            skipped.append(block(x))
+            x = nn.functional.max_pool2d(skipped[-1], 2)
+        x = self.down[-1](x)
+        for up, merge in zip(self.up, self.merge, strict=True):
+            x = merge(torch.cat([skipped.pop(), up(x)], 1))
+        return self.head(x)
+
+
 def network(name):
     torch.manual_seed(0)
     if name == "detector":
         model, size = Detector(), 320
+    elif name == "unet":
+        model, size = UNet(), 128
+    elif name in ("mobilenet_v2", "mnasnet1_0", "resnet18"):
+        model, size = torchvision.models.get_model(name), 224
     elif name.startswith(("deeplab", "lraspp", "fcn")):
         model, size = torchvision.models.get_model(name, weights_backbone=None, num_classes=5), 129
     else:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 
-from .builder import Builder
+from .builder import CHANNELS_LAST, Builder
 
 
 def small_network():
@@ -130,3 +130,12 @@ def bad_files():
         graph = small_network().proto()
         damage(graph)
         yield name, graph.SerializeToString(), pattern
+
+
+def bottleneck(b, size=32):
+    """An inverted residual block and a pool, whose middle is eight times as large as its input."""
+    x = b.input([1, 4, size, size], dim_order=CHANNELS_LAST)
+    y = b.quantized(b.call("relu", self=b.conv(x, 32, (1, 1))))
+    y = b.quantized(b.conv(y, 32, padding=1, groups=32))
+    y = b.op("add.Tensor", self=b.quantized(b.conv(y, 4, (1, 1))), other=x)
+    return b.returns(b.op("max_pool2d", y.quant, self=y, kernel_size=[3, 3], stride=[2, 2], padding=[1, 1]))
