@@ -12,6 +12,8 @@ namespace {
 constexpr int kMaxOperators = 192;
 // How far a run of operators may reach beyond those that are over the goal.
 constexpr int kMaxReach = 32;
+// A run gains little by going through places that can be reached, and where little is alive.
+constexpr int kMaxRests = 2;
 constexpr int64_t kStripCounts[] = {2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112};
 
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
@@ -132,6 +134,7 @@ class TileSearch {
     // What stays alive throughout, and the largest operator with its operands.
     int64_t outside = alive_[first], largest = 0;
     bool has_over = false;
+    int rests = 0;
     absl::flat_hash_map<ir::TensorId, bool> is_known;
     for (int end = first + 1; end <= first + std::ssize(rules); ++end) {
       const ir::Op& op = model_.ops[end - 1];
@@ -142,9 +145,11 @@ class TileSearch {
       is_known[op.output] = true;
       largest = std::max(largest, BytesOf(op.output));
       has_over |= is_over_[end - 1];
-      if (has_over && may_end_[end] && outside < setting_.goal.bytes)
-        TryRun(first, axis, std::span(rules).first(end - first), setting_.goal.bytes - outside,
-               largest);
+      if (!has_over || !may_end_[end] || outside >= setting_.goal.bytes) continue;
+      TryRun(first, axis, std::span(rules).first(end - first), setting_.goal.bytes - outside,
+             largest);
+      const bool is_easy_rest = best_[end].work != kNever && 4 * alive_[end] <= setting_.goal.bytes;
+      if (is_easy_rest && ++rests == kMaxRests) return;
     }
   }
 
@@ -209,8 +214,9 @@ class TileSearch {
 bool TileOperators(ir::Program& model, const Target& target, const ScratchGoal& goal) {
   if (goal.bytes == 0) return true;
   std::optional<ir::Program> tiled = TileSearch(model, target, goal).Run();
-  if (tiled) model = *std::move(tiled);
-  return tiled.has_value();
+  if (!tiled) return false;
+  model = *std::move(tiled);
+  return true;
 }
 
 }  // namespace nforge::core
