@@ -92,7 +92,7 @@ absl::Status MemoryFit::Conclude(const v1::Report& own, v1::Report& final,
         tiling.add_scratch_bytes_before(layer.scratch_bytes());
     }
   }
-  const absl::Status status = CheckBudgets(final, options_, source);
+  absl::Status status = CheckBudgets(final, options_, source);
   if (status.ok()) WarnOfTotals(options_, final);
   if (status.ok() || tries_ == 0) return status;
   std::string message(status.message());

@@ -20,7 +20,7 @@ struct Dataflow {
 };
 
 // An order of the steps in which fewer bytes are alive at the peak. Empty if none is found.
-std::vector<int> LowPeakOrder(const Dataflow& flow);
+std::vector<int> LowPeakOrder(const Dataflow& given);
 
 }  // namespace nforge::core::ir
 

@@ -22,7 +22,7 @@ void CountRamps(ir::Program& model);
 void ExpandFunctions(ir::Program& model, const ScratchGoal& goal);
 
 // A concatenation of more tensors than TFLite Micro takes, as several.
-void JoinInGroups(ir::Program& model, const ir::Op& concat);
+void JoinInGroups(ir::Program& model, const ir::Op& op);
 
 // Replaces kRequantize, and a leaky ReLU that is one, by a depthwise convolution. QUANTIZE is not
 // known to be accepted, and the converter removes additions of 0 and multiplications by 1.

@@ -25,7 +25,7 @@ Strips::Strips(const Setting& setting, int first, std::span<const SplitRule> rul
     }
     made[op.output] = index;
   }
-  steps_.reserve(2 * size * count);
+  steps_.reserve(2 * count * size);
   for (int64_t round = 1, advanced = 1; advanced > 0 || round <= count; ++round) {
     advanced = 0;
     for (int index = 0; index < size; ++index) advanced += Advance(index, round, count) ? 1 : 0;
