@@ -104,12 +104,16 @@ def test_a_norm_that_would_be_too_coarse_stays_on_the_cpu(b):
     assert (reason["code"], "neutron_forge.quantize()" in reason["advice"]) == ("derived_noise", True)
 
 
-FUNCTIONS = ["gelu", "elu", "mish", "softplus", "erf", "sin", "selu", "log_sigmoid"]
+FUNCTIONS = ["gelu", "elu", "mish", "softplus", "erf", "selu", "log_sigmoid"]
 
 
 @pytest.mark.parametrize("copies", [1, 400], ids=["exact", "few_ramps"])
-@pytest.mark.parametrize("quant", [Quant(0.01, 40), Quant(0.05, -7), Quant(0.3, 100)], ids=str)
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("name", "quant"),
+    [(name, quant) for name in FUNCTIONS for quant in (Quant(0.01, 40), Quant(0.05, -7), Quant(0.3, 100))]
+    + [("sin", Quant(0.01, 40)), ("sin", Quant(0.035, 0))],
+    ids=str,
+)
 def test_a_function_is_within_a_step_for_every_input(b, name, quant, copies):
     x = b.float_input([copies, 256])
     x.value = np.float32(np.tile((np.arange(-128, 128) - quant.zero_point) * quant.scale, (copies, 1)))

@@ -23,8 +23,7 @@ def operators_of(data):
     return [name_of(model, op) for op in model.subgraphs[0].operators]
 
 
-def interpreter(data):
-    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+def interpreter(data, kernels=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
     runner = Interpreter(model_content=data, experimental_op_resolver_type=kernels)
     runner.allocate_tensors()
     return runner
@@ -47,8 +46,8 @@ def random_inputs(data, count=4):
     return [[draw(shape, dtype) for _, shape, dtype, _ in ports_of(data)[0]] for _ in range(count)]
 
 
-def litert(data, rows):
-    runner, results = interpreter(data), []
+def litert(data, rows, **options):
+    runner, results = interpreter(data, **options), []
     for row in rows:
         for port, value in zip(runner.get_input_details(), row, strict=True):
             runner.set_tensor(port["index"], np.array(value, order="C"))

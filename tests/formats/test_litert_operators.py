@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 
 from tests.compiler.test_operators import COMPOSITE_STEPS
 from tests.formats.litert_maker import QUANT, SAME, VALID, Maker
@@ -208,8 +209,9 @@ def test_tflite_micro_needs_no_kernel_for_it(build, steps, tmp_path):
     ours, manifest = compile_whole(source, tmp_path)
     assert (manifest["fallbacks"], len(manifest["partitions"])) == ([], 1)
     inputs = random_inputs(source, 8)
-    for run in (litert, micro):
-        assert largest_error(run(ours, inputs), litert(source, inputs)) <= steps, run.__name__
+    assert largest_error(litert(ours, inputs), litert(source, inputs)) <= steps
+    # TFLite Micro's convolution rounds as LiteRT's reference kernel does.
+    assert largest_error(micro(ours, inputs), litert(source, inputs, kernels=OpResolverType.BUILTIN_REF)) <= steps
 
 
 @pytest.mark.parametrize("name", EXACT | ROUNDED)

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests.formats.onnx_maker import IMAGE, STEP, Maker
-from tests.formats.runtimes import compile_whole, largest_error, litert, micro, onnx_runtime, random_inputs
+from tests.formats.runtimes import compile_whole, largest_error, litert, micro, onnx_runtime, random_inputs, reasons_of
 from tests.support.compiled import run_on
 from tests.support.pte import Preview, as_tensor
 
@@ -231,7 +231,8 @@ def test_it_is_within_one_step(name, target, tmp_path):
 def test_the_npu_has_it_unless_rewrites_are_exact(name, tmp_path):
     source = model_of(CASES[name])
     ours, manifest = compile_whole(source, tmp_path)
-    assert not manifest["fallbacks"]
+    # The input's range is two periods.
+    assert reasons_of(manifest) == ({name: ["swinging_function"]} if name in ("Sin", "Cos") else {})
     inputs = random_inputs(ours)
     expected = onnx_runtime(source, inputs)
     for run in (litert, micro):

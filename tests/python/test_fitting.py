@@ -29,7 +29,7 @@ def test_it_fits_and_gives_the_same_bits(name, budget, tmp_path):
     assert len(after["partitions"]) == 1
     assert after["partitions"][0]["macs"] <= 1.1 * before["partitions"][0]["macs"]
     rows = random_inputs(plain, 1)
-    assert np.ptp(expected := micro(plain, rows)) > 0
+    assert np.std(expected := micro(plain, rows)) > 5
     assert np.array_equal(micro(tiled, rows), expected)
 
     result = nf.compile(program, max_sram=budget)

@@ -4,6 +4,7 @@ import re
 import tempfile
 
 import numpy as np
+from ai_edge_litert.interpreter import OpResolverType
 
 from .compiled import Compiled, run_on
 
@@ -25,13 +26,16 @@ def scratch_of(compiled):
 
 
 def outputs_of(compiled):
+    """With the reference kernels. The optimized ones round by the shape, as their vector and scalar loops differ."""
     values = {node.name: node.value for node in compiled.builder.nodes}
     return {
         port["node"]: result
         for partition, model in zip(compiled.partitions, compiled.models, strict=True)
         for port, result in zip(
             partition["outputs"],
-            model.run_ports(partition, [values[port["node"]] for port in partition["inputs"]]),
+            model.run_ports(
+                partition, [values[port["node"]] for port in partition["inputs"]], kernels=OpResolverType.BUILTIN_REF
+            ),
             strict=True,
         )
     }

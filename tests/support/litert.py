@@ -108,8 +108,7 @@ class Model:
                 total += int(np.prod(op.output.shape)) * (moved != sorted(moved))
         return total
 
-    def run(self, inputs):
-        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    def run(self, inputs, kernels=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
         interpreter = Interpreter(model_content=self.data, experimental_op_resolver_type=kernels)
         interpreter.allocate_tensors()
         for index, value in zip(self.graph.inputs, inputs, strict=True):
@@ -117,7 +116,7 @@ class Model:
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in self.graph.outputs]
 
-    def run_ports(self, partition, inputs):
+    def run_ports(self, partition, inputs, **options):
         """Takes and returns the graph's tensors, by converting as the manifest's ports say."""
 
         def into_model(port, value):
@@ -133,5 +132,5 @@ class Model:
                 .reshape(port["shape"])
             )
 
-        results = self.run([into_model(*pair) for pair in zip(partition["inputs"], inputs, strict=True)])
+        results = self.run([into_model(*pair) for pair in zip(partition["inputs"], inputs, strict=True)], **options)
         return [out_of_model(*pair) for pair in zip(partition["outputs"], results, strict=True)]
