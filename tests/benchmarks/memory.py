@@ -1,0 +1,79 @@
+"""Prints the tables of docs/memory.md. It installs Arm's Vela, and keeps the models in $BENCHMARK_DIR if that is set.
+
+PYTHONPATH=client/python python -m tests.benchmarks.memory
+"""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+import venv
+from pathlib import Path
+
+import torch
+
+from tests.formats.runtimes import compile_whole, micro_arena
+from tests.python.test_fitting import quantized
+from tests.support.builder import CHANNELS_LAST, Builder
+
+VELA = "ethos-u-vela==5.2.0"
+VELA_FLAGS = (
+    "--optimise=Size",
+    "--accelerator-config=ethos-u55-128",
+    "--config=Arm/vela.ini",
+    "--system-config=Ethos_U55_High_End_Embedded",
+    "--memory-mode=Shared_Sram",
+)
+BUDGETS_IN_KIB = {"mobilenet_v2": 300, "mnasnet1_0": 300, "resnet18": 400, "unet": 256, "vit_tiny_patch16_224": 302}
+
+
+def timed(model, folder, *flags):
+    start = time.perf_counter()
+    return *compile_whole(model, folder, "--quantized-io", "--no-cache", *flags), time.perf_counter() - start
+
+
+def sram_of_vela(model, folder):
+    (folder / "model.tflite").write_bytes(model)
+    command = [folder / "vela/bin/vela", "model.tflite", *VELA_FLAGS]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if run.returncode != 0:
+        return f"exit {run.returncode}"
+    on_cpu = int(re.search(r"CPU operators = (\d+)", run.stdout)[1])
+    size = float(re.search(r"Total SRAM used +([\d.]+) KiB", run.stdout)[1])
+    return f"{size:,.0f}" + (f", with {on_cpu} operators on the CPU" if on_cpu else "")
+
+
+def chain(blocks):
+    b = Builder()
+    x = b.input([1, 4, 32, 32], dim_order=CHANNELS_LAST)
+    for _ in range(blocks):
+        wide = b.quantized(b.conv(b.quantized(b.conv(x, 32, (1, 1))), 32, padding=1, groups=32))
+        x = b.quantized(b.conv(wide, 4, (1, 1)))
+    return b.returns(x).proto()
+
+
+def main():
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        venv.create(folder / "vela", with_pip=True)
+        subprocess.run([folder / "vela/bin/pip", "install", "--quiet", VELA], check=True)
+        print("| Model | As it is | Budget | In strips | Added MACs | Added operators | Compile | Vela |")
+        for name, budget in BUDGETS_IN_KIB.items():
+            file = Path(os.environ.get("BENCHMARK_DIR", folder)) / f"{name}.pt2"
+            if not file.exists():
+                torch.export.save(quantized(name)[0], file)
+            plain, _, _ = timed(file.read_bytes(), folder)
+            tiled, manifest, seconds = timed(file.read_bytes(), folder, f"--max-sram={budget}KiB")
+            plan = manifest["tiling"]["plan"]
+            print(
+                f"| {name} | {micro_arena(plain) / 1024:,.0f} | {budget} | {micro_arena(tiled) / 1024:.0f} "
+                f"| {plan['added_macs']:,} | {plan['added_operators']:,} | {seconds:.1f} s "
+                f"| {sram_of_vela(plain, folder)} |"
+            )
+        for blocks in (25, 50, 100, 200):
+            print(f"{3 * blocks} layers: {timed(chain(blocks), folder, '--max-sram=32KiB')[2]:.2f} s")
+
+
+if __name__ == "__main__":
+    main()
