@@ -163,11 +163,13 @@ def test_ten_thousand_nodes(page, tmp_path, shape):
     ends = []
     for number in range(5000):
         source = x if shape == "deep" else start
-        y = b.on_cpu(source) if number % 50 == 49 else b.call("tanh", self=source)
+        y = b.call("tanh", self=source)
+        if number % 50 == 49:
+            y.name = f"kept_{number}"
         x = b.op("add.Tensor", self=b.quantized(y), other=source, alpha=1)
         ends.append(x)
     graph = b.returns(*([x] if shape == "deep" else ends)).proto()
-    open_report(page, graph, tmp_path)
+    open_report(page, graph, tmp_path, "--keep-node=kept_")
     expect(page.locator("#figures")).to_contain_text("9,900 of 10,000")
 
     last = next(node.name for node in reversed(graph.nodes) if node.name.startswith("add"))

@@ -14,4 +14,5 @@ def test_random_graphs():
     assert totals["partitions"] > COUNT / 2
     assert totals["tiled"] > COUNT / 5
     # The wider tolerance is for the few graphs that magnify rounding, and for norms and attention.
-    assert totals["plain_within_one_step"] >= 0.9 * totals["plain"] >= 0.7 * COUNT
+    assert totals["plain"] >= 0.7 * COUNT
+    assert totals["plain_within_one_step"] >= 0.9 * totals["plain"]
