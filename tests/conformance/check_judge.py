@@ -12,7 +12,7 @@ from tests.support.compiled import NFORGE, nforge
 from tests.support.daemon import Daemon
 
 CONFORMANCE = Path(os.environ["NFORGE_SHARED"]) / "conformance"
-# Its first pool rounds ties the other way from PyTorch, and the layers after its sine magnify that step past the
+# The layers before its sine round two steps away from PyTorch, and those after it magnify that past the
 # tolerance. The sine is exact on the NPU. With the sine on the CPU the outputs are the same, but the judge then feeds
 # the second half from the record, and passes it.
 AMPLIFYING = "edge/random-87"
@@ -30,7 +30,7 @@ def judge(flags, *arguments, known_failures=frozenset()):
     assert set(re.findall(r"^FAIL (\S+):", run.stdout, re.MULTILINE)) == known_failures
     assert run.returncode == bool(known_failures), run.stderr[-2000:]
     ours, theirs = re.search(r"transposed_elements: (\d+) \(ExecuTorch: (\d+)\)", run.stdout).groups()
-    return int(ours) / int(theirs)
+    return int(ours) / max(int(theirs), 1)
 
 
 def test_edge():
