@@ -25,16 +25,18 @@ void CountRamps(ir::Program& model) {
 
 void ExpandFunctions(ir::Program& model, const ScratchGoal& goal) {
   // The strips of a function share its ramps.
-  std::map<Steps, std::pair<Ramps, Ramps>> known;
+  std::map<std::pair<Steps, double>, Ramps> known;
   model.ReplaceOps(
       [](const ir::Program&, const ir::Op& op) { return op.kind == ir::OpKind::kFunction; },
       [&](ir::Program& program, const ir::Op& op) {
         const Steps steps = StepsOfFunction(program, op);
-        const auto [entry, is_new] = known.try_emplace(steps);
-        if (is_new) entry->second = {FitExactRamps(steps), FitFewRamps(steps)};
-        const auto& [exact, few] = entry->second;
-        BuildRamps(program, op, op.value < static_cast<double>(exact.ramps.size()) ? few : exact,
-                   goal);
+        const auto [entry, is_new] = known.try_emplace({steps, op.value});
+        Ramps& fitted = entry->second;
+        if (is_new) {
+          fitted = FitExactRamps(steps);
+          if (op.value < static_cast<double>(fitted.ramps.size())) fitted = FitFewRamps(steps);
+        }
+        BuildRamps(program, op, fitted, goal);
       });
 }
 
