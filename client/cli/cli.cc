@@ -59,6 +59,7 @@ int RunCli(int argc, char** argv, const Connect& connect) try {
   setenv("TZ", "UTC0", /*overwrite=*/0);
   return static_cast<int>(CheckStandardOutput(Main(argc, argv, connect)));
 } catch (const std::exception& error) {
+  std::fflush(stdout);
   std::fprintf(stderr, "nforge: internal error: %s\n", error.what());
   return static_cast<int>(ExitCode::kInternalError);
 }

@@ -13,7 +13,7 @@ namespace nforge {
 using Connect =
     std::function<absl::StatusOr<std::unique_ptr<RemoteCompiler>>(const RemoteSettings&)>;
 
-// Returns the exit code.
+// Returns the exit code, with standard output flushed.
 int RunCli(int argc, char** argv, const Connect& connect);
 
 }  // namespace nforge
