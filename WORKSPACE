@@ -6,7 +6,8 @@ system_libs(
     name = "sys",
     extra_linkopts = {
         "asio": ["-pthread"],
-        # It has no pkg-config file.
+        # These two have no pkg-config file.
+        "bzip2": ["-l:libbz2.a"],
         "grpc_reflection": ["-lgrpc++_reflection"],
     },
     files = {"onnx.proto": "lib/python3.12/site-packages/onnx/onnx.proto"},
@@ -26,6 +27,7 @@ system_libs(
         ],
         "asio": [],
         "benchmark": ["benchmark"],
+        "bzip2": [],
         "cli11": ["CLI11"],
         "crypto": ["libcrypto"],
         "deflate": ["libdeflate"],
@@ -43,6 +45,7 @@ system_libs(
             "gtest_main",
             "gmock",
         ],
+        "miniz": ["miniz"],
         "prometheus": ["prometheus-cpp-core"],
         "protobuf": ["protobuf"],
         "seccomp": ["libseccomp"],
@@ -52,7 +55,6 @@ system_libs(
             "libssl",
             "libcrypto",
         ],
-        "zip": ["libzip"],
         "zstd": ["libzstd"],
     },
     tools = [

@@ -18,10 +18,12 @@ dependencies:
   - flatbuffers=25.12.19
   - benchmark=1.9.5
   - openssl=3.6
+  - libopenssl-static=3.6
   - zlib=1.3.2
   - zstd=1.5.7
   - cli11=2.7.2
-  - libzip=1.12.1
+  - miniz=3.1.1
+  - bzip2=1.0.8
   - libdeflate=1.25
   - simdjson=4.6.11
   - onnx=1.21.0  # For its schema.

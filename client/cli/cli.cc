@@ -55,7 +55,7 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
 int RunCli(int argc, char** argv, const Connect& connect) try {
   host::OccupyStandardStreams();
   UseHugePages();
-  // Or libzip, in converting each entry's date, would look at /etc/localtime every time.
+  // Without TZ, converting each zip entry's date would look at /etc/localtime again.
   setenv("TZ", "UTC0", /*overwrite=*/0);
   return static_cast<int>(CheckStandardOutput(Main(argc, argv, connect)));
 } catch (const std::exception& error) {

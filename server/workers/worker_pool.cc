@@ -36,7 +36,7 @@ class WorkerPool::Process {
  public:
   explicit Process(const WorkerLimits& limits) : limits_(limits) { Restart(); }
 
-  // Returns how the former one ended, as waitpid gives it.
+  // Returns how the previous process ended, as waitpid gives it.
   int Restart() {
     const int former = tree_.Kill();
     channel_.reset();
@@ -47,7 +47,7 @@ class WorkerPool::Process {
       return former;
     }
     channel_ = std::make_unique<Channel>(ends[0]);
-    // This build, even if its file has been replaced. Without TZ, libzip would look for
+    // This build, even if its file has been replaced. Without TZ, reading a zip would look for
     // /etc/localtime.
     host::ProcessTree::Launch launch = {.arguments = {"/proc/self/exe", std::string(kWorkerFlag)},
                                         .max_data_bytes = MaxBytes(),

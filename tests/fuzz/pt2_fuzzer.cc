@@ -1,7 +1,7 @@
 // The .pt2 reader. Checksums would stop most changes to a zip at the door, so an input may also be
 // the archive's files, as "NAME\nCONTENT" between separators, which are zipped here.
 
-#include <zip.h>
+#include <miniz.h>
 
 #include <cstdint>
 #include <string>
@@ -12,28 +12,20 @@
 namespace {
 
 std::string Zip(std::string_view files) {
-  zip_source_t* buffer = zip_source_buffer_create(nullptr, 0, 0, nullptr);
-  zip_t* archive = zip_open_from_source(buffer, ZIP_TRUNCATE, nullptr);
-  zip_source_keep(buffer);
+  mz_zip_archive archive = {};
+  mz_zip_writer_init_heap(&archive, 0, 0);
   for (const std::string_view file : absl::StrSplit(files, "\n--FILE--")) {
     const std::pair<std::string, std::string_view> parts =
         absl::StrSplit(file, absl::MaxSplits('\n', 1));
-    zip_source_t* content = zip_source_buffer(archive, parts.second.data(), parts.second.size(), 0);
-    const zip_int64_t index = zip_file_add(archive, parts.first.c_str(), content, 0);
-    if (index < 0) {
-      zip_source_free(content);
-    } else {
-      zip_set_file_compression(archive, index, ZIP_CM_STORE, 0);
-    }
+    mz_zip_writer_add_mem(&archive, parts.first.c_str(), parts.second.data(), parts.second.size(),
+                          MZ_NO_COMPRESSION);
   }
-  if (zip_close(archive) != 0) zip_discard(archive);
-  std::string bytes;
-  if (zip_stat_t facts; zip_source_stat(buffer, &facts) == 0 && zip_source_open(buffer) == 0) {
-    bytes.resize(facts.size);
-    zip_source_read(buffer, bytes.data(), bytes.size());
-    zip_source_close(buffer);
-  }
-  zip_source_free(buffer);
+  void* data = nullptr;
+  size_t size = 0;
+  mz_zip_writer_finalize_heap_archive(&archive, &data, &size);
+  std::string bytes(static_cast<const char*>(data), size);
+  mz_free(data);
+  mz_zip_writer_end(&archive);
   return bytes;
 }
 

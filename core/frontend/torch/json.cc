@@ -65,9 +65,10 @@ double Json::Real() const {
   return As<double>("a number").value_or(0);
 }
 
-JsonDocument::JsonDocument(std::string_view name, const std::string& text) : name_(name) {
+JsonDocument::JsonDocument(std::string_view name, std::string_view text) : name_(name) {
   simdjson::dom::element root;
-  if (const simdjson::error_code error = parser_.parse(text).get(root);
+  if (const simdjson::error_code error =
+          parser_.parse(text.data(), text.size(), /*realloc_if_needed=*/false).get(root);
       error != simdjson::SUCCESS) {
     fault_ = simdjson::error_message(error);
   } else {

@@ -47,10 +47,10 @@ class Json {
 
 class JsonDocument {
  public:
-  // The spare capacity that lets the parser work on the text in place.
+  // The parser reads up to this many bytes past the end of the text.
   static constexpr size_t kPadding = simdjson::SIMDJSON_PADDING;
 
-  JsonDocument(std::string_view name, const std::string& text);
+  JsonDocument(std::string_view name, std::string_view text);
   JsonDocument(const JsonDocument&) = delete;
   JsonDocument& operator=(const JsonDocument&) = delete;
 

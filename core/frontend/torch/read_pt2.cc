@@ -254,14 +254,14 @@ absl::Status ReadPt2(std::string_view bytes, ReadCost& cost, v1::Graph& graph) {
   NFORGE_ASSIGN_OR_RETURN(ZipArchive archive, ZipArchive::Open(bytes, cost));
   NFORGE_ASSIGN_OR_RETURN(const ModelPath model, FindModel(archive));
   if (const std::string path = model.root + "byteorder"; archive.entries().contains(path)) {
-    NFORGE_ASSIGN_OR_RETURN(const std::string order, archive.Read(path));
-    if (order.starts_with("big"))
+    NFORGE_ASSIGN_OR_RETURN(const SharedBytes order, archive.Read(path));
+    if (order.view().starts_with("big"))
       return Invalid(
           "the archive is from a big-endian computer. Export the model on a little-endian one");
   }
   const std::string path = absl::StrCat(model.root, "models/", model.name, ".json");
-  NFORGE_ASSIGN_OR_RETURN(const std::string text, archive.Read(path, JsonDocument::kPadding));
-  JsonDocument program(path, text);
+  NFORGE_ASSIGN_OR_RETURN(const SharedBytes text, archive.Read(path, JsonDocument::kPadding));
+  JsonDocument program(path, text.view());
   const int64_t version = program.root()["schema_version"]["major"].Int();
   NFORGE_RETURN_IF_ERROR(program.status());
   if (version != kSchemaVersion) {

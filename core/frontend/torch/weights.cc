@@ -40,8 +40,8 @@ void ForEachOffset(const TensorMeta& meta, absl::FunctionRef<void(int64_t)> visi
 
 absl::Status Weights::AddIndex(const std::string& path) {
   if (!archive_.entries().contains(path)) return absl::OkStatus();
-  NFORGE_ASSIGN_OR_RETURN(const std::string text, archive_.Read(path, JsonDocument::kPadding));
-  JsonDocument& index = indices_.emplace_back(path, text);
+  NFORGE_ASSIGN_OR_RETURN(const SharedBytes text, archive_.Read(path, JsonDocument::kPadding));
+  JsonDocument& index = indices_.emplace_back(path, text.view());
   for (const auto& [name, json] : index.root()["config"].Fields()) {
     entries_.emplace(name, Entry{path.substr(0, path.rfind('/') + 1), json, &index});
   }
@@ -85,7 +85,7 @@ absl::Status Weights::Load(std::string_view name, neutron::v1::Node& node) {
   }
   loaded_[path].push_back({*meta, &node});
   if (bytes == std::ssize(storage->second) && meta->strides == ContiguousStrides(meta->shape)) {
-    data = std::move(storages_.extract(storage).mapped());
+    data = storages_.extract(storage).mapped().view();
     return absl::OkStatus();
   }
   NFORGE_RETURN_IF_ERROR(archive_.Spend(bytes, name));

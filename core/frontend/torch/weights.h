@@ -48,8 +48,8 @@ class Weights {
   std::map<std::string, std::vector<Loaded>> loaded_;
   std::deque<JsonDocument> indices_;
   absl::flat_hash_map<std::string_view, Entry> entries_;
-  // Files of which a tensor was only a view, since others are likely to be too.
-  absl::flat_hash_map<std::string, std::string> storages_;
+  // Several tensors may be views of one file.
+  absl::flat_hash_map<std::string, SharedBytes> storages_;
 };
 
 }  // namespace nforge::core::pt2

@@ -1,9 +1,13 @@
 #include "core/frontend/torch/zip_archive.h"
 
+#define MINIZ_NO_ZLIB_COMPATIBLE_NAMES
+
+#include <bzlib.h>
 #include <libdeflate.h>
-#include <zip.h>
+#include <miniz.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
@@ -24,43 +28,64 @@ absl::Status Damaged(std::string_view detail) {
                    "). Copy it again, or save it again with torch.export.save"));
 }
 
-// zlib's checksum takes longer than all other reading together, and libzip leaves it out for a part
-// of an entry. So a large one is read as two parts, and checked with the processor's instructions.
-constexpr uint64_t kLargeEntryBytes = 16 << 10;
+enum Method : uint16_t { kStored = 0, kDeflate = 8, kBzip2 = 12 };
 
-bool ReadLargeEntry(zip_t* zip, const zip_stat_t& facts, std::string& bytes) {
-  const auto size = static_cast<zip_int64_t>(bytes.size());
-  for (const auto& [start, length] : {std::pair<zip_int64_t, zip_int64_t>(0, 1), {1, size - 1}}) {
-    const std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> part(
-        zip_source_zip_file_create(zip, facts.index, 0, start, length, nullptr, nullptr),
-        zip_source_free);
-    if (!part || zip_source_open(part.get()) != 0 ||
-        zip_source_read(part.get(), bytes.data() + start, length) != length)
-      return false;
+// The entry as the archive holds it. For an archive in memory, miniz passes it in one piece.
+std::optional<std::string_view> PackedBytes(mz_zip_archive& zip, mz_uint index) {
+  std::string_view packed;
+  const auto take = [](void* view, mz_uint64 /*offset*/, const void* data, size_t size) {
+    *static_cast<std::string_view*>(view) = {static_cast<const char*>(data), size};
+    return size;
+  };
+  if (mz_zip_reader_extract_to_callback(&zip, index, take, &packed, MZ_ZIP_FLAG_COMPRESSED_DATA) ==
+      MZ_FALSE)
+    return std::nullopt;
+  return packed;
+}
+
+// False unless it comes to exactly `size` bytes.
+bool Unpack(uint16_t method, std::string_view packed, char* bytes, size_t size) {
+  if (method == kStored) return packed.size() == size && packed.copy(bytes, size) == size;
+  if (method == kBzip2) {
+    auto written = static_cast<unsigned>(size);
+    return BZ2_bzBuffToBuffDecompress(bytes, &written, const_cast<char*>(packed.data()),
+                                      packed.size(), 0, 0) == BZ_OK &&
+           written == size;
   }
-  return libdeflate_crc32(0, bytes.data(), bytes.size()) == facts.crc;
+  const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  return inflater && libdeflate_deflate_decompress(inflater.get(), packed.data(), packed.size(),
+                                                   bytes, size, nullptr) == LIBDEFLATE_SUCCESS;
 }
 
 }  // namespace
 
+struct ZipArchive::Directory {
+  Directory() = default;
+  Directory(const Directory&) = delete;
+  Directory& operator=(const Directory&) = delete;
+  ~Directory() { mz_zip_reader_end(&zip); }
+
+  mz_zip_archive zip = {};
+};
+
 absl::StatusOr<ZipArchive> ZipArchive::Open(std::string_view bytes, ReadCost& cost) {
-  zip_error_t error;
-  zip_error_init(&error);
-  const std::unique_ptr<zip_error_t, void (*)(zip_error_t*)> error_owner(&error, zip_error_fini);
-  zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
-  zip_t* opened = source != nullptr ? zip_open_from_source(source, ZIP_RDONLY, &error) : nullptr;
-  if (opened == nullptr) {
-    zip_source_free(source);
-    return Damaged(zip_error_code_zip(&error) == ZIP_ER_NOZIP ? "its directory is missing"
-                                                              : zip_error_strerror(&error));
-  }
   ZipArchive archive;
-  archive.zip_.reset(opened, zip_discard);
+  archive.directory_ = std::make_shared<Directory>();
+  mz_zip_archive& zip = archive.directory_->zip;
+  if (mz_zip_reader_init_mem(&zip, bytes.data(), bytes.size(),
+                             MZ_ZIP_FLAG_DO_NOT_SORT_CENTRAL_DIRECTORY) == MZ_FALSE) {
+    const mz_zip_error error = mz_zip_get_last_error(&zip);
+    return Damaged(error == MZ_ZIP_FAILED_FINDING_CENTRAL_DIR || error == MZ_ZIP_NOT_AN_ARCHIVE
+                       ? "its directory is missing"
+                       : mz_zip_get_error_string(error));
+  }
+  archive.bytes_ = bytes;
   archive.cost_ = &cost;
   archive.allowance_ = std::min(kFreeBytes + kMaxRatio * bytes.size(), kMaxBytes);
-  for (zip_int64_t index = 0; index < zip_get_num_entries(opened, 0); ++index) {
-    const char* raw = zip_get_name(opened, index, ZIP_FL_ENC_RAW);
-    std::string name = raw != nullptr ? raw : "";
+  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&zip); ++index) {
+    std::string name(mz_zip_reader_get_filename(&zip, index, nullptr, 0), '\0');
+    name.resize(mz_zip_reader_get_filename(&zip, index, name.data(), name.size()) - 1);
     std::ranges::replace(name, '\\', '/');  // Windows PowerShell writes these.
     archive.entries_.emplace(std::move(name), index);
   }
@@ -79,33 +104,33 @@ absl::Status ZipArchive::Spend(uint64_t bytes, std::string_view what) {
   return cost_->Add(bytes);
 }
 
-absl::StatusOr<std::string> ZipArchive::Read(std::string_view name, size_t spare) {
+absl::StatusOr<SharedBytes> ZipArchive::Read(std::string_view name, size_t spare) {
   const auto entry = entries_.find(name);
-  zip_stat_t facts;
-  if (entry == entries_.end() || zip_stat_index(zip_.get(), entry->second, 0, &facts) != 0)
+  mz_zip_archive_file_stat facts;
+  if (entry == entries_.end() ||
+      mz_zip_reader_file_stat(&directory_->zip, entry->second, &facts) == MZ_FALSE)
     return Damaged(absl::StrCat(Quoted(name), " is missing"));
-  NFORGE_RETURN_IF_ERROR(Spend(facts.size, name));
-  if (facts.encryption_method != ZIP_EM_NONE ||
-      zip_compression_method_supported(facts.comp_method, 0) == 0) {
+  const uint64_t size = facts.m_uncomp_size;
+  NFORGE_RETURN_IF_ERROR(Spend(size, name));
+  if (facts.m_is_encrypted != MZ_FALSE ||
+      (facts.m_method != kStored && facts.m_method != kDeflate && facts.m_method != kBzip2)) {
     return absl::InvalidArgumentError(
         "the zip archive is encrypted, or compressed by an unusual method. Zip it again without "
         "either");
   }
-  std::string bytes;
-  bytes.reserve(facts.size + spare);
-  bytes.resize(facts.size);
-  if (facts.comp_method == ZIP_CM_STORE && facts.size >= kLargeEntryBytes &&
-      ReadLargeEntry(zip_.get(), facts, bytes))
-    return bytes;
-  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-      zip_fopen_index(zip_.get(), entry->second, 0), zip_fclose);
-  if (!file) return Damaged(absl::StrCat(Quoted(name), ": ", zip_strerror(zip_.get())));
-  // The checksum is verified on reaching the end, which takes one more read.
-  char beyond = 0;
-  if (zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes) ||
-      zip_fread(file.get(), &beyond, 1) != 0) {
-    return Damaged(absl::StrCat(Quoted(name), " has the wrong checksum or size"));
+  const std::optional<std::string_view> packed = PackedBytes(directory_->zip, entry->second);
+  if (!packed) return Damaged(absl::StrCat(Quoted(name), " is not where the directory says"));
+
+  SharedBytes bytes = SharedBytes::Borrow(*packed);
+  if (facts.m_method != kStored || packed->empty() ||
+      static_cast<size_t>(bytes_.end() - packed->end()) < spare) {
+    std::string unpacked(size + spare, '\0');
+    if (size > 0 && !Unpack(facts.m_method, *packed, unpacked.data(), size))
+      return Damaged(absl::StrCat(Quoted(name), " has the wrong checksum or size"));
+    bytes = SharedBytes(std::move(unpacked)).Slice(0, size);
   }
+  if (bytes.size() != size || libdeflate_crc32(0, bytes.data(), size) != facts.m_crc32)
+    return Damaged(absl::StrCat(Quoted(name), " has the wrong checksum or size"));
   return bytes;
 }
 

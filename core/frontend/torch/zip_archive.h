@@ -8,9 +8,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/base/shared_bytes.h"
 #include "core/graph/read_cost.h"
-
-struct zip;
 
 namespace nforge::core::pt2 {
 
@@ -23,17 +22,20 @@ class ZipArchive {
   // Names, with forward slashes, and their indices.
   const std::map<std::string, uint64_t, std::less<>>& entries() const { return entries_; }
 
-  // The string has room for `spare` more bytes.
-  absl::StatusOr<std::string> Read(std::string_view name, size_t spare = 0);
+  // An entry that is not compressed is not copied. At least `spare` bytes may be read past its end.
+  absl::StatusOr<SharedBytes> Read(std::string_view name, size_t spare = 0);
 
   // Counts bytes that are made from the archive against a limit, which grows with the archive's own
   // size. Read does so itself.
   absl::Status Spend(uint64_t bytes, std::string_view what);
 
  private:
+  struct Directory;
+
   ZipArchive() = default;
 
-  std::shared_ptr<zip> zip_;
+  std::string_view bytes_;
+  std::shared_ptr<Directory> directory_;
   std::map<std::string, uint64_t, std::less<>> entries_;
   uint64_t allowance_ = 0;
   ReadCost* cost_ = nullptr;
