@@ -41,7 +41,7 @@ class Summary {
     // For the CPU target, every operator has the reason that the headline gives.
     if (verbose_ || report_.target() != "cpu") WriteFallbacks();
     WriteDerivedRanges();
-    WriteQuantizedEdges();
+    WriteEdges();
     WriteWarnings();
     WriteFiles(out_folder);
     return std::move(text_);
@@ -200,16 +200,24 @@ class Summary {
     }
   }
 
-  void WriteQuantizedEdges() {
+  // The application needs the scales of 8-bit edges, and the order of several outputs.
+  void WriteEdges() {
     const char* gap = "\n";
     for (const auto* edges : {&report_.inputs(), &report_.outputs()}) {
+      int in_float = 0;
       for (const v1::ModelTensor& edge : *edges) {
-        if (!edge.has_quantization()) continue;
+        if (!edge.has_quantization() &&
+            (edge.label().empty() || edges->size() == 1 || in_float++ >= limit_))
+          continue;
         Line(std::exchange(gap, ""), edges == &report_.inputs() ? "Input " : "Output ",
-             Printable(edge.name()), ": ", Printable(edge.data_type()),
-             absl::StrFormat(", scale %.9g, zero point %d", edge.quantization().scale(),
-                             edge.quantization().zero_point()));
+             Printable(edge.label().empty() ? edge.name() : edge.label()), ": ",
+             Printable(edge.data_type()),
+             edge.has_quantization()
+                 ? absl::StrFormat(", scale %.9g, zero point %d", edge.quantization().scale(),
+                                   edge.quantization().zero_point())
+                 : "");
       }
+      WriteRest(in_float, "");
     }
   }
 

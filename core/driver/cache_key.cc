@@ -125,6 +125,8 @@ v1::CacheKey DigestModel(const Model& model) {
     graph.AddAll(model.graph->nodes());
     graph.AddAll(model.graph->outputs());
     graph.AddAll(model.graph->state_updates());
+    graph.AddAll(model.graph->output_labels());
+    graph.Add(model.graph->own_quantizer() ? 1 : 0);
     for (const v1::Node& node : model.graph->nodes()) {
       if (node.has_constant()) weights.Add(node.constant());
     }

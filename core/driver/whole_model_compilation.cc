@@ -135,6 +135,13 @@ class CompilationOfWholeModel final : public Compilation {
     return absl::OkStatus();
   }
 
+  void DescribeEdges(const ModelView& model, v1::Report& report) const {
+    DescribePorts(model, report);
+    if (!model_.graph || model_.graph->output_labels_size() != report.outputs_size()) return;
+    for (int i = 0; i < report.outputs_size(); ++i)
+      report.mutable_outputs(i)->set_label(model_.graph->output_labels(i));
+  }
+
   void AddModelFile(CompileResult& result) const {
     v1::WholeModel& described = *result.report.mutable_whole_model();
     described.set_tflite("model.tflite");
@@ -152,7 +159,7 @@ class CompilationOfWholeModel final : public Compilation {
   absl::StatusOr<Step> FinishUnconverted(Pipeline& pipeline) {
     CompileResult& result = own_.result;
     NFORGE_ASSIGN_OR_RETURN(const ModelView model, litert::ReadModel(own_.file.view()));
-    DescribePorts(model, result.report);
+    DescribeEdges(model, result.report);
     AddModelFile(result);
     // The header needs to know where the model lies, and the memory map needs the arena.
     DescribeMemory(options_, result.report);
@@ -178,7 +185,7 @@ class CompilationOfWholeModel final : public Compilation {
     *report.mutable_memory_plans() = compiled_.memory_plans();
     report.set_has_microcode(true);
     report.set_converter_version(converter_.version());
-    DescribePorts(converted, report);
+    DescribeEdges(converted, report);
     DescribeOperators(original, converted, report);
     AddOwnReasons(own, report);
     if (converted.subgraphs > 1)

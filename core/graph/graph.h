@@ -98,6 +98,10 @@ struct Graph {
 
   std::vector<Node> nodes;
   std::vector<NodeId> outputs;
+  // What the model calls them. Empty, or one for each.
+  std::vector<std::string_view> output_labels;
+  // neutron_forge quantized it.
+  bool own_quantizer = false;
   std::vector<StateUpdate> state_updates;
   // Also true of a state's new value.
   std::vector<bool> is_output;

@@ -39,6 +39,8 @@ void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quant
     DescribeEdge(graph, edge, quantized_io, *report.add_inputs(), report);
   for (const ModelEdge& edge : cpu.outputs)
     DescribeEdge(graph, edge, quantized_io, *report.add_outputs(), report);
+  for (int i = 0; i < std::ssize(graph.output_labels); ++i)
+    report.mutable_outputs(i)->set_label(graph.output_labels[i]);
 
   v1::Totals& totals = *report.mutable_totals();
   for (NodeId id = 0; id < graph.size(); ++id) {

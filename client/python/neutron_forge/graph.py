@@ -3,7 +3,6 @@
 import functools
 import itertools
 import operator
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from .errors import BadModel
+from .naming import output_labels, source_line
 from .overlaps import find_overlaps
 from .proto import graph_pb2 as proto
 from .upload import Upload
@@ -21,8 +21,10 @@ _TYPES = {
     getattr(torch, name.removeprefix("DATA_TYPE_").lower()): number for name, number in proto.DataType.items() if number
 }
 _CHANNELS_LAST = [0, 2, 3, 1]
-# A key in node.meta["custom"], which survives exporting and saving. The compiler's reader of .pt2 files knows it too.
+# Keys in node.meta["custom"], which survives exporting and saving. The compiler's reader of .pt2 files knows them too.
+# The first marks a node that is float on purpose, and the second says that our quantizer has seen the graph.
 KEEP_FLOAT = "neutron_forge.keep_float"
+QUANTIZED = "neutron_forge.quantized"
 
 
 def constants_of(program: ExportedProgram) -> dict[str, Any]:
@@ -42,15 +44,6 @@ def schema_of(target: Any) -> tuple[str, list[str]]:
     if not isinstance(op, torch._ops.OpOverload):
         return str(getattr(target, "__name__", target)), []
     return str(op), [argument.name for argument in op._schema.arguments]
-
-
-@functools.lru_cache(maxsize=4096)
-def _source_line(trace: str) -> tuple[str, int]:
-    """The innermost frame that is the user's, or failing that the innermost of all."""
-    frames = re.findall(r'File "(.*?)", line (\d+)', trace)
-    own = [frame for frame in frames if "/torch/" not in frame[0] and not frame[0].startswith("<")]
-    file, line = (own or frames or [("", "0")])[-1]
-    return file, int(line)
 
 
 def _data_type(dtype: torch.dtype) -> Any:
@@ -104,6 +97,7 @@ class GraphWriter:
     def write(self, name: str = "") -> Upload:
         self._graph.name = name
         self._write_outputs()
+        self._graph.output_labels.extend(output_labels(self._program))
         updated = {update.state for update in self._graph.state_updates}
         for node in self._program.graph.nodes:
             try:
@@ -168,6 +162,7 @@ class GraphWriter:
         out = self._graph.nodes.add(name=self._name(node.name))
         out.call.op = name
         out.keep_float = KEEP_FLOAT in node.meta.get("custom", {})
+        self._graph.own_quantizer |= QUANTIZED in node.meta.get("custom", {})
         if (
             isinstance(node.target, torch._ops.HigherOrderOperator)
             and not self._is_edge
@@ -187,7 +182,7 @@ class GraphWriter:
         for tensor in result if isinstance(result, list | tuple) else [result]:
             if isinstance(tensor, torch.Tensor):
                 _write_type(tensor, out.results.add(), self._is_edge, self._any_order)
-        out.origin.file, out.origin.line = _source_line(node.meta.get("stack_trace") or "")
+        out.origin.file, out.origin.line = source_line(node)
         if modules := node.meta.get("nn_module_stack"):
             out.origin.module = next(reversed(modules.values()))[0]
         out.origin.debug_handle = node.meta.get("debug_handle") or 0

@@ -11,13 +11,12 @@ from torchao.quantization.pt2e.quantizer import (
 )
 
 from .dataflow import static_nodes, static_value
-from .operators import Kind, kind_of
+from .graph import QUANTIZED
+from .operators import Kind, kind_of, name_of
 from .quantization import observers
 from .quantization.annotation import Annotator, filter_operands
 from .quantization.folding import fold_constants
-from .quantization.marks import (
-    TIED_TO,
-)
+from .quantization.marks import TIED_TO, set_custom
 from .quantization.mutation import isolate_visible_mutation, remove_private_mutation
 
 
@@ -61,6 +60,9 @@ class NeutronQuantizer(Quantizer):  # type: ignore[misc]
 
     def annotate(self, model: GraphModule) -> GraphModule:
         Annotator(self, model).run()
+        for node in model.graph.nodes:
+            if name_of(node):
+                set_custom(node, QUANTIZED, True)
         return model
 
     def validate(self, model: GraphModule) -> None:

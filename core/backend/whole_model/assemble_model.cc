@@ -94,16 +94,20 @@ class ModelAssembler {
     values_.Set(edge.passed, {inputs_.back(), IsChannelsLast(edge.passed)});
   }
 
+  // A layer keeps its own name, by which diagnostics find it in the converted model.
+  std::string_view NameOfOutput(const ModelEdge& edge, size_t position) const {
+    if (parts_.translation != nullptr) return parts_.translation->output_names[position];
+    return graph_.output_labels.empty() || graph_.IsComputing(edge.declared)
+               ? graph_[edge.declared].name
+               : graph_.output_labels[position];
+  }
+
   void AddOutput(const ModelEdge& edge) {
     current_ = edge.declared;
     const size_t position = outputs_.size();
     const Document::Tensor* original =
         parts_.original != nullptr ? &source().tensors[source().outputs[position]] : nullptr;
-    Document::Tensor port =
-        DescribePort(edge,
-                     parts_.translation != nullptr ? parts_.translation->output_names[position]
-                                                   : graph_[edge.declared].name,
-                     original);
+    Document::Tensor port = DescribePort(edge, NameOfOutput(edge, position), original);
     b_.set_name(port.name);
     int x = original != nullptr
                 ? values_.As(edge.passed, port)

@@ -220,6 +220,12 @@ class Importer {
   absl::Status ImportOutputs() {
     if (message_.outputs().empty())
       return Invalid("the graph has no outputs; is the file truncated?");
+    const auto& labels = message_.output_labels();
+    if (!labels.empty() && labels.size() != message_.outputs_size())
+      return Invalid("the graph has ", Counted(message_.outputs_size(), "output"), " and ",
+                     Counted(labels.size(), "output label"));
+    graph_.output_labels.assign(labels.begin(), labels.end());
+    graph_.own_quantizer = message_.own_quantizer();
     graph_.is_output.resize(graph_.size());
     for (const std::string& name : message_.outputs()) {
       NFORGE_ASSIGN_OR_RETURN(graph_.outputs.emplace_back(), ImportOutput(name));

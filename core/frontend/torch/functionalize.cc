@@ -92,6 +92,8 @@ class Functionalizer {
       NFORGE_RETURN_IF_ERROR(CheckSize());
     }
     for (const NodeId id : graph_.outputs) result_.add_outputs(Fresh(id));
+    *result_.mutable_output_labels() = message_.output_labels();
+    result_.set_own_quantizer(message_.own_quantizer());
     for (const auto& [state, value] : graph_.state_updates) AddUpdate(state, Fresh(value));
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (graph_[id].kind != Node::kCall && writes_[id] > 0 && !graph_[id].is_updated)

@@ -60,8 +60,7 @@ int64_t Json::Int() const { return As<int64_t>("an integer").value_or(0); }
 bool Json::Bool() const { return As<bool>("a boolean").value_or(false); }
 
 double Json::Real() const {
-  if (double value = 0; element_ && element_->is_string() && absl::SimpleAtod(Text(), &value))
-    return value;
+  if (double value = 0; is_text() && absl::SimpleAtod(Text(), &value)) return value;
   return As<double>("a number").value_or(0);
 }
 

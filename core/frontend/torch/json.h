@@ -30,6 +30,9 @@ class Json {
   // torch.export writes a union as an object with one field.
   std::pair<std::string_view, Json> Variant() const;
 
+  bool is_text() const { return element_ && element_->is_string(); }
+  bool is_list() const { return element_ && element_->is_array(); }
+
   std::string_view Text() const;
   int64_t Int() const;
   bool Bool() const;

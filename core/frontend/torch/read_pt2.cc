@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/frontend/torch/output_labels.h"
 #include "core/frontend/torch/values.h"
 #include "core/frontend/torch/weights.h"
 #include "core/graph/aten_names.h"
@@ -135,11 +136,15 @@ class ProgramReader {
   }
 
   absl::Status ReadOutputs() {
+    const std::vector<std::string> labels = ReadOutputLabels(module_);
+    size_t returned = 0;
     for (const Json& spec : module_["signature"]["output_specs"].Items()) {
       const auto [kind, fields] = spec.Variant();
       if (kind == "user_output") {
         const auto [type, value] = fields["arg"].Variant();
+        const size_t position = returned++;
         if (type == "as_none") continue;
+        if (position < labels.size()) graph_.add_output_labels(labels[position]);
         if (type != "as_tensor")
           return Invalid(
               "the model returns a number or another value that is not a tensor. Return tensors "
@@ -154,6 +159,7 @@ class ProgramReader {
                        ", as for training or side effects. Export the model for inference");
       }
     }
+    if (returned != labels.size()) graph_.clear_output_labels();
     return absl::OkStatus();
   }
 
@@ -199,7 +205,9 @@ class ProgramReader {
     for (const std::string_view result : results) NFORGE_RETURN_IF_ERROR(AddResult(result, node));
     const Json metadata = json["metadata"];
     ReadOrigin(metadata, *node.mutable_origin());
-    node.set_keep_float(IsKeptInFloat(metadata));
+    node.set_keep_float(HasMark(metadata, R"("neutron_forge.keep_float":)"));
+    if (!graph_.own_quantizer())
+      graph_.set_own_quantizer(HasMark(metadata, R"("neutron_forge.quantized":)"));
     for (int i = 0; is_tuple && i < std::ssize(results); ++i) {
       // The archive has a made-up name for a result that the graph never picked.
       if (used_.contains(results[i]) || !absl::StrContains(results[i], "_unused_"))

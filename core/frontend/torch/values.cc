@@ -147,10 +147,9 @@ absl::Status ReadArgument(const Json& json, v1::Value& out) {
   return absl::OkStatus();
 }
 
-bool IsKeptInFloat(const Json& metadata) {
-  // The node's custom metadata, as JSON in a string. The key's value does not matter.
+bool HasMark(const Json& metadata, std::string_view key) {
   const std::optional<Json> custom = metadata.Find("custom");
-  return custom && absl::StrContains(custom->Text(), R"("neutron_forge.keep_float":)");
+  return custom && absl::StrContains(custom->Text(), key);
 }
 
 void ReadOrigin(const Json& metadata, v1::Origin& out) {
@@ -161,9 +160,8 @@ void ReadOrigin(const Json& metadata, v1::Origin& out) {
         absl::StrSplit(text.substr(text.rfind(';') + 1), ',');
     if (innermost.size() > 1) out.set_module(innermost[1]);
   }
-  // The innermost frame that is the user's, or failing that the innermost of all.
+  // The innermost frame that is the user's. A line of PyTorch's own would tell them nothing.
   const std::optional<Json> trace = metadata.Find("stack_trace");
-  bool found_own = false;
   for (const std::string_view frame : absl::StrSplit(trace ? trace->Text() : "", "File \"")) {
     constexpr std::string_view kSeparator = "\", line ";
     const size_t end = frame.find(kSeparator);
@@ -173,8 +171,7 @@ void ReadOrigin(const Json& metadata, v1::Origin& out) {
     const bool own = !absl::StrContains(file, "/torch/") && !absl::StrContains(file, "\\torch\\") &&
                      !file.starts_with('<');
     uint32_t line = 0;
-    if ((found_own && !own) || !absl::SimpleAtoi(rest.substr(0, rest.find(',')), &line)) continue;
-    found_own = own;
+    if (!own || !absl::SimpleAtoi(rest.substr(0, rest.find(',')), &line)) continue;
     out.set_file(file);
     out.set_line(line);
   }

@@ -26,8 +26,9 @@ void WriteType(const TensorMeta& meta, neutron::v1::TensorType& out, bool any_or
 
 absl::Status ReadArgument(const Json& json, neutron::v1::Value& out);
 
-// Whether the Python package's quantizer marked the node as one to leave in float.
-bool IsKeptInFloat(const Json& metadata);
+// Whether the Python package's quantizer left this key in the node's custom metadata. That is JSON
+// in a string, so the key comes with its quotes and its colon.
+bool HasMark(const Json& metadata, std::string_view key);
 
 void ReadOrigin(const Json& metadata, neutron::v1::Origin& out);
 

@@ -1,0 +1,69 @@
+#include "core/frontend/torch/output_labels.h"
+
+#include "absl/strings/str_cat.h"
+#include "core/base/text.h"
+
+namespace nforge::core::pt2 {
+namespace {
+
+// Each value's label repeats the path to it, so the path must be bounded.
+constexpr size_t kMaxLabelBytes = 200;
+
+// PyTorch puts JSON into the strings of its JSON.
+JsonDocument NestedDocument(std::string_view text) {
+  const simdjson::padded_string padded(text);
+  return {"", std::string_view(padded)};
+}
+
+std::vector<std::string> Texts(const Json& list) {
+  std::vector<std::string> texts;
+  for (const Json& item : list.Items())
+    texts.push_back(item.is_text() ? std::string(item.Text()) : absl::StrCat(item.Int()));
+  return texts;
+}
+
+// The keys of a dict, or the fields of a named tuple or a dataclass. Empty for anything else.
+std::vector<std::string> KeysOf(const Json& spec, const Json& module) {
+  const std::optional<Json> context = spec.Find("context");
+  if (!context || !context->is_text()) return {};
+  if (const std::optional<Json> tuples = module.Find("treespec_namedtuple_fields")) {
+    if (const std::optional<Json> fields = tuples->Find(context->Text()))
+      return Texts((*fields)["field_names"]);
+  }
+  JsonDocument document = NestedDocument(context->Text());
+  const std::vector<Json> items = document.root().Items();
+  // A dataclass has a second list, of the fields that are None.
+  std::vector<std::string> keys =
+      Texts(!items.empty() && items[0].is_list() ? items[0] : document.root());
+  return document.status().ok() ? keys : std::vector<std::string>();
+}
+
+void AddLabels(const Json& spec, const Json& module, const std::string& path,
+               std::vector<std::string>& labels) {
+  if (!spec.Find("type")) return labels.push_back(path.empty() ? "output" : path);
+  const std::vector<Json> children = spec["children_spec"].Items();
+  const std::vector<std::string> keys = KeysOf(spec, module);
+  for (size_t i = 0; i < children.size(); ++i) {
+    const std::string key =
+        keys.size() == children.size() ? keys[i] : absl::StrCat(path.empty() ? "output_" : "", i);
+    AddLabels(children[i], module,
+              Printable(path.empty() ? key : absl::StrCat(path, ".", key), kMaxLabelBytes), labels);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> ReadOutputLabels(const Json& module) {
+  const std::optional<Json> listed = module.Find("module_call_graph");
+  const std::vector<Json> calls = listed ? listed->Items() : std::vector<Json>();
+  const std::optional<Json> signature = calls.empty() ? std::nullopt : calls[0].Find("signature");
+  if (!signature) return {};
+  // The protocol's version, and the tree.
+  JsonDocument spec = NestedDocument((*signature)["out_spec"].Text());
+  const std::vector<Json> parts = spec.root().Items();
+  std::vector<std::string> labels;
+  if (parts.size() == 2) AddLabels(parts[1], module, "", labels);
+  return spec.status().ok() ? labels : std::vector<std::string>();
+}
+
+}  // namespace nforge::core::pt2
