@@ -75,7 +75,8 @@ absl::Status RunPartition(const VerifiedGraph& graph, const v1::CompileOptions& 
   v1::Report& report = plan.result.report;
   if (target.has_npu() && graph[0].source_op.empty()) WarnIfNotQuantized(graph, report);
   DescribeModel(graph, plan.cpu, options.quantized_io(), report);
-  DescribeFallbacks(graph, target, LevelOf(options.rewrites()), std::move(violations), report);
+  DescribeFallbacks(graph, plan.cpu, target, LevelOf(options.rewrites()), std::move(violations),
+                    report);
   return absl::OkStatus();
 }
 

@@ -22,9 +22,10 @@ inline constexpr Rule kWeightQuantization = {
 inline constexpr Rule kFloatWeights = {
     .code = "float_weights",
     .sentence = "Weights must be quantized in the graph.",
-    .advice = "Have the quantizer annotate this layer, at each of its uses.",
+    .advice = "Have your quantizer quantize this layer, at each of its uses.",
     .rewrite = "They are rounded to 8 bits for each output channel, and listed in the manifest.",
-    .level = RewriteLevel::kAll};
+    .level = RewriteLevel::kAll,
+    .advises_quantizer = true};
 
 inline constexpr Rule kFilterVolume = {
     .code = "filter_volume",

@@ -42,8 +42,9 @@ class PartitionDescriber {
   std::vector<int> listed_in_;
 };
 
-void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, RewriteLevel level,
-                       std::vector<Violation> violations, neutron::v1::Report& report);
+void DescribeFallbacks(const VerifiedGraph& graph, const CpuProgram& cpu, const Target& target,
+                       RewriteLevel level, std::vector<Violation> violations,
+                       neutron::v1::Report& report);
 
 // The model's inputs and outputs, what the CPU is left with, and the totals of nodes and MACs.
 void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quantized_io,

@@ -2,6 +2,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "core/report/describe.h"
 #include "core/target/general_rules.h"
@@ -17,23 +18,69 @@ bool IsChipsRule(const Rule& rule) {
          std::ranges::count(rules::kGeneralRules, &rule) == 0;
 }
 
-void DescribeReason(const Graph& graph, const Target& target, RewriteLevel level,
-                    const Violation& violation, v1::Reason& out) {
+std::string MessageOf(const Target& target, const Violation& violation) {
   const Rule& rule = *violation.rule;
-  out.set_code(rule.code);
-  out.set_rule(rule.Sentence(target));
-  out.set_actual(violation.actual);
-  out.set_message(absl::StrCat(out.rule(), " Here ", violation.actual, "."));
-  if (!target.assumptions.empty() && IsChipsRule(rule))
-    absl::StrAppend(out.mutable_message(), " That rule is the ", DefaultTarget().name,
-                    "'s, and only assumed for the ", target.name, ".");
-  if (rule.limit != nullptr) out.set_limit(absl::StrCat(target.*rule.limit));
-  out.set_advice(rule.advice);
-  if (!rule.rewrite.empty() && level < rule.level) {
-    absl::StrAppend(out.mutable_advice(), " Or compile with --rewrites=",
-                    rule.level == RewriteLevel::kAll ? "all" : "exact", ".");
+  std::string message = absl::StrCat(violation.actual, ".");
+  if (rule.is_self_evident) {
+    message[0] = absl::ascii_toupper(message[0]);
+  } else {
+    message = absl::StrCat(rule.Sentence(target), " Here ", message);
   }
-  if (violation.cause != kNoNode) out.set_caused_by(graph[violation.cause].name);
+  if (!target.assumptions.empty() && IsChipsRule(rule))
+    absl::StrAppend(&message, " That rule is the ", DefaultTarget().name,
+                    "'s, and only assumed for the ", target.name, ".");
+  return message;
+}
+
+std::string AdviceOn(const Rule& rule, RewriteLevel level, bool own_quantizer, bool splits_npu) {
+  const std::string rewrites =
+      !rule.rewrite.empty() && level < rule.level
+          ? absl::StrCat("--rewrites=", rule.level == RewriteLevel::kAll ? "all." : "exact.")
+          : "";
+  if (own_quantizer && rule.advises_quantizer) {
+    return rewrites.empty() ? "neutron_forge cannot quantize the operator in this form. Replace it "
+                              "with operators from docs/operators.md."
+                            : absl::StrCat("Compile with ", rewrites);
+  }
+  std::string advice(rule.advice);
+  if (!rewrites.empty()) absl::StrAppend(&advice, " Or compile with ", rewrites);
+  if (&rule == &rules::kUnsupportedOperator && splits_npu)
+    advice += " Or move it to the start or the end of the model, where it splits no partition.";
+  return advice;
+}
+
+// Whether the NPU computes both something that a node depends on and something that depends on it.
+std::vector<bool> FindSplittingNodes(const VerifiedGraph& graph, const CpuProgram& cpu) {
+  const auto on_npu = [&](NodeId id) { return graph.IsComputing(id) && !cpu.runs[id]; };
+  std::vector<bool> is_after(graph.size()), is_before(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id)
+    is_after[id] =
+        std::ranges::any_of(graph.operands[id], [&](NodeId x) { return is_after[x] || on_npu(x); });
+  for (NodeId id = graph.size() - 1; id >= 0; --id)
+    is_before[id] =
+        std::ranges::any_of(graph.users[id], [&](NodeId x) { return is_before[x] || on_npu(x); });
+  for (NodeId id = 0; id < graph.size(); ++id) is_after[id] = is_after[id] && is_before[id];
+  return is_after;
+}
+
+// An operator that cannot be quantized has float tensors for that reason, so they are no second
+// cause. Our quantizer also leaves its neighbours in float because of it.
+void DropConsequences(const Graph& graph, std::vector<Violation>& violations) {
+  std::vector<bool> is_hopeless(graph.size()), follows_one(graph.size());
+  for (const auto& [node, rule, actual, cause] : violations) {
+    if (rule == &rules::kUnsupportedOperator || rule == &rules::kCarried ||
+        rule == &rules::kRecurrentLayer || rule == &rules::kKeptInFloat)
+      is_hopeless[node] = true;
+  }
+  for (const auto& [node, rule, actual, cause] : violations) {
+    if (graph.own_quantizer && cause != kNoNode && is_hopeless[cause]) follows_one[node] = true;
+  }
+  std::erase_if(violations, [&](const Violation& violation) {
+    const auto& [node, rule, actual, cause] = violation;
+    const bool at_edge = rule == &rules::kFloatInput || rule == &rules::kFloatOutput;
+    return is_hopeless[node] ? at_edge || rule == &rules::kFloatNeighbour
+                             : at_edge && follows_one[node];
+  });
 }
 
 // Root causes, then partitions that lost their work to one, then what is tied to one.
@@ -44,17 +91,19 @@ int Precedence(const Violation& violation) {
 
 }  // namespace
 
-void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, RewriteLevel level,
-                       std::vector<Violation> violations, v1::Report& report) {
+void DescribeFallbacks(const VerifiedGraph& graph, const CpuProgram& cpu, const Target& target,
+                       RewriteLevel level, std::vector<Violation> violations, v1::Report& report) {
+  if (violations.empty()) return;
   std::vector<int64_t> macs(graph.size());
-  for (NodeId id = 0; id < graph.size() && !violations.empty(); ++id)
-    macs[graph.LeaderOf(id)] += graph.Macs(id);
+  for (NodeId id = 0; id < graph.size(); ++id) macs[graph.LeaderOf(id)] += graph.Macs(id);
   for (Violation& violation : violations) {
     violation.node = graph.LeaderOf(violation.node);
     if (violation.cause != kNoNode) violation.cause = graph.LeaderOf(violation.cause);
   }
   std::erase_if(violations,
                 [](const Violation& violation) { return violation.cause == violation.node; });
+  DropConsequences(graph, violations);
+  const std::vector<bool> splits_npu = FindSplittingNodes(graph, cpu);
 
   std::vector<int> rank(graph.size(), 2);
   for (const Violation& violation : violations)
@@ -78,7 +127,16 @@ void DescribeFallbacks(const VerifiedGraph& graph, const Target& target, Rewrite
       return reason.code() == violation.rule->code &&
              (reason.actual() == violation.actual || fallback->reasons_size() >= kMaxReasons);
     });
-    if (!repeated) DescribeReason(graph, target, level, violation, *fallback->add_reasons());
+    if (repeated) continue;
+    const Rule& rule = *violation.rule;
+    v1::Reason& reason = *fallback->add_reasons();
+    reason.set_code(rule.code);
+    reason.set_rule(rule.Sentence(target));
+    reason.set_actual(violation.actual);
+    reason.set_message(MessageOf(target, violation));
+    if (rule.limit != nullptr) reason.set_limit(absl::StrCat(target.*rule.limit));
+    reason.set_advice(AdviceOn(rule, level, graph.own_quantizer, splits_npu[violation.node]));
+    if (violation.cause != kNoNode) reason.set_caused_by(graph[violation.cause].name);
   }
 }
 

@@ -80,11 +80,9 @@ void WarnIfNotQuantized(const VerifiedGraph& graph, v1::Report& report) {
   };
   if (std::ranges::any_of(graph.nodes, quantizes)) return;
   AddWarning(report, "not_quantized",
-             "The graph is not quantized, and the NPU computes in 8 bits only. Quantize the "
-             "exported program with "
-             "torchao's prepare_pt2e and convert_pt2e, using NXP's NeutronQuantizer or another "
-             "int8 quantizer, and "
-             "calibrate it in between. Then export it again.");
+             "The graph is not quantized, and the NPU computes in 8 bits only. Quantize the model "
+             "with neutron_forge.quantize(model, samples), or with another int8 quantizer through "
+             "torchao's prepare_pt2e and convert_pt2e. Then export it again.");
 }
 
 void AddWarning(v1::Report& report, std::string_view code, std::string message,

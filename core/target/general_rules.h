@@ -8,44 +8,60 @@ namespace nforge::core::rules {
 
 // The rules that are not about one operator.
 
-inline constexpr Rule kCpuTarget = {"cpu_target", "The target must have an NPU.",
-                                    "Choose another --target."};
+inline constexpr Rule kCpuTarget = {.code = "cpu_target",
+                                    .sentence = "The target must have an NPU.",
+                                    .advice = "Choose another --target.",
+                                    .is_self_evident = true};
 
 inline constexpr Rule kKeptByRequest = {"kept_by_request",
                                         "The options must not keep the node on the CPU.",
                                         "Remove the pattern from --keep-node or --keep-op."};
 
 inline constexpr Rule kKeptInFloat = {
-    "kept_in_float", "The quantizer must not have left the operator in float on purpose.",
-    "Remove it from keep_float. quantize() also leaves in float what 8 bits would ruin, such as "
-    "what makes a mask; see docs/python.md."};
+    .code = "kept_in_float",
+    .sentence = "The quantizer must not have left the operator in float on purpose.",
+    .advice =
+        "If keep_float names it, remove it there. Otherwise quantize() found that 8 bits would "
+        "ruin it, as they would a mask; see docs/python.md.",
+    .is_self_evident = true};
 
 inline constexpr Rule kUnsupportedOperator = {
-    "unsupported_operator", "The NPU must have an equivalent of the operator.",
-    "Replace it with operators from docs/operators.md, or move it to the start or the end of the "
-    "model, where it splits no partition."};
+    .code = "unsupported_operator",
+    .sentence = "The NPU must have an equivalent of the operator.",
+    .advice = "Replace it with operators from docs/operators.md.",
+    .is_self_evident = true};
 
 inline constexpr Rule kCarried = {
-    "carried_operator", "The compiler must know the operator in this form.",
-    "It stays in the model as it came, and NXP's converter may still take it."};
+    .code = "carried_operator",
+    .sentence = "The compiler must know the operator in this form.",
+    .advice = "It stays in the model as it came, and NXP's converter may still take it.",
+    .is_self_evident = true};
 
 inline constexpr Rule kRecurrentLayer = {
     "recurrent_layer", "An RNN, GRU or LSTM must be decomposed into its linear layers and gates.",
     kRecurrentAdvice};
 
 inline constexpr Rule kFloatInput = {
-    "float_input", "Every input must come from a quantized tensor.",
-    "Have the quantizer annotate this operator, so that its inputs are quantized."};
+    .code = "float_input",
+    .sentence = "Every input must come from a quantized tensor.",
+    .advice = "Have your quantizer quantize this operator's inputs.",
+    .is_self_evident = true,
+    .advises_quantizer = true};
 
 inline constexpr Rule kFloatOutput = {
-    "float_output", "The result must be quantized before it leaves the model.",
-    "Have the quantizer annotate this operator, so that its result is quantized."};
+    .code = "float_output",
+    .sentence = "The result must be quantized before it leaves the model.",
+    .advice = "Have your quantizer quantize this operator's result.",
+    .is_self_evident = true,
+    .advises_quantizer = true};
 
 inline constexpr Rule kFloatNeighbour = {
-    "float_neighbour",
-    "Operators that pass float tensors to each other run in one place, because only 8-bit tensors "
-    "enter and leave the NPU.",
-    "Fix that node, or quantize the tensors between the two."};
+    .code = "float_neighbour",
+    .sentence =
+        "Operators that pass float tensors to each other run in one place, because only 8-bit "
+        "tensors enter and leave the NPU.",
+    .advice = "Fix that node, and this one can follow it to the NPU.",
+    .is_self_evident = true};
 
 inline constexpr Rule kActivationType = {
     "activation_type", "Activations must be quantized to int8 or uint8, per tensor.",
@@ -103,29 +119,36 @@ inline constexpr Rule kRequantization = {
         "The graph must have the quantization that the NPU's operator needs: the input's for "
         "what moves, selects or averages values, and a fixed one for sigmoid, tanh and softmax.",
     .advice = "Share or fix the parameters in the quantizer.",
-    .rewrite = "A depthwise convolution changes the parameters."};
+    .rewrite = "A depthwise convolution changes the parameters.",
+    .advises_quantizer = true};
 
 inline constexpr Rule kFloatChain = {
     .code = "float_chain",
     .sentence =
         "Between a dequantize and a quantize there must be one operator, besides views, "
         "permutations and activations.",
-    .advice = "Have the quantizer annotate each of these operators.",
-    .rewrite = "The whole stretch is compiled, as long as no tensor inside needs new rounding."};
+    .advice = "Have your quantizer quantize each of these operators.",
+    .rewrite = "The whole stretch is compiled, as long as no tensor inside needs new rounding.",
+    .advises_quantizer = true};
 
 inline constexpr Rule kFloatStretch = {
     .code = "float_stretch",
     .sentence = "Every tensor that arithmetic reads must be quantized in the graph.",
-    .advice = "Have the quantizer annotate each of these operators.",
+    .advice = "Have your quantizer quantize each of these operators.",
     .rewrite =
         "The tensor gets a range derived from its neighbours, and is listed in the manifest.",
-    .level = RewriteLevel::kAll};
+    .level = RewriteLevel::kAll,
+    .advises_quantizer = true};
 
 inline constexpr Rule kDerivedNoise = {
-    "derived_noise",
-    "Rounding that the compiler adds must be small beside the rounding that the graph already has.",
-    "Have the quantizer annotate this operator, so that its range comes from calibration. "
-    "neutron_forge.quantize() also calibrates the tensors inside norms and attention."};
+    .code = "derived_noise",
+    .sentence =
+        "Rounding that the compiler adds must be small beside the rounding that the graph already "
+        "has.",
+    .advice =
+        "Have your quantizer quantize this operator, so that its range comes from calibration. "
+        "neutron_forge.quantize() also calibrates the tensors inside norms and attention.",
+    .advises_quantizer = true};
 
 inline constexpr Rule kSwingingFunction = {
     "swinging_function",

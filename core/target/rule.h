@@ -10,7 +10,7 @@
 
 namespace nforge::core {
 
-// How far the compiler may go beyond what NXP's backend takes. Each level includes the former.
+// How far the compiler may go beyond what NXP's backend takes. Each level includes the lower ones.
 enum class RewriteLevel : uint8_t { kNone, kExact, kAll };
 
 // A condition for running on the NPU. Diagnostics and docs/operators.md both quote it.
@@ -28,6 +28,10 @@ struct Rule {
 
   // Another of the target's figures that the sentence or the rewrite names.
   int64_t Target::* figure = nullptr;
+  // A violation's `actual` explains itself, so its message leaves out the sentence.
+  bool is_self_evident = false;
+  // The advice is to change the quantizer, which the user of our own cannot follow.
+  bool advises_quantizer = false;
 
   std::string Sentence(const Target& target) const { return WithFigures(sentence, target); }
   std::string WithFigures(std::string_view text, const Target& target) const;

@@ -229,7 +229,9 @@ def check_reason(compiled, node, code):
     assert code in compiled.codes(node), compiled.fallbacks
     assert code in GENERAL_RULES | RULES_OF.get(node.op, set()), "the manual does not list this rule for the operator"
     reason = next(r for r in compiled.fallbacks[node.name] if r["code"] == code)
-    assert reason["rule"] in reason["message"] and reason["actual"] in reason["message"]
+    rule, actual = reason["rule"], reason["actual"]
+    plain = code in ("unsupported_operator", "float_input", "float_output", "float_neighbour")
+    assert reason["message"] == (f"{actual[0].upper()}{actual[1:]}." if plain else f"{rule} Here {actual}.")
     assert reason["actual"] and reason["advice"]
     return reason
 

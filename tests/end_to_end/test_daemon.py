@@ -146,7 +146,7 @@ def test_a_cache_that_cannot_be_written_fails_no_request(graph, tmp_path):
 def test_graphs_and_results_past_the_default_message_size(daemon, tmp_path):
     b = Builder()
     y = b.quantized(b.linear(b.input([1, 4096]), 6000))
-    for _ in range(12_000):  # The report alone is over 4 MB.
+    for _ in range(20_000):  # The report alone is over 4 MB.
         y = b.on_cpu(y)
     run_on(b.returns(y).proto(), tmp_path, "--local").check_returncode()
     replies = daemon.compile_file((tmp_path / "graph.pb").read_bytes())

@@ -150,7 +150,7 @@ def test_diagnostics_use_the_models_words(tmp_path):
     x = m.rounded(m.op("Conv", m.rounded(m.input(IMAGE)), m.weights(4, 8, 3, 3), pads=[0, 0, 1, 1]))
     _, manifest = compile_whole(m.returns(m.rounded(m.op("LogSoftmax", x))), tmp_path, "--report")
     ((node, op, (reason,)),) = ((f["node"], f["op"], f["reasons"]) for f in manifest["fallbacks"])
-    assert (node, op, reason["actual"]) == ("/LogSoftmax_6", "LogSoftmax", "there is none for LogSoftmax")
+    assert (node, op, reason["actual"]) == ("/LogSoftmax_6", "LogSoftmax", "the NPU has no equivalent of LogSoftmax")
     assert (manifest["totals"]["computing_nodes"], "aten" in json.dumps(manifest)) == (2, False)
 
 

@@ -44,7 +44,7 @@ class Legalizer {
       CheckChain(nodes);
       if (sketch_.outputs.empty() && !AnyRootCause(nodes)) {
         violations_.push_back(
-            {nodes.front(), &rules::kFloatOutput, "nothing uses or quantizes it"});
+            {nodes.front(), &rules::kFloatOutput, "nothing uses or quantizes its result"});
       }
       QuantizedProgram quantized;
       if (!AnyRootCause(nodes)) {
@@ -135,7 +135,7 @@ class Legalizer {
       Map(id, TensorOf(tuple));
     } else if (graph_[tuple].results.size() == 1) {
       violations_.push_back(
-          {id, &rules::kUnsupportedOperator, "there is none for getitem on a tensor"});
+          {id, &rules::kUnsupportedOperator, "the NPU has no equivalent of getitem on a tensor"});
     }
   }
 
@@ -219,10 +219,10 @@ class Legalizer {
         ++root;
       }
       if (!graph_.IsComputing(id) || root == roots.end()) continue;
-      violations_.push_back(
-          {id, &rules::kFloatNeighbour,
-           absl::StrCat("it is tied to ", Quoted(graph_[*root].name), ", which stays on the CPU"),
-           *root});
+      violations_.push_back({id, &rules::kFloatNeighbour,
+                             absl::StrCat("it shares float tensors with ",
+                                          Quoted(graph_[*root].name), ", which stays on the CPU"),
+                             *root});
     }
   }
 

@@ -17,13 +17,15 @@ class NodeChecker {
   bool Run() {
     const Node& node = graph_[id_];
     if (node.op == kCarriedOp && !node.source_op.empty()) {
-      Refuse(rules::kCarried, node.arguments.front().value.text);
+      Refuse(rules::kCarried,
+             "the compiler does not translate this operator: ", node.arguments.front().value.text);
       return false;
     }
     if (IsRecurrentLayer(node.op)) {
       Refuse(rules::kRecurrentLayer, "it is ", Printable(node.op));
     } else if (graph_.op(id_) == nullptr) {
-      Refuse(rules::kUnsupportedOperator, "there is none for ", Printable(node.shown_op()));
+      Refuse(rules::kUnsupportedOperator, "the NPU has no equivalent of ",
+             Printable(node.shown_op()));
     } else if (node.is_static) {
       Refuse(rules::kConstantsOnly, "all its operands are constants");
     } else {
@@ -33,7 +35,8 @@ class NodeChecker {
       for (const NodeId operand : graph_.operands[id_]) CheckShape(graph_[operand].type().shape);
       if (graph_.IsComputing(id_)) CheckTypes();
     }
-    if (node.keep_float && graph_.IsComputing(id_)) Violate(rules::kKeptInFloat, "it has");
+    if (node.keep_float && graph_.IsComputing(id_))
+      Violate(rules::kKeptInFloat, "the quantizer left it in float on purpose");
     CheckModelEdges();
     return lowerable_;
   }
@@ -72,7 +75,7 @@ class NodeChecker {
       if (graph_[operand].is_given() && IsFloat(graph_[operand].type().type)) {
         Violate(rules::kFloatInput, "it reads the model's ",
                 graph_[operand].kind == Node::kState ? "state " : "input ",
-                Quoted(graph_[operand].name), " in float");
+                Quoted(graph_[operand].name), " in float, and the NPU takes only 8-bit tensors");
       }
     }
     const auto leaves_in_float = [this](NodeId id) {
@@ -81,7 +84,9 @@ class NodeChecker {
     bool leaves = leaves_in_float(id_);
     for (const NodeId user : graph_.users[id_])
       leaves |= graph_.Is(user, Role::kGetItem) && leaves_in_float(user);
-    if (leaves) Violate(rules::kFloatOutput, "the model returns or stores it in float");
+    if (leaves)
+      Violate(rules::kFloatOutput,
+              "the model returns or stores it in float, and the NPU gives only 8-bit tensors");
   }
 
   const VerifiedGraph& graph_;
