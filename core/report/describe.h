@@ -1,6 +1,7 @@
 #ifndef NFORGE_CORE_REPORT_DESCRIBE_H_
 #define NFORGE_CORE_REPORT_DESCRIBE_H_
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,8 +32,9 @@ class PartitionDescriber {
            std::string_view file_name);
 
  private:
-  void ListNodes(const Partition& partition, neutron::v1::Partition& out);
-  void DescribeLayers(const CompiledPartition& compiled, neutron::v1::Partition& out);
+  std::vector<NodeId> ListNodes(const Partition& partition, neutron::v1::Partition& out);
+  void DescribeLayers(const CompiledPartition& compiled, std::span<const NodeId> nodes,
+                      neutron::v1::Partition& out);
 
   const VerifiedGraph& graph_;
   const FoldedConstants& constants_;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "core/passes/memory/memory.h"
 #include "core/report/describe.h"
@@ -47,19 +48,49 @@ void DescribeRounding(const Graph& graph, const Rounding& rounding, v1::DerivedR
   out.set_constant(rounding.constant);
 }
 
+// A layer made for a quantize serves the node that computes its operand, and one made for a
+// dequantize serves the first that reads it. At a partition's edge only the other is there.
+// `nodes` are in the graph's order.
+absl::flat_hash_map<NodeId, NodeId> FindServedNodes(const VerifiedGraph& graph,
+                                                    std::span<const NodeId> nodes) {
+  absl::flat_hash_map<NodeId, NodeId> producers, readers, served;
+  for (const NodeId id : nodes) {
+    if (graph.IsComputing(id)) producers[id] = id;
+    for (const NodeId operand : graph.operands[id]) {
+      if (const auto found = producers.find(operand); found != producers.end())
+        producers.try_emplace(id, NodeId{found->second});
+    }
+  }
+  for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
+    if (graph.IsComputing(*id)) readers[*id] = *id;
+    const auto has = [id](const auto& map) { return map.contains(*id); };
+    if (has(producers) && !(has(readers) && graph.Is(*id, Role::kDequantize))) {
+      served[*id] = producers[*id];
+    } else {
+      served[*id] = has(readers) ? readers[*id] : *id;
+    }
+    if (!has(readers)) continue;
+    const NodeId reader = readers[*id];
+    for (const NodeId operand : graph.operands[*id]) readers[operand] = reader;
+  }
+  // A port's node may be outside the partition.
+  served.insert(readers.begin(), readers.end());
+  return served;
+}
+
 }  // namespace
 
 void PartitionDescriber::Add(const Partition& partition, const CompiledPartition& compiled,
                              std::string_view file_name) {
   v1::Partition& out = *report_.add_partitions();
   out.set_litert(file_name);
-  ListNodes(partition, out);
+  const std::vector<NodeId> nodes = ListNodes(partition, out);
   const ir::Program& model = compiled.program;
   for (const ir::Port& port : model.inputs)
     DescribePort(graph_[port.node], model, port, *out.add_inputs(), out);
   for (const ir::Port& port : model.outputs)
     DescribePort(graph_[port.node], model, port, *out.add_outputs(), out);
-  DescribeLayers(compiled, out);
+  DescribeLayers(compiled, nodes, out);
   DescribeHeldTensors(graph_, compiled, out);
   for (const int cluster : partition.clusters) {
     for (const Rounding& rounding : clusters_[cluster].roundings)
@@ -76,7 +107,7 @@ void PartitionDescriber::Add(const Partition& partition, const CompiledPartition
 }
 
 // The clusters' nodes, with the dequantize calls and the folded constants that they read.
-void PartitionDescriber::ListNodes(const Partition& partition, v1::Partition& out) {
+std::vector<NodeId> PartitionDescriber::ListNodes(const Partition& partition, v1::Partition& out) {
   const int index = report_.partitions_size();
   std::vector<NodeId> nodes;
   for (const int cluster : partition.clusters)
@@ -98,16 +129,25 @@ void PartitionDescriber::ListNodes(const Partition& partition, v1::Partition& ou
       out.add_nodes(graph_[id].name);
     }
   }
+  return nodes;
 }
 
-void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled, v1::Partition& out) {
+void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled,
+                                        std::span<const NodeId> nodes, v1::Partition& out) {
   const ir::Program& model = compiled.program;
+  // Only for a partition that needs it, since most have no such layer.
+  absl::flat_hash_map<NodeId, NodeId> served;
+  const auto node_of = [&](const ir::Op& op) {
+    if (graph_.IsComputing(op.source)) return op.source;
+    if (served.empty()) served = FindServedNodes(graph_, nodes);
+    return served.try_emplace(op.source, op.source).first->second;
+  };
   const std::vector<int64_t> live_bytes = LiveBytes(model, target_);
   for (size_t i = 0; i < model.ops.size(); ++i) {
     const ir::Op& op = model.ops[i];
     v1::Layer& layer = *out.add_layers();
     layer.set_op(compiled.model.layers[i].builtin);
-    layer.set_node(graph_[op.source].name);
+    layer.set_node(graph_[node_of(op)].name);
     layer.mutable_shape()->Add(model.shape(op.output).begin(), model.shape(op.output).end());
     layer.set_macs(CountMacs(model, op));
     layer.set_weight_bytes(compiled.model.layers[i].constant_bytes);
@@ -122,7 +162,7 @@ void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled, v1::P
       AddWarning(report_, defect->code,
                  absl::StrCat("NXP's converter ", defect->description,
                               ". Check this layer on the board, or use --keep-node."),
-                 graph_[op.source].name);
+                 layer.node());
     }
   }
 }
