@@ -137,7 +137,8 @@ std::vector<OutlineNode> OutlineOfLiteRt(const core::litert::ModelView& model) {
 }  // namespace
 
 std::vector<OutlineNode> Outline(const core::Model& model, const CompileResult& result) {
-  if (!result.report.has_converted_model()) {
+  // A converted model has partitions too if it missed a budget, and then the layers matter.
+  if (!result.report.has_converted_model() || !result.report.partitions().empty()) {
     if (model.graph) return OutlineOfGraph(*model.graph, result.report);
     const absl::StatusOr<core::TranslatedFile> file =
         core::TranslateFile(model.file, result.report.cache_key().options());

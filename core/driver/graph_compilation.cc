@@ -86,12 +86,13 @@ class CompilationOfGraph final : public Compilation {
     plan_ = std::make_unique<Plan>(std::move(plan));
     if (recovery_ && plan_->partitioning.partitions.empty())
       return absl::AbortedError(absl::StrCat("no part of the model converts: ", first_failure_));
+    if (converter_.version().empty() || options_.report_missed_budgets()) return absl::OkStatus();
     // The other budgets wait for the converter's own figures.
     v1::CompileOptions early;
     early.set_require_full_delegation(options_.require_full_delegation());
-    return converter_.version().empty()
-               ? absl::OkStatus()
-               : CheckBudgets(plan_->result.report, early, model_.graph.get());
+    v1::Report& report = plan_->result.report;
+    const auto missed = FindMissedBudget(report, report, early, model_.graph.get());
+    return missed ? absl::FailedPreconditionError(missed->message()) : absl::OkStatus();
   }
 
   absl::StatusOr<bool> SuspectFailures(std::span<const Conversion* const> outcomes) {
@@ -163,7 +164,7 @@ class CompilationOfGraph final : public Compilation {
     absl::StatusOr<pte::Program> program =
         AssembleAndMeasure(*graph_, plan_->partitioning, plan_->cpu, options_, result);
     if (fit_.Tighten(report, report)) return false;
-    NFORGE_RETURN_IF_ERROR(fit_.Conclude(report, report, model_.graph.get()));
+    NFORGE_RETURN_IF_ERROR(fit_.Conclude(report, result, model_.graph.get()));
     NFORGE_RETURN_IF_ERROR(EmitProgram(std::move(program), options_, result));
     NFORGE_RETURN_IF_ERROR(ExplainMemory(*graph_, options_, pipeline, report));
     return true;

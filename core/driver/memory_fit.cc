@@ -81,8 +81,9 @@ bool MemoryFit::Tighten(const v1::Report& own, const v1::Report& final) {
   return true;
 }
 
-absl::Status MemoryFit::Conclude(const v1::Report& own, v1::Report& final,
+absl::Status MemoryFit::Conclude(v1::Report& own, CompileResult& result,
                                  const v1::Graph* source) const {
+  v1::Report& final = result.report;
   const v1::MemoryPlan plan = PlanOf(untiled_, own);
   if (tries_ > 0 && plan.added_operators() > 0) {
     v1::Tiling& tiling = *final.mutable_tiling();
@@ -92,18 +93,34 @@ absl::Status MemoryFit::Conclude(const v1::Report& own, v1::Report& final,
         tiling.add_scratch_bytes_before(layer.scratch_bytes());
     }
   }
-  absl::Status status = CheckBudgets(final, options_, source);
-  if (status.ok()) WarnOfTotals(options_, final);
-  if (status.ok() || tries_ == 0) return status;
-  std::string message(status.message());
-  const auto add_least = [&message](std::string_view flag, uint64_t budget, uint64_t least) {
-    if (budget > 0 && least > budget)
-      absl::StrAppend(&message, "\nWith layers in strips, the least that fits is ", flag, "=",
-                      least, ".");
+  std::optional<v1::MissedBudget> missed = FindMissedBudget(final, own, options_, source);
+  if (!missed) {
+    WarnOfTotals(options_, final);
+    return absl::OkStatus();
+  }
+  const auto add_least = [&](std::string_view flag, uint64_t budget, uint64_t least) {
+    if (tries_ > 0 && budget > 0 && least > budget)
+      absl::StrAppend(missed->mutable_message(), "\nWith layers in strips, the least that fits is ",
+                      flag, "=", least, ".");
   };
   add_least("--max-sram", options_.max_sram_bytes(), least_sram_);
   add_least("--max-total-sram", options_.max_total_sram_bytes(), least_total_);
-  return absl::FailedPreconditionError(message);
+  if (!options_.report_missed_budgets()) return absl::FailedPreconditionError(missed->message());
+
+  *final.mutable_missed_budget() = *std::move(missed);
+  // The message names modules, which the cache's key leaves out.
+  result.repeatable = false;
+  if (&own != &final) {
+    // A converted model has no layers to point at, so it gets those that it was made from.
+    *final.mutable_partitions() = own.partitions();
+    for (v1::Partition& partition : *final.mutable_partitions()) partition.clear_litert();
+    // The CPU's nodes must be those between these partitions, unless they are what is blamed.
+    if (!own.partitions().empty() && !options_.require_full_delegation()) {
+      *final.mutable_fallbacks() = own.fallbacks();
+      *final.mutable_totals() = own.totals();
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status TilesDoNotConvert(std::string_view failure) {

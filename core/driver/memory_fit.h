@@ -21,7 +21,7 @@ class MemoryFit {
   // Whether to compile again, with the new goal.
   bool Tighten(const neutron::v1::Report& own, const neutron::v1::Report& final);
   // For the last compile. It describes the tiling, and checks all budgets.
-  absl::Status Conclude(const neutron::v1::Report& own, neutron::v1::Report& final,
+  absl::Status Conclude(neutron::v1::Report& own, CompileResult& result,
                         const neutron::v1::Graph* source) const;
 
  private:

@@ -150,9 +150,9 @@ class CompilationOfWholeModel final : public Compilation {
   }
 
   absl::StatusOr<Step> WithinBudgets(CompileResult result, Pipeline& pipeline) {
-    const v1::Report& own = converter_.version().empty() ? result.report : compiled_;
+    v1::Report& own = converter_.version().empty() ? result.report : compiled_;
     if (fit_.Tighten(own, result.report)) return Start(pipeline);
-    NFORGE_RETURN_IF_ERROR(fit_.Conclude(own, result.report, model_.graph.get()));
+    NFORGE_RETURN_IF_ERROR(fit_.Conclude(own, result, model_.graph.get()));
     return result;
   }
 

@@ -1,8 +1,8 @@
 #include "core/report/budgets.h"
 
 #include <algorithm>
-#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -30,31 +30,66 @@ std::string ModuleOf(const v1::Graph* source, std::string_view node) {
   return absl::StrCat(" in ", Printable(found->origin().module(), 100));
 }
 
-// The layers whose figure is above `threshold`, largest first.
-std::string BlameLayers(const v1::Report& report, const v1::Graph* source, std::string_view heading,
-                        uint64_t (v1::Layer::*figure)() const, uint64_t threshold = 0) {
-  std::vector<const v1::Layer*> layers;
-  for (const v1::Partition& partition : report.partitions()) {
-    for (const v1::Layer& layer : partition.layers()) {
-      if ((layer.*figure)() > threshold && layer.op() != "RESHAPE") layers.push_back(&layer);
+// Words the causes of missed budgets, and gathers them for the report.
+class Blame {
+ public:
+  Blame(v1::Report& own, const v1::Graph* source, v1::MissedBudget& missed)
+      : own_(own), source_(source), missed_(missed) {}
+
+  const v1::Graph* source() const { return source_; }
+
+  // All layers whose figure is above `threshold`, or without one the largest few.
+  std::string Layers(std::string_view heading, uint64_t (v1::Layer::*figure)() const,
+                     uint64_t threshold = 0) {
+    std::vector<v1::Layer*> layers;
+    for (v1::Partition& partition : *own_.mutable_partitions()) {
+      for (v1::Layer& layer : *partition.mutable_layers()) {
+        if ((layer.*figure)() > threshold && layer.op() != "RESHAPE") layers.push_back(&layer);
+      }
     }
+    if (layers.empty()) return "";
+    std::ranges::stable_sort(layers, std::greater(), figure);
+    std::string text = absl::StrCat(" ", heading, ":");
+    // The strips of a layer are listed once.
+    absl::flat_hash_set<std::pair<std::string_view, std::string_view>> listed;
+    for (v1::Layer* layer : layers) {
+      const bool is_new = listed.emplace(layer->node(), layer->op()).second;
+      if (listed.size() <= kMaxBlamed || threshold > 0) {
+        layer->set_blamed(true);
+        Node(layer->node());
+      }
+      if (!is_new || listed.size() > kMaxBlamed) continue;
+      absl::StrAppend(&text, "\n  ", Printable(layer->node(), 100),
+                      ModuleOf(source_, layer->node()), " (", layer->op(), " to [",
+                      absl::StrJoin(layer->shape(), ", "), "]): ", FormatBytes((layer->*figure)()));
+    }
+    AppendRest(text, listed.size());
+    return text;
   }
-  if (layers.empty()) return "";
-  std::ranges::stable_sort(layers, std::greater(), figure);
-  // The strips of a layer count once.
-  absl::flat_hash_set<std::pair<std::string_view, std::string_view>> listed;
-  std::erase_if(layers, [&listed](const v1::Layer* layer) {
-    return !listed.emplace(layer->node(), layer->op()).second;
-  });
-  std::string text = absl::StrCat(" ", heading, ":");
-  for (const v1::Layer* layer : std::span(layers).first(std::min(layers.size(), kMaxBlamed))) {
-    absl::StrAppend(&text, "\n  ", Printable(layer->node(), 100), ModuleOf(source, layer->node()),
-                    " (", layer->op(), " to [", absl::StrJoin(layer->shape(), ", "),
-                    "]): ", FormatBytes((layer->*figure)()));
+
+  std::string Fallbacks(const v1::Report& report) {
+    std::string text;
+    for (int i = 0; i < report.fallbacks_size(); ++i) {
+      const v1::Fallback& fallback = report.fallbacks(i);
+      Node(fallback.node());
+      if (std::cmp_less(i, kMaxBlamed))
+        absl::StrAppend(&text, "\n  ", Printable(fallback.node(), 100), ": ",
+                        Printable(fallback.reasons(0).message(), 300));
+    }
+    AppendRest(text, report.fallbacks_size());
+    return text;
   }
-  AppendRest(text, layers.size());
-  return text;
-}
+
+  void Node(const std::string& name) {
+    if (nodes_.insert(name).second) missed_.add_nodes(name);
+  }
+
+ private:
+  v1::Report& own_;
+  const v1::Graph* source_;
+  v1::MissedBudget& missed_;
+  absl::flat_hash_set<std::string_view> nodes_;
+};
 
 std::string Amount(const v1::MemoryMap::Size& size) {
   return absl::StrCat(size.exact() ? "" : "an estimated ", size.bytes(), " bytes");
@@ -68,38 +103,29 @@ constexpr std::string_view kFetchConstants =
 
 // What to change, by which part of the SRAM is the largest.
 std::string AdviseOnSram(const v1::Report& report, const v1::CompileOptions& options,
-                         const v1::Graph* source) {
+                         Blame& blame) {
   const v1::MemoryMap& memory = report.memory();
   const uint64_t payloads = memory.payloads().bytes(), planned = memory.planned_buffer().bytes(),
                  pool = memory.temporary_pool().bytes();
   std::string advice = payloads > 0 ? absl::StrCat(kFetchConstants, " ") : "";
   if (payloads >= std::max(planned, pool)) {
     return absl::StrCat(advice, kShrinkWeights,
-                        BlameLayers(report, source, "Those are", &v1::Layer::weight_bytes));
+                        blame.Layers("Those are", &v1::Layer::weight_bytes));
   }
   if (pool >= planned) {
     return absl::StrCat(advice, kShrinkActivations,
-                        BlameLayers(report, source, "The largest are", &v1::Layer::scratch_bytes));
+                        blame.Layers("The largest are", &v1::Layer::scratch_bytes));
   }
-  absl::StrAppend(
-      &advice, "The planned buffer holds the inputs, the outputs and the CPU's tensors. ",
-      options.quantized_io() || source == nullptr ? "Use a smaller input."
-                                                  : "Use --quantized-io, or a smaller input.");
+  absl::StrAppend(&advice,
+                  "The planned buffer holds the inputs, the outputs and the CPU's tensors. ",
+                  options.quantized_io() || blame.source() == nullptr
+                      ? "Use a smaller input."
+                      : "Use --quantized-io, or a smaller input.");
   if (report.fallbacks().empty()) return advice;
   const std::string& first = report.fallbacks(0).node();
+  blame.Node(first);
   return absl::StrCat(advice, " Or replace what runs on the CPU, from ", Printable(first, 100),
-                      ModuleOf(source, first), " on.");
-}
-
-std::string BlameFallbacks(const v1::Report& report) {
-  std::string text;
-  for (int i = 0; i < std::min<int>(report.fallbacks_size(), kMaxBlamed); ++i) {
-    const v1::Fallback& fallback = report.fallbacks(i);
-    absl::StrAppend(&text, "\n  ", Printable(fallback.node(), 100), ": ",
-                    Printable(fallback.reasons(0).message(), 300));
-  }
-  AppendRest(text, report.fallbacks_size());
-  return text;
+                      ModuleOf(blame.source(), first), " on.");
 }
 
 }  // namespace
@@ -142,31 +168,33 @@ void WarnOfTotals(const v1::CompileOptions& options, v1::Report& report) {
                    memory.payloads().bytes() > 0 ? kFetchConstants : "Use a smaller input."));
 }
 
-absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& options,
-                          const v1::Graph* source) {
+std::optional<v1::MissedBudget> FindMissedBudget(const v1::Report& report, v1::Report& own,
+                                                 const v1::CompileOptions& options,
+                                                 const v1::Graph* source) {
+  v1::MissedBudget missed;
+  Blame blame(own, source, missed);
   const v1::Totals& totals = report.totals();
   std::vector<std::string> misses;
   if (const uint32_t on_cpu = totals.computing_nodes() - totals.delegated_nodes();
       options.require_full_delegation() && on_cpu > 0) {
     misses.push_back(absl::StrCat("full delegation is required, but the CPU is left with ",
-                                  Counted(on_cpu, "operator"), ":", BlameFallbacks(report)));
+                                  Counted(on_cpu, "operator"), ":", blame.Fallbacks(report)));
   }
   const Needs needs = NeedsOf(report);
   if (options.max_flash_bytes() > 0 && needs.flash > options.max_flash_bytes()) {
-    misses.push_back(absl::StrCat(
-        "the constants ", report.has_microcode() ? "and the microcode " : "", "take ", needs.flash,
-        " bytes of flash (", totals.cpu_constant_bytes(), " for the CPU), over the budget of ",
-        options.max_flash_bytes(), ". ", kShrinkWeights,
-        BlameLayers(report, source, "Those are", &v1::Layer::weight_bytes)));
+    misses.push_back(
+        absl::StrCat("the constants ", report.has_microcode() ? "and the microcode " : "", "take ",
+                     needs.flash, " bytes of flash (", totals.cpu_constant_bytes(),
+                     " for the CPU), over the budget of ", options.max_flash_bytes(), ". ",
+                     kShrinkWeights, blame.Layers("Those are", &v1::Layer::weight_bytes)));
   }
   if (const uint64_t budget = options.max_sram_bytes(); budget > 0 && needs.sram > budget) {
     const bool by_estimate = totals.scratch_bytes() > budget;
     misses.push_back(
         absl::StrCat("the NPU needs ", report.has_microcode() ? "" : "an estimated ", needs.sram,
                      " bytes of SRAM, over the budget of ", budget, ". ", kShrinkActivations,
-                     BlameLayers(report, source,
-                                 by_estimate ? "The layers that exceed it" : "The largest layers",
-                                 &v1::Layer::scratch_bytes, by_estimate ? budget : 0)));
+                     blame.Layers(by_estimate ? "The layers that exceed it" : "The largest layers",
+                                  &v1::Layer::scratch_bytes, by_estimate ? budget : 0)));
   }
   const v1::MemoryMap& memory = report.memory();
   if (const uint64_t budget = options.max_total_flash_bytes();
@@ -178,7 +206,7 @@ absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& op
         rest > needs.flash ? "Most of it describes the operators, so use fewer of them, such as a "
                              "cell instead of an unrolled layer. "
                            : "",
-        kShrinkWeights, BlameLayers(report, source, "Those are", &v1::Layer::weight_bytes)));
+        kShrinkWeights, blame.Layers("Those are", &v1::Layer::weight_bytes)));
   }
   if (const uint64_t budget = options.max_total_sram_bytes();
       budget > 0 && memory.sram().bytes() > budget) {
@@ -186,10 +214,11 @@ absl::Status CheckBudgets(const v1::Report& report, const v1::CompileOptions& op
         "the model takes ", Amount(memory.sram()), " of SRAM, over the budget of ", budget, ": ",
         FormatBytes(memory.payloads().bytes()), " of payloads, a planned buffer of ",
         FormatBytes(memory.planned_buffer().bytes()), " and a temporary pool of ",
-        FormatBytes(memory.temporary_pool().bytes()), ". ", AdviseOnSram(report, options, source)));
+        FormatBytes(memory.temporary_pool().bytes()), ". ", AdviseOnSram(report, options, blame)));
   }
-  return misses.empty() ? absl::OkStatus()
-                        : absl::FailedPreconditionError(absl::StrJoin(misses, "\n"));
+  if (misses.empty()) return std::nullopt;
+  missed.set_message(absl::StrJoin(misses, "\n"));
+  return missed;
 }
 
 }  // namespace nforge::core

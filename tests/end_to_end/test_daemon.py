@@ -83,6 +83,8 @@ def test_every_option_is_part_of_the_key(daemon):
         "program": "PROGRAM_KIND_PREVIEW",
         "c_header": True,
         "tflite": True,
+        "explain_memory": True,
+        "report_missed_budgets": True,
     }
     # The converter's tests cover its options, and ONNX's the shapes.
     assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - {
