@@ -19,6 +19,7 @@ system_libs(
             "absl_statusor",
             "absl_str_format",
             "absl_strings",
+            "absl_time",
         ],
         "absl_log": [
             "absl_log_globals",

@@ -72,21 +72,31 @@ absl::StatusOr<std::string> ReportPage(const CompileFlags& flags, const SharedBy
        flags.options.max_total_sram_bytes(), flags.options.max_total_flash_bytes()});
 }
 
-// A build that misses a budget needs the picture and the plans most, so the model is compiled again
-// without.
-void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::string_view name,
-                        const fs::path& folder, const Failure& failure, const CallOptions& call,
-                        Console& console) {
-  neutron::v1::CompileOptions options = flags.options;
+neutron::v1::CompileOptions WithoutBudgets(neutron::v1::CompileOptions options) {
   options.clear_require_full_delegation();
   options.clear_max_flash_bytes();
   options.clear_max_sram_bytes();
   options.clear_max_total_flash_bytes();
   options.clear_max_total_sram_bytes();
-  CompileResult result;
+  return options;
+}
+
+// A build that misses a budget needs the picture and the plans most. An error carries neither, so
+// the model is compiled again.
+void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::string_view name,
+                        const fs::path& folder, const Failure& failure, CallOptions call,
+                        Console& console) {
+  const neutron::v1::CompileOptions unlimited = WithoutBudgets(flags.options);
   if (!absl::IsFailedPrecondition(failure.status) ||
-      options.ByteSizeLong() == flags.options.ByteSizeLong() ||
-      flags.backend.Compile(file.view(), options, call, console, result))
+      unlimited.ByteSizeLong() == flags.options.ByteSizeLong())
+    return;
+  neutron::v1::CompileOptions lenient = flags.options;
+  lenient.set_report_missed_budgets(true);
+  call.explains_failure = true;
+  CompileResult result;
+  // The first fails on an older daemon, and if the converter refuses the strips.
+  if (flags.backend.Compile(file.view(), lenient, call, console, result) &&
+      flags.backend.Compile(file.view(), unlimited, call, console, result))
     return;
   if (!console.json) console.Print(DescribeMemoryPlans(result.report));
   if (!flags.report) return;
@@ -94,7 +104,7 @@ void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::strin
     NFORGE_ASSIGN_OR_RETURN(const std::string page,
                             ReportPage(flags, file, name, result, failure.status.message()));
     NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
-    // Or another writer would take the temporary file for an abandoned one.
+    // Without the lock, another writer would take the temporary file for an abandoned one.
     const host::FileLock lock(folder, /*wait=*/false);
     return host::ReplaceFile(folder / kReportName, page);
   }();
@@ -125,7 +135,7 @@ Outcome CompileFile(CompileFlags& flags, const std::string& path, const std::str
     return queued;
   }
   CompileResult result;
-  const std::string name = fs::path(path).filename();
+  const std::string& name = call.name;
   if (Failure failure = flags.backend.Compile(file.view(), flags.options, call, console, result)) {
     if (flags.report || flags.options.explain_memory())
       ReportMissedBudget(flags, file, name, folder, failure, call, console);
@@ -182,13 +192,13 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
   const auto work = [&] {
     for (size_t i = next++; i < count; i = next++, ++done) {
       const std::string& path = flags.files[i];
+      const std::string name = fs::path(path).filename();
       const auto show = [&](std::string_view stage) {
-        console.Progress(
-            absl::StrCat(count > 1 ? absl::StrCat("[", done.load(), "/", count, "] ") : "",
-                         fs::path(path).filename().native(), ": ", stage));
+        console.Progress(absl::StrCat(
+            count > 1 ? absl::StrCat("[", done.load(), "/", count, "] ") : "", name, ": ", stage));
       };
       Outcome& outcome = outcomes[i] =
-          CompileFile(flags, path, folders[i], {flags.job, show}, console);
+          CompileFile(flags, path, folders[i], {flags.job, show, name}, console);
       if (!outcome.failure) continue;
       console.Error(outcome.failure,
                     count > 1 || outcome.failure.code == ExitCode::kBadGraph ? path : "");

@@ -34,12 +34,14 @@ ExitCode Ask(Program& program, ServerFlags& flags) {
 absl::StatusOr<std::string> Jobs(ServerFlags& flags, bool json) {
   NFORGE_ASSIGN_OR_RETURN(const v1::ListJobsResponse list, flags.backend.remote()->ListJobs());
   if (json) return ToJson(list);
-  constexpr std::string_view kRow = "%-16s  %-18s %8s %8s  %s\n";
-  std::string text = absl::StrFormat(kRow, "Job", "State", "Seconds", "Priority", "Graph");
+  constexpr std::string_view kRow = "%-16s  %-18s %8s %8s  %-19s  %s\n";
+  std::string text =
+      absl::StrFormat(kRow, "Job", "State", "Seconds", "Priority", "Started (UTC)", "Name");
   for (const v1::Job& job : list.jobs()) {
     const std::string state = job.code().empty() ? host::Name(job.stage()) : Printable(job.code());
     absl::StrAppendFormat(&text, kRow, Printable(job.id()), state,
                           absl::StrFormat("%.1f", job.seconds()), absl::StrCat(job.priority()),
+                          job.start_unix_ms() > 0 ? FormatUtc(job.start_unix_ms()) : "",
                           Printable(job.name()));
   }
   return text;

@@ -160,13 +160,16 @@ absl::Status Channel::Call(const std::function<grpc::Status(Stub&, grpc::ClientC
                                                   Seconds(settings_.timeout_seconds));
   std::random_device random;
   std::shared_ptr<grpc::Channel> shared;
-  // In turn, each process's first call would go to the nearest replica, which connects first.
+  // The first call picks a replica at random. The shared channel would pick the one that connects
+  // first, so every short-lived process would use the nearest.
   bool to_any_one = !has_called_.exchange(true);
   for (int failures = 0, refusals = 0;;) {
     grpc::ClientContext context;
     context.set_deadline(deadline);
     if (!settings_.token.empty()) context.AddMetadata("authorization", "Bearer " + settings_.token);
     if (!settings_.tenant.empty()) context.AddMetadata("nforge-tenant", settings_.tenant);
+    if (!call.name.empty()) context.AddMetadata("nforge-name-bin", Printable(call.name));
+    if (call.explains_failure) context.AddMetadata("nforge-explains-failure", "1");
     Stub stub(to_any_one && replica_.empty() ? Connect(kAnyOne) : shared = Current(shared.get()));
     grpc::Status status = attempt(stub, context);
     // Without the daemon's own trailer, it is the stream that was cut, and not the job.
@@ -187,7 +190,8 @@ absl::Status Channel::Call(const std::function<grpc::Status(Stub&, grpc::ClientC
     if (!may_retry || system_clock::now() + delay >= deadline) return Explain(status);
     if (call.on_progress) call.on_progress(asked ? "waiting for the busy server" : "reconnecting");
     std::this_thread::sleep_for(delay);
-    // The one way avoids replicas that are stopping, and the other serves if all are.
+    // The shared channel skips replicas that are stopping. A new connection reaches one even if all
+    // are stopping, so retries use the two by turns.
     to_any_one = asked || !to_any_one;
   }
 }

@@ -42,7 +42,7 @@ class Channel {
         replica_(std::move(replica)) {}
 
   std::shared_ptr<grpc::Channel> Connect(const char* policy) const;
-  // The one that calls share. It is replaced if it is `failed`.
+  // The channel that all calls share. If that is `failed`, a new one takes its place.
   std::shared_ptr<grpc::Channel> Current(const grpc::Channel* failed = nullptr);
   absl::Status Explain(const grpc::Status& status) const;
 

@@ -2,6 +2,7 @@
 #define NFORGE_CLIENT_LIBRARY_COMPILER_H_
 
 #include <functional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,10 @@ struct CallOptions {
   neutron::v1::JobOptions job;
   // Told in a few words what the call is waiting for, on the calling thread.
   std::function<void(std::string_view)> on_progress;
+  // What a daemon lists the job as, usually the file's name.
+  std::string name;
+  // The call only fetches the details of one that has failed, so a daemon does not list it again.
+  bool explains_failure = false;
 };
 
 // A compiler in this process (MakeLocalCompiler) or behind a daemon (MakeRemoteCompiler). Both give

@@ -3,7 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "absl/time/time.h"
 
 namespace nforge {
 namespace {
@@ -118,6 +120,16 @@ std::string Printable(std::string_view text, size_t max_bytes) {
   return result;
 }
 
+std::string PrintableLines(std::string_view text, size_t max_bytes) {
+  std::string result;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    if (line.data() != text.data()) result += '\n';
+    if (result.size() >= max_bytes) return result + "...";
+    result += Printable(line, max_bytes - result.size());
+  }
+  return result;
+}
+
 std::string Quoted(std::string_view text) { return absl::StrCat("'", Printable(text), "'"); }
 
 std::string FormatBytes(uint64_t bytes) {
@@ -128,6 +140,11 @@ std::string FormatBytes(uint64_t bytes) {
     value /= 1024;
   }
   return absl::StrFormat("%.1f GiB", value);
+}
+
+std::string FormatUtc(int64_t unix_milliseconds) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::FromUnixMillis(unix_milliseconds),
+                          absl::UTCTimeZone());
 }
 
 std::string Counted(uint64_t count, std::string_view noun) {

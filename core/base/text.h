@@ -11,6 +11,9 @@ namespace nforge {
 // escaped, and what exceeds `max_bytes` is cut.
 std::string Printable(std::string_view text, size_t max_bytes = 200);
 
+// The same, but its line feeds stay.
+std::string PrintableLines(std::string_view text, size_t max_bytes);
+
 // Printable text in single quotes.
 std::string Quoted(std::string_view text);
 
@@ -28,6 +31,9 @@ std::string DecodeText(std::string_view bytes);
 
 // "512 B", "3.4 MiB"
 std::string FormatBytes(uint64_t bytes);
+
+// "2026-03-01 14:05:09", in UTC.
+std::string FormatUtc(int64_t unix_milliseconds);
 
 // "1 partition", "2 partitions"
 std::string Counted(uint64_t count, std::string_view noun);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "host/pool/guarded.h"
@@ -39,6 +40,22 @@ Clock::time_point DeadlineOf(const grpc::CallbackServerContext& context, Clock::
          std::min<Clock::duration>(context.deadline() - std::chrono::system_clock::now(), longest);
 }
 
+// For the status page. A client that has left was not refused.
+void NoteIfRefused(RequestRecord& record, Scheduler& scheduler, const std::string& name,
+                   int64_t start_unix_ms) {
+  record.OnFailure([&scheduler, id = record.id(), tenant = record.tenant(), name, start_unix_ms](
+                       const absl::Status& error, double seconds) {
+    if (absl::IsCancelled(error)) return;
+    v1::Job request;
+    request.set_id(id);
+    // A stranger gets to write nothing on the page.
+    request.set_name(tenant.empty() ? "" : name);
+    request.set_start_unix_ms(start_unix_ms);
+    request.set_seconds(seconds);
+    scheduler.NoteRefusal(tenant, std::move(request), error);
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<Caller> CompileService::Identify(const Context& context,
@@ -59,6 +76,9 @@ template <typename CallType, typename Start, typename... Arguments>
 CallType* CompileService::Open(std::string_view rpc, Context& context, const Start& start,
                                Arguments&... arguments) {
   RequestRecord record(rpc, context, telemetry_);
+  const std::string name = Printable(Metadata(context, "nforge-name-bin"));
+  const int64_t start_unix_ms = absl::ToUnixMillis(absl::Now());
+  const bool explains_failure = !Metadata(context, "nforge-explains-failure").empty();
   const absl::StatusOr<Session::Facts> facts = [&]() -> absl::StatusOr<Session::Facts> {
     NFORGE_ASSIGN_OR_RETURN(const Caller caller, Identify(context, record));
     NFORGE_ASSIGN_OR_RETURN(host::Reservation place, services_.requests.Reserve(caller.tenant, 1));
@@ -67,9 +87,13 @@ CallType* CompileService::Open(std::string_view rpc, Context& context, const Sta
       telemetry_.OnRefusal("stopping");
       return absl::UnavailableError("the server is stopping");
     }
-    return Session::Facts{record.id(), caller.tenant, DeadlineOf(context, services_.max_job_time),
-                          std::move(place)};
+    return Session::Facts{
+        record.id(),      caller.tenant, DeadlineOf(context, services_.max_job_time),
+        std::move(place), name,          start_unix_ms,
+        explains_failure};
   }();
+  if (!std::is_same_v<CallType, WatchCall> && !explains_failure)
+    NoteIfRefused(record, services_.scheduler, name, start_unix_ms);
   const auto call = std::make_shared<CallType>(context, std::move(record), arguments...);
   const auto session = facts.ok() ? std::make_shared<Session>(services_, *facts, call) : nullptr;
   call->Adopt(call, session);
@@ -106,7 +130,8 @@ grpc::ServerUnaryReactor* CompileService::Compile(Context* context, const grpc::
     std::string bytes;
     if (request->Dump(&slices).ok()) bytes.reserve(request->Length());
     for (const grpc::Slice& slice : slices) bytes.append(slice.begin(), slice.end());
-    // Or a full queue would use up gRPC's own quota, and it would reset every tenant's streams.
+    // gRPC's copy is freed now. Kept, a full queue would use up gRPC's own quota, and gRPC would
+    // reset every tenant's streams.
     slices.clear();
     const_cast<grpc::ByteBuffer*>(request)->Clear();
     session.Compile(SharedBytes(std::move(bytes)));

@@ -28,6 +28,7 @@ RequestRecord::RequestRecord(std::string_view rpc, grpc::CallbackServerContext& 
 grpc::Status RequestRecord::Close(const absl::Status& status, const CompileResult* result) const {
   const double seconds = Seconds(Clock::now() - start_);
   telemetry_->OnRequestDone(rpc_, status.code(), seconds);
+  if (on_failure_ && !status.ok()) on_failure_(status, seconds);
   LogLine line(absl::IsInternal(status) ? LogLevel::kError : LogLevel::kInfo, "request");
   line.Text("id", id_).Text("rpc", rpc_).Text("tenant", tenant_).Text("peer", context_->peer());
   line.Text("code", absl::StatusCodeToString(status.code()))

@@ -3,6 +3,7 @@
 
 #include <grpcpp/server_context.h>
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -17,7 +18,12 @@ class RequestRecord {
   RequestRecord(std::string_view rpc, grpc::CallbackServerContext& context, Telemetry& telemetry);
 
   const std::string& id() const { return id_; }
+  const std::string& tenant() const { return tenant_; }
   void set_tenant(std::string tenant) { tenant_ = std::move(tenant); }
+  // It gets the error and the call's duration in seconds.
+  void OnFailure(std::function<void(const absl::Status&, double)> note) {
+    on_failure_ = std::move(note);
+  }
 
   // Logs and counts the call, and returns the status to finish it with.
   grpc::Status Close(const absl::Status& status, const CompileResult* result = nullptr) const;
@@ -28,6 +34,7 @@ class RequestRecord {
   Telemetry* telemetry_;
   std::string id_;
   std::string tenant_;
+  std::function<void(const absl::Status&, double)> on_failure_;
   Clock::time_point start_ = Clock::now();
 };
 

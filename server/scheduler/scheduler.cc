@@ -8,7 +8,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
-#include "core/base/text.h"
 #include "host/pool/guarded.h"
 
 namespace nforge::server {
@@ -17,7 +16,6 @@ namespace {
 namespace v1 = neutron::v1;
 
 constexpr auto kHeartbeat = std::chrono::seconds(1);
-constexpr size_t kMaxListed = 1000;
 
 // A request that skips the cache must not be handed a result that came from it.
 std::string WorkKey(const Scheduler::Submission& submission) {
@@ -218,25 +216,11 @@ void Scheduler::Unlist(const Work& work) {
   if (listed != work_.end() && listed->second.lock().get() == &work) work_.erase(listed);
 }
 
-void Scheduler::Remember(const std::string& tenant, v1::Job status) {
-  finished_[tenant].push_front(std::move(status));
-  if (++finished_count_ <= kMaxListed) return;
-  // A busy tenant must not push a quiet one's failures out.
-  const auto busiest = std::ranges::max_element(
-      finished_, {}, [](const auto& entry) { return entry.second.size(); });
-  busiest->second.pop_back();
-  --finished_count_;
-  if (busiest->second.empty()) finished_.erase(busiest);
-}
-
 void Scheduler::EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileResult> result,
                        Notices& notices) {
   if (!job->work) return;
-  v1::Job status = StatusOf(*job);
-  status.set_stage(v1::JOB_STAGE_FINISHED);
-  status.set_code(absl::StatusCodeToString(result.status().code()));
-  status.set_error(Printable(result.status().message(), 1000));
-  Remember(job->submission.tenant, std::move(status));
+  if (job->submission.is_remembered)
+    finished_.Add(job->submission.tenant, StatusOf(*job), result.status());
 
   std::erase(job->work->jobs, job.get());
   if (job->work->jobs.empty()) {
@@ -324,17 +308,29 @@ std::vector<v1::Job> Scheduler::List(const std::string& tenant) const {
     if (job->submission.tenant == tenant) listed.push_back(StatusOf(*job));
   }
   std::ranges::sort(listed, std::greater(), &v1::Job::seconds);
-  listed.resize(std::min(listed.size(), kMaxListed));
-  if (const auto own = finished_.find(tenant); own != finished_.end())
-    listed.insert(listed.end(), own->second.begin(), own->second.end());
+  listed.resize(std::min(listed.size(), JobHistory::kMaxJobs));
+  std::ranges::copy(finished_.Of(tenant), std::back_inserter(listed));
   return listed;
+}
+
+void Scheduler::NoteRefusal(const std::string& tenant, v1::Job request, const absl::Status& error) {
+  const Lock lock(mutex_);
+  if (!jobs_.contains(request.id()) &&
+      std::ranges::count(finished_.Of(tenant), request.id(), &v1::Job::id) == 0)
+    refused_.Add(tenant, std::move(request), error);
+}
+
+JobHistory::Jobs Scheduler::Refusals(const std::string& tenant) const {
+  const Lock lock(mutex_);
+  return refused_.Of(tenant);
 }
 
 std::vector<std::string> Scheduler::Tenants() const {
   std::set<std::string> tenants;
   const Lock lock(mutex_);
   for (const auto& [id, job] : jobs_) tenants.insert(job->submission.tenant);
-  for (const auto& [tenant, jobs] : finished_) tenants.insert(tenant);
+  for (const auto& [tenant, jobs] : finished_.by_tenant()) tenants.insert(tenant);
+  for (const auto& [tenant, jobs] : refused_.by_tenant()) tenants.insert(tenant);
   return {tenants.begin(), tenants.end()};
 }
 
@@ -346,6 +342,7 @@ v1::Job Scheduler::StatusOf(const Job& job) const {
   status.set_cache_key(job.submission.cache_key);
   status.set_priority(job.submission.options.priority());
   status.set_seconds(Seconds(now_() - job.started));
+  status.set_start_unix_ms(job.submission.start_unix_ms);
   status.set_sharers(job.work->jobs.size());
   return status;
 }

@@ -1,7 +1,6 @@
 #ifndef NFORGE_SERVER_SCHEDULER_SCHEDULER_H_
 #define NFORGE_SERVER_SCHEDULER_SCHEDULER_H_
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -13,6 +12,7 @@
 #include "host/pool/fair_pool.h"
 #include "host/pool/quota.h"
 #include "neutron/v1/compile_service.pb.h"
+#include "server/scheduler/job_history.h"
 
 namespace nforge::server {
 
@@ -42,6 +42,9 @@ class Scheduler {
     std::function<void(const CompileResult&)> keep;
     // Given back when the job ends.
     host::Reservation reservation;
+    int64_t start_unix_ms = 0;
+    // False for a job that is forgotten once it ends.
+    bool is_remembered = true;
   };
 
   Scheduler(int workers, int max_queue, host::Observer& observer,
@@ -64,7 +67,11 @@ class Scheduler {
   void CancelAll(const absl::Status& reason);
 
   std::vector<neutron::v1::Job> List(const std::string& tenant) const;
-  // Those that have a job to list.
+  // Notes a request that has failed, unless it became a job. Such requests are kept apart from the
+  // jobs, so that a flood of them pushes out no job's outcome.
+  void NoteRefusal(const std::string& tenant, neutron::v1::Job request, const absl::Status& error);
+  JobHistory::Jobs Refusals(const std::string& tenant) const;
+  // The tenants that have a job or a refusal to list.
   std::vector<std::string> Tenants() const;
 
   // Ends the jobs whose deadline or linger is over, and sends heartbeats. To be called often.
@@ -89,8 +96,6 @@ class Scheduler {
   void Enqueue(const std::shared_ptr<Work>& work);
   void RunStep(const std::weak_ptr<Work>& queued);
   void Deliver(const std::shared_ptr<Work>& work, const absl::StatusOr<CompileResult>& result);
-  void Remember(const std::string& tenant, neutron::v1::Job status)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Unlist(const Work& work) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   neutron::v1::Job StatusOf(const Job& job) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -100,9 +105,8 @@ class Scheduler {
   mutable Mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<Job>> jobs_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, std::weak_ptr<Work>> work_ ABSL_GUARDED_BY(mutex_);
-  // By tenant, the latest first.
-  absl::flat_hash_map<std::string, std::deque<neutron::v1::Job>> finished_ ABSL_GUARDED_BY(mutex_);
-  size_t finished_count_ ABSL_GUARDED_BY(mutex_) = 0;
+  JobHistory finished_ ABSL_GUARDED_BY(mutex_);
+  JobHistory refused_ ABSL_GUARDED_BY(mutex_);
   // Last, since its threads use the rest.
   host::FairPool pool_;
 };

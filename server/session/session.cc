@@ -278,7 +278,7 @@ Scheduler::Submission Session::MakeSubmission() const {
   return {
       .id = facts_.id,
       .tenant = facts_.tenant,
-      .name = Printable(model_->name),
+      .name = facts_.name.empty() ? Printable(model_->name) : facts_.name,
       .cache_key = request_.key.digest(),
       .options = job_options_,
       .deadline = facts_.deadline,
@@ -292,7 +292,9 @@ Scheduler::Submission Session::MakeSubmission() const {
             if (std::optional<SharedBytes> pin = services.engine.KeepJobResult(tenant, id, result))
               services.results.Hold(tenant, result, *std::move(pin));
           },
-      .reservation = facts_.place};
+      .reservation = facts_.place,
+      .start_unix_ms = facts_.start_unix_ms,
+      .is_remembered = !facts_.explains_failure || job_options_.detach()};
 }
 
 void Session::Queued() {

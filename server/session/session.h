@@ -35,6 +35,11 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
     Clock::time_point deadline;
     // Its place among the requests in flight.
     host::Reservation place;
+    // The client's name for it, if it gave one.
+    std::string name;
+    int64_t start_unix_ms = 0;
+    // It only fetches the details of a request that has failed.
+    bool explains_failure = false;
   };
 
   Session(Services& services, Facts facts, std::weak_ptr<Call> call)
@@ -56,7 +61,7 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   absl::Status Append(const neutron::v1::BlobChunk& chunk);
   // Goes on with `then` when all the blobs are in `blobs_`.
   absl::Status Gather(std::span<const neutron::v1::Blob> blobs, absl::Status (Session::*then)());
-  // Puts those that it finds in `blobs_`, and returns the others.
+  // Puts the cached blobs into `blobs_`, and returns the missing ones.
   absl::StatusOr<std::vector<neutron::v1::Blob>> TakeFromCache(
       std::span<const neutron::v1::Blob> blobs);
   absl::Status ParseRequest(const SharedBytes& wire, host::Reservation bytes);

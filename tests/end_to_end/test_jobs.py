@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 import grpc
@@ -190,3 +191,20 @@ def test_capabilities(held):
     assert found["targets"] == ["imxrt700", "mcxn94x", "mcxn54x", "imx95", "imx943", "imx952", "cpu"]
     assert (found["limits"]["queue"], found["limits"]["weight_bytes"], len(found["converters"])) == (8, 2**31, 1)
     assert "Tenant: default" in nforge("capabilities", held.flag).stdout
+
+
+def test_jobs_have_their_files_names_and_a_failure_is_listed_once(daemon, graph, tmp_path):
+    assert run_on(graph, tmp_path, daemon.flag, "--report", "--max-sram=150").returncode == 5
+    _, row = nforge("jobs", daemon.flag).stdout.splitlines()
+    assert re.fullmatch(r"\w+ +FAILED_PRECONDITION +[\d.]+ +0  \d{4}-\d\d-\d\d \d\d:\d\d:\d\d  graph.pb", row)
+    assert "\n  convolution" in daemon.call("ListJobs").jobs[0].error
+
+
+def test_a_missed_budget_can_be_reported_instead(daemon, graph):
+    with refusal("FAILED_PRECONDITION") as refused:
+        daemon.compile(graph, max_sram_bytes=150)
+    report = daemon.compile(graph, max_sram_bytes=150, report_missed_budgets=True).report
+    blamed = {layer.node for partition in report.partitions for layer in partition.layers if layer.blamed}
+    assert (report.missed_budget.message, set(report.missed_budget.nodes)) == (refused.value.details(), blamed)
+    met = daemon.compile(graph, max_sram_bytes=1 << 20, report_missed_budgets=True)
+    assert not met.report.HasField("missed_budget")

@@ -25,6 +25,7 @@ from .result import Result
 from .upload import Upload
 
 T = TypeVar("T")
+Metadata = tuple[tuple[str, str | bytes], ...]
 FilePath = str | os.PathLike[str]
 
 _SERVICE = "/neutron.v1.CompileService/"
@@ -76,7 +77,7 @@ class Client:
         self._own_daemon = (
             PrivateDaemon([converters] if isinstance(converters, str) else converters) if converters else None
         )
-        self._metadata: tuple[tuple[str, str], ...] = ()
+        self._metadata: Metadata = ()
         address = address or os.environ.get("NFORGE_SERVER")
         if self._own_daemon or not address:
             self.address = (self._own_daemon or shared_daemon()).address
@@ -129,22 +130,29 @@ class Client:
 
     def compile_file(self, file: FilePath | bytes, **options: Unpack[Options]) -> Result:
         """Compiles a .pt2, a .tflite, an ONNX model or a graph proto, which is sent whole."""
-        return self.compile_upload(
-            Upload().set_file(file if isinstance(file, bytes) else read_model(Path(file))), options
-        )
+        if isinstance(file, bytes):
+            return self.compile_upload(Upload().set_file(file), options)
+        return self.compile_upload(Upload().set_file(read_model(Path(file))), options, Path(file).name)
 
-    def compile_upload(self, upload: Upload, options: Options) -> Result:
+    def compile_upload(self, upload: Upload, options: Options, name: str = "") -> Result:
+        """The daemon lists the job under `name`."""
         try:
-            return self._retry(functools.partial(self._stream, upload, options))
+            named = (("nforge-name-bin", os.fsencode(name)[:200]),)
+            return self._retry(functools.partial(self._stream, upload, options, named))
         except (RequirementNotMet, ConverterFailed) as error:
             # The daemon returns no report with an error, but it has the model by now.
             with contextlib.suppress(ForgeError):
-                error.report = self._retry(functools.partial(self._stream, upload, for_diagnostics(options))).report
+                again = functools.partial(
+                    self._stream, upload, for_diagnostics(options), (("nforge-explains-failure", "1"),)
+                )
+                error.report = self._retry(again).report
             raise
         finally:
             self._has_compiled = True
 
-    def _stream(self, upload: Upload, options: Options, channel: grpc.Channel, timeout: float) -> Result:
+    def _stream(
+        self, upload: Upload, options: Options, metadata: Metadata, channel: grpc.Channel, timeout: float
+    ) -> Result:
         compiling, job = to_messages(options)
         wanted: queue.Queue[service.MissingBlob | None] = queue.Queue()
 
@@ -158,7 +166,7 @@ class Client:
             service.CompileStreamRequest.SerializeToString,
             service.CompileStreamResponse.FromString,
         )
-        replies = method(requests(), timeout, self._metadata)
+        replies = method(requests(), timeout, self._metadata + metadata)
         report, hit = [], False
         artifacts: dict[str, list[bytes]] = {}
         try:
@@ -179,7 +187,8 @@ class Client:
 
     def _retry(self, attempt: Callable[[grpc.Channel, float], T]) -> T:
         deadline, failures = time.monotonic() + self._timeout, 0
-        # In turn, each process's first compile would go to the nearest replica, which connects first.
+        # The first compile picks a replica at random. The shared channel would pick the one that connects first, so
+        # every short-lived process would use the nearest.
         to_any_one = not self._has_compiled
         for number in itertools.count():
             try:
@@ -207,7 +216,8 @@ class Client:
                         message, request_id=trailers.get("nforge-request-id", "")
                     ) from None
             time.sleep(delay)
-            # The one way avoids replicas that are stopping, and the other serves if all are.
+            # The shared channel skips replicas that are stopping. A new connection reaches one even if all are
+            # stopping, so retries use the two by turns.
             to_any_one = bool(asked) or not to_any_one
         raise AssertionError
 

@@ -7,6 +7,7 @@ from torch.export import ExportedProgram
 
 from .client import Client, using
 from .graph import GraphWriter
+from .naming import class_name
 from .options import Options
 from .result import Result
 from .samples import InputForm
@@ -25,4 +26,5 @@ def compile(program: ExportedProgram, server: Client | str | None = None, **opti
         if "emit" not in options and (options.get("target") or "imxrt700") in ("imxrt700", "cpu"):
             converts = options.get("convert", True) and client.capabilities().converters
             options["emit"] = "pte" if converts or options.get("target") == "cpu" else "preview-pte"
-        return dataclasses.replace(client.compile_upload(upload, options), input_form=InputForm(program))
+        result = client.compile_upload(upload, options, class_name(program))
+        return dataclasses.replace(result, input_form=InputForm(program))
