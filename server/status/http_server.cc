@@ -71,9 +71,9 @@ http::response<http::string_body> ToMessage(HttpResponse response, bool with_bod
       http::field::content_type,
       absl::StrCat(response.status == 200 ? response.type : "text/plain", "; charset=utf-8"));
   message.set(http::field::cache_control, "no-store");
-  message.set(
-      "Content-Security-Policy",
-      "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'");
+  message.set("Content-Security-Policy",
+              "default-src 'none'; script-src 'self'; connect-src 'self'; style-src "
+              "'unsafe-inline'; img-src data:; frame-ancestors 'none'");
   message.set("X-Content-Type-Options", "nosniff");
   if (response.status == 401) message.set(http::field::www_authenticate, "Basic realm=\"nforged\"");
   if (response.status == 405) message.set(http::field::allow, "GET, HEAD");

@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/base/text.h"
 #include "host/engine/job_stage.h"
+#include "server/status/status_script.h"
 #include "server/status/status_style.h"
 
 namespace nforge::server {
@@ -18,8 +19,8 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-// Of the unfinished jobs, and again of the finished ones.
-constexpr int kMaxJobs = 50;
+// Of each kind: unfinished jobs, finished ones, and refused requests.
+constexpr size_t kMaxJobs = 50;
 
 // Markup that is safe to send. Text becomes that only by being escaped.
 struct Html {
@@ -45,7 +46,11 @@ Html Meter(int64_t used, int64_t limit) {
   return {absl::StrCat("<meter value=", used, " max=", limit, "></meter>")};
 }
 
-using Row = std::vector<Html>;
+struct Row {
+  std::vector<Html> cells;
+  // It gets a line of its own, so that it squeezes no column.
+  std::string error;
+};
 
 std::string Section(std::string_view title, const std::vector<std::string_view>& heads,
                     const std::vector<Row>& rows) {
@@ -53,7 +58,10 @@ std::string Section(std::string_view title, const std::vector<std::string_view>&
       absl::StrCat("<section><h2>", title, "</h2><table><tr><th>", absl::StrJoin(heads, "<th>"));
   for (const Row& row : rows) {
     markup += "\n<tr>";
-    for (const Html& cell : row) absl::StrAppend(&markup, "<td>", cell.markup);
+    for (const Html& cell : row.cells) absl::StrAppend(&markup, "<td>", cell.markup);
+    if (!row.error.empty())
+      absl::StrAppend(&markup, "<tr class=error><td colspan=", heads.size(), ">",
+                      UsersText(row.error).markup);
   }
   return markup + "</table></section>\n";
 }
@@ -62,39 +70,47 @@ std::vector<Row> UsageRows(const std::vector<DaemonState::Usage>& usages, bool a
   std::vector<Row> rows;
   for (const auto& [name, used, limit] : usages) {
     const bool in_bytes = all_in_bytes || name == "bytes";
-    rows.push_back({Text(name), in_bytes ? Text(FormatBytes(used)) : Number(used),
-                    in_bytes ? Text(FormatBytes(limit)) : Number(limit), Meter(used, limit)});
+    rows.push_back({{Text(name), in_bytes ? Text(FormatBytes(used)) : Number(used),
+                     in_bytes ? Text(FormatBytes(limit)) : Number(limit), Meter(used, limit)}});
   }
   return rows;
 }
 
-std::vector<Row> JobRows(const Scheduler& scheduler, const Caller& caller) {
-  struct Listed {
-    std::string tenant;
-    v1::Job job;
-    // In its tenant's list, which has the oldest of the unfinished and the latest of the finished
-    // ones first.
-    int place = 0;
-  };
-  std::vector<Listed> lists[2];
+struct ListedJob {
+  std::string tenant;
+  v1::Job job;
+};
+
+// The newest first. Of the unfinished ones it keeps the oldest, since those are the ones to look
+// at.
+std::vector<ListedJob> RecentJobs(const Scheduler& scheduler, const Caller& caller) {
+  std::vector<ListedJob> unfinished, finished, refused;
   for (const std::string& tenant :
        caller.is_administrator ? scheduler.Tenants() : std::vector{caller.tenant}) {
-    int places[2] = {};
-    for (v1::Job& job : scheduler.List(tenant)) {
-      const int finished = job.stage() == v1::JOB_STAGE_FINISHED ? 1 : 0;
-      lists[finished].push_back({tenant, std::move(job), places[finished]++});
-    }
+    for (v1::Job& job : scheduler.List(tenant))
+      (job.code().empty() ? unfinished : finished).push_back({tenant, std::move(job)});
+    for (v1::Job& job : scheduler.Refusals(tenant)) refused.push_back({tenant, std::move(job)});
   }
+  const auto start = [](const ListedJob& listed) { return listed.job.start_unix_ms(); };
+  std::ranges::stable_sort(unfinished, std::less(), start);
+  std::ranges::stable_sort(finished, std::greater(), start);
+  std::ranges::stable_sort(refused, std::greater(), start);
+  std::vector<ListedJob> recent;
+  for (const std::vector<ListedJob>* list : {&unfinished, &finished, &refused})
+    std::copy_n(list->begin(), std::min(list->size(), kMaxJobs), std::back_inserter(recent));
+  std::ranges::stable_sort(recent, std::greater(), start);
+  return recent;
+}
+
+std::vector<Row> JobRows(const Scheduler& scheduler, const Caller& caller) {
   std::vector<Row> rows;
-  for (std::vector<Listed>& list : lists) {
-    std::ranges::stable_sort(list, {}, &Listed::place);
-    list.resize(std::min<size_t>(list.size(), kMaxJobs));
-    for (const auto& [tenant, job, place] : list) {
-      const std::string stage = host::Name(job.stage());
-      rows.push_back({Text(job.id()), UsersText(tenant), UsersText(job.name()),
-                      job.code().empty() ? Text(stage) : Verdict(job.code() == "OK", job.code()),
-                      Text(absl::StrFormat("%.2f", job.seconds())), UsersText(job.error())});
-    }
+  for (const auto& [tenant, job] : RecentJobs(scheduler, caller)) {
+    rows.push_back(
+        {{Text(job.id()), UsersText(tenant), UsersText(job.name()),
+          job.code().empty() ? Text(host::Name(job.stage()))
+                             : Verdict(job.code() == "OK", job.code()),
+          Text(FormatUtc(job.start_unix_ms())), Text(absl::StrFormat("%.2f", job.seconds()))},
+         job.error()});
   }
   return rows;
 }
@@ -111,23 +127,24 @@ std::string Page(const Caller& caller, const Services& services, const DaemonSta
   std::vector<Row> pools;
   pools.reserve(state.pools.size());
   for (const auto& [name, load, threads] : state.pools)
-    pools.push_back({Text(name), Text(absl::StrCat(load.running, " of ", threads)),
-                     Number(load.waiting), Meter(load.running, threads)});
+    pools.push_back({{Text(name), Text(absl::StrCat(load.running, " of ", threads)),
+                      Number(load.waiting), Meter(load.running, threads)}});
   std::vector<Row> tiers = UsageRows(state.cache_tiers, /*all_in_bytes=*/true);
   if (const std::optional<bool> is_up = state.is_shared_cache_up)
-    tiers.push_back({Text("shared"), Verdict(*is_up, *is_up ? "up" : "down")});
+    tiers.push_back({{Text("shared"), Verdict(*is_up, *is_up ? "up" : "down")}});
 
   return absl::StrCat(
-      "<!doctype html><html lang=en><meta charset=utf-8><meta http-equiv=refresh content=5>"
+      "<!doctype html><html lang=en><meta charset=utf-8><script src=status.js defer></script>"
+      "<noscript><meta http-equiv=refresh content=5></noscript>"
       "<meta name=viewport content='width=device-width'><link rel=icon href=data:,>"
       "<title>nforged</title><style>",
-      kStatusStyle, "</style><h1>nforged is ",
+      kStatusStyle, "</style><body><p id=stale class=bad hidden></p><h1>nforged is ",
       Verdict(!state.is_stopping, state.is_stopping ? "stopping" : "serving").markup, "</h1><p>",
       Text(facts).markup, "</p><main>", Section("Workers", {"Pool", "Busy", "Waiting", ""}, pools),
       Section("Queue", {"In flight", "Now", "Limit", ""},
               UsageRows(state.in_flight, /*all_in_bytes=*/false)),
       Section("Cache", {"Tier", "Size", "Limit", ""}, tiers),
-      Section("Recent jobs", {"Job", "Tenant", "Graph", "State", "Seconds", "Error"},
+      Section("Recent jobs", {"Job", "Tenant", "Name", "State", "Started (UTC)", "Seconds"},
               JobRows(services.scheduler, caller)),
       "</main></html>\n");
 }
@@ -152,6 +169,7 @@ HttpResponse AnswerStatusRequest(const HttpRequest& request, const Authenticator
     services.observer.OnRefusal("credentials");
     return {401, absl::StrCat(caller.status().message(), ". Give the token as the password.\n")};
   }
+  if (request.path == "/status.js") return {200, std::string(kStatusScript), "text/javascript"};
   if (request.path != "/" && request.path != "/status") return {404, "The status page is at /.\n"};
   return {200, Page(*caller, services, state)};
 }

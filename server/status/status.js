@@ -1,0 +1,26 @@
+"use strict";
+// Keeps the page current. It waits while text is selected, so that an id or an error can be copied.
+
+const REFRESH_MS = 5000;
+const isSelecting = () => !getSelection().isCollapsed;
+
+async function refresh() {
+  // Not the whole address, since fetch() refuses one that has a password.
+  const response = await fetch(location.origin + location.pathname, { signal: AbortSignal.timeout(REFRESH_MS) });
+  if (!response.ok) throw new Error(`status ${response.status}`);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!isSelecting()) document.body.replaceChildren(...page.body.children);
+}
+
+function showStale(error) {
+  const note = document.getElementById("stale");
+  note.hidden = false;
+  note.textContent = `The daemon does not answer (${error.message}). This is the last that it showed.`;
+}
+
+async function keepCurrent() {
+  if (!isSelecting()) await refresh().catch(showStale);
+  setTimeout(keepCurrent, REFRESH_MS);
+}
+
+setTimeout(keepCurrent, REFRESH_MS);
