@@ -1,4 +1,3 @@
-"use strict";
 // The page's data, and the helpers that the other files share.
 
 const data = JSON.parse(document.getElementById("data").textContent);
@@ -19,6 +18,10 @@ layers.forEach((layer, step) => {
   layer.step = step;
   nodeNamed.get(layer.node)?.layers.push(layer);
 });
+// The causes of a missed budget, the worst first.
+const blamed = new Set((manifest.missed_budget?.nodes ?? []).map((name) => nodeNamed.get(name)).filter(Boolean));
+const shortName = shortenerOf(nodes.map((node) => node.name));
+const shortModule = shortenerOf(nodes.map((node) => node.origin.module));
 
 const byId = (id) => document.getElementById(id);
 
@@ -37,6 +40,7 @@ const svg = (tag, attributes, ...children) =>
 
 // None of the partitions' colours is near the CPU's.
 const COLOURS = ["#2f6fde", "#0f9d8a", "#8657d6", "#4d9a2a", "#1499c9", "#b0489f"];
+const BLAME_COLOUR = getComputedStyle(document.body).getPropertyValue("--blame");
 function colourOf(place) {
   if (place === CPU) return "#e8590c";
   return place === INPUT ? "#8b95a5" : COLOURS[place % COLOURS.length];
@@ -57,9 +61,9 @@ const sourceLine = (origin) => (origin?.file ? `${origin.file}:${origin.line}` :
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const greatest = (values) => values.reduce((most, value) => Math.max(most, Number(value)), 0);
 
-function reasonsOf(fallback) {
-  return fallback.reasons.map((reason) =>
+function reasonsOf(reasons, withAdvice = true) {
+  return reasons.map((reason) =>
     html("div", { class: reason.caused_by ? "reason effect" : "reason" },
       html("p", {}, reason.message, " ", html("code", { class: "faint" }, reason.code)),
-      reason.advice ? html("p", { class: "faint" }, "→ ", reason.advice) : null));
+      withAdvice && reason.advice ? html("p", { class: "faint" }, "→ ", reason.advice) : null));
 }

@@ -117,11 +117,12 @@ class GraphView {
 
   box(node) {
     const labels = this.zoom < LEGIBLE_ZOOM ? [] : [
-      svg("text", { x: 9, y: 16 }, shortened(node.name, 23)),
+      svg("text", { x: 9, y: 16 }, shortName(node.name, 23)),
       svg("text", { x: 9, y: 30, class: "faint" }, shortened(`${shortOp(node.op)}  ${node.shape.join("×")}`, 28)),
     ];
     return svg("g", {
-      class: `node${node.place === CPU ? " cpu" : ""}${node === this.selected ? " selected" : ""}`,
+      class: ["node", node.place === CPU && "cpu", blamed.has(node) && "blamed", node === this.selected && "selected"]
+        .filter(Boolean).join(" "),
       style: `--colour:${colourOf(node.place)}`,
       transform: `translate(${node.x - this.origin.x} ${node.y - this.origin.y})`,
       onclick: () => this.select(node),
@@ -134,12 +135,12 @@ class GraphView {
     canvas.height = 1;
     const pen = canvas.getContext("2d");
     const step = canvas.width / nodes.length;
-    // The CPU's last, so that a single one shows among thousands.
-    for (const onCpu of [false, true]) {
+    // The CPU's nodes and the culprits are drawn last, so that a single one shows among thousands.
+    for (const standsOut of [false, true]) {
       for (const node of nodes) {
-        if ((node.place === CPU) !== onCpu) continue;
-        pen.fillStyle = colourOf(node.place);
-        pen.fillRect(Math.floor(node.index * step), 0, Math.ceil(step) + (onCpu && step < 1 ? 1 : 0), 1);
+        if ((node.place === CPU || blamed.has(node)) !== standsOut) continue;
+        pen.fillStyle = blamed.has(node) ? BLAME_COLOUR : colourOf(node.place);
+        pen.fillRect(Math.floor(node.index * step), 0, Math.ceil(step) + (standsOut && step < 1 ? 1 : 0), 1);
       }
     }
   }

@@ -3,7 +3,7 @@
 function drawHeading() {
   const name = manifest.graph_name || data.file;
   document.title = `${name} · Neutron Forge`;
-  byId("title").textContent = shortened(name, 200);
+  byId("title").textContent = cutInMiddle(name, 200);
   byId("subtitle").textContent = [
     `For ${manifest.target}`,
     `Neutron Forge ${manifest.compiler_version}`,
@@ -13,7 +13,7 @@ function drawHeading() {
   byId("error").textContent = `The build failed: ${data.error}`;
 
   const { totals, converted_model: converted } = manifest;
-  const regions = converted ? converted.neutron_graphs : manifest.partitions;
+  const regions = converted && !layers.length ? converted.neutron_graphs : manifest.partitions;
   const figure = (value, label, isOver) =>
     html("div", { class: "figure" }, html("b", { class: isOver ? "over" : "" }, value), html("span", { class: "faint" }, label));
   const against = (bytes, label, budget) =>
@@ -35,7 +35,15 @@ function drawHeading() {
     regions.slice(0, 3).map((region, place) => chip(place)),
     regions.length > 3 ? html("span", { class: "faint" }, `and ${formatWhole(regions.length - 3)} more`) : null,
     manifest.fallbacks.length ? chip(CPU) : null,
+    blamed.size ? html("span", { class: "chip", style: "--colour:var(--blame)" }, "To blame") : null,
   ]);
+}
+
+// "PAD, 12 × CONV_2D", since a layer in strips is many.
+function countedLayers(node) {
+  const counts = new Map();
+  for (const { op } of node.layers) counts.set(op, (counts.get(op) ?? 0) + 1);
+  return [...counts].map(([op, count]) => (count > 1 ? `${count} × ${op}` : op)).join(", ");
 }
 
 function drawDetails(node) {
@@ -47,15 +55,36 @@ function drawDetails(node) {
     ["Shape", `[${node.shape.join(", ")}]`],
     ["Module", node.origin.module],
     ["Source", sourceLine(node.origin)],
-    ["Layers", node.place < 0 || !layers.length ? "" : node.layers.map((layer) => layer.op).join(", ") || "none of its own"],
+    ["Layers", node.place < 0 || !layers.length ? "" : countedLayers(node) || "none of its own"],
     ["MACs", macs ? formatCount(macs) : ""],
     ["Weights", total("weight_bytes") ? formatBytes(total("weight_bytes")) : ""],
     ["Scratch (est.)", node.layers.length ? formatBytes(greatest(node.layers.map((layer) => layer.scratch_bytes))) : ""],
   ].filter(([, value]) => value);
   byId("details").replaceChildren(
     html("h3", {}, node.name), chip(node.place),
+    ...(blamed.has(node) ? [html("p", { class: "blame" }, "This node is a cause of the missed budget.")] : []),
     html("dl", {}, facts.flatMap(([label, value]) => [html("dt", {}, label), html("dd", {}, value)])),
-    ...(fallback ? reasonsOf(fallback) : []));
+    ...(fallback ? reasonsOf(fallback.reasons) : []));
+}
+
+// Enter goes to the next match.
+function startSearch(view) {
+  const field = byId("search").firstElementChild;
+  let matches = [];
+  let shown = -1;
+  field.oninput = () => {
+    const query = field.value.trim();
+    matches = query ? findNodes(nodes, query) : [];
+    shown = -1;
+    byId("matches").textContent = !query ? "" : matches.length === 1 ? "1 match" : `${formatWhole(matches.length)} matches`;
+  };
+  byId("search").onsubmit = (event) => {
+    event.preventDefault();
+    if (!matches.length) return;
+    shown = (shown + 1) % matches.length;
+    view.goTo(matches[shown]);
+    byId("matches").textContent = `${formatWhole(shown + 1)} of ${formatWhole(matches.length)}`;
+  };
 }
 
 function start() {
@@ -66,29 +95,21 @@ function start() {
     view.goTo(nodeNamed.get(name));
     byId("viewport").scrollIntoView({ block: "nearest" });
   };
-  const goToNext = (matches) => {
-    const found = nodes.find((node) => node.index > view.selected.index && matches(node)) ?? nodes.find(matches);
-    view.goTo(found);
-    return found;
-  };
-  const search = byId("search").firstElementChild;
-  search.oninput = () => search.setCustomValidity("");
-  byId("search").onsubmit = (event) => {
-    event.preventDefault();
-    const words = search.value.toLowerCase();
-    if (goToNext((node) => [node.name, node.op, node.origin.module].some((text) => text.toLowerCase().includes(words))))
-      return;
-    search.setCustomValidity("No name, operator or module contains this.");
-    search.reportValidity();
-  };
+  startSearch(view);
   byId("next-cpu").hidden = !manifest.fallbacks.length;
-  byId("next-cpu").onclick = () => goToNext((node) => node.place === CPU);
+  byId("next-cpu").onclick = () => {
+    const onCpu = nodes.filter((node) => node.place === CPU);
+    view.goTo(onCpu.find((node) => node.index > view.selected.index) ?? onCpu[0]);
+  };
+  const culprits = [...blamed];
+  byId("next-blamed").hidden = !culprits.length;
+  byId("next-blamed").onclick = () => view.goTo(culprits[(culprits.indexOf(view.selected) + 1) % culprits.length]);
 
   drawTables(goTo);
   drawMemoryMap();
   drawMemory(goTo);
-  // The first root cause is what a reader came for.
-  view.goTo(nodeNamed.get(manifest.fallbacks[0]?.node) ?? nodes[Math.min(1, nodes.length - 1)]);
+  // A reader came for the cause of a missed budget, or else for the first reason to stay on the CPU.
+  view.goTo(culprits[0] ?? nodeNamed.get(manifest.fallbacks[0]?.node) ?? nodes[Math.min(1, nodes.length - 1)]);
   addEventListener("resize", () => {
     view.resize();
     drawMemory(goTo);

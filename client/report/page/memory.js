@@ -13,7 +13,7 @@ function drawMemoryMap() {
     html("div", { class: "heading" }, html("h2", {}, "Memory on the board")),
     html("div", { class: "scroller" }, html("table", {}, html("tbody", {},
       row("Flash", memory.flash, "The program", data.maxTotalFlash),
-      row("SRAM", memory.sram, "The next three together", data.maxTotalSram || chipHas, data.maxTotalSram ? "budget" : "chip's"),
+      row("SRAM", memory.sram, "The next three together", data.maxTotalSram || chipHas, data.maxTotalSram ? "budget" : "chip's SRAM"),
       row("Payloads", memory.payloads, "The program again, where the NPU must read it from SRAM"),
       row("Planned buffer", memory.planned_buffer, "Inputs, outputs and the CPU's tensors"),
       row("Temporary pool", memory.temporary_pool, "The NPU's scratch, and the runtime's buffers for one call")))));
@@ -24,8 +24,9 @@ function drawMemory(goTo) {
   if (!layers.length) return;
   const chart = byId("memory-chart");
   const plot = { left: 70, right: Math.max(chart.clientWidth - 4, 100), top: 18, bottom: chart.clientHeight - 22 };
+  // A converted .tflite has one figure for all partitions.
   const real = manifest.partitions.map(({ microcode }) =>
-    (microcode ? Number(microcode.scratch_bytes) + Number(microcode.sram_weight_bytes) : 0));
+    (microcode ? Number(microcode.scratch_bytes) + Number(microcode.sram_weight_bytes) : manifest.converted_model ? data.sram : 0));
   const before = manifest.tiling?.scratch_bytes_before ?? [];
   const most = Math.max(greatest(layers.map((layer) => layer.scratch_bytes)), greatest(real), greatest(before), data.maxSram, 4);
   const gridStep = 2 ** Math.ceil(Math.log2(most / 4));
@@ -46,10 +47,10 @@ function drawMemory(goTo) {
     const group = layers.slice(step, step + perBar);
     const layer = group.reduce((a, b) => (Number(b.scratch_bytes) > Number(a.scratch_bytes) ? b : a));
     const width = x(step + group.length) - x(step);
-    const isOver = data.maxSram && !manifest.has_microcode && layer.scratch_bytes > data.maxSram;
+    const isBlamed = group.some((each) => each.blamed);
     bars.push(layer);
     chart.append(svg("rect", {
-      class: isOver ? "over" : "", fill: colourOf(isOver ? CPU : layer.place), "fill-opacity": 0.8,
+      class: isBlamed ? "over" : "", fill: isBlamed ? BLAME_COLOUR : colourOf(layer.place), "fill-opacity": 0.8,
       x: x(step), width: width > 4 ? width - 1 : width, y: y(layer.scratch_bytes), height: y(0) - y(layer.scratch_bytes),
     }));
   }
@@ -77,12 +78,12 @@ function drawMemory(goTo) {
   chart.onmousemove = (event) => {
     const layer = layerAt(event);
     byId("memory-readout").textContent =
-      layer ? `${shortened(layer.node, 60)} · ${layer.op} · ${formatBytes(layer.scratch_bytes)}` : "";
+      layer ? `${shortName(layer.node, 60)} · ${layer.op} · ${formatBytes(layer.scratch_bytes)}` : "";
   };
   chart.onclick = (event) => goTo(layerAt(event)?.node);
   byId("memory-note").textContent = [
     "Bars estimate the activations that are alive on the NPU during each layer.",
-    manifest.has_microcode ? "The solid line is the converter's own figure for each partition, which the budget holds." : "",
+    manifest.has_microcode ? "The solid line is the converter's own figure, which is what the budget applies to." : "",
     before.length ? `The grey line is the same for the ${formatWhole(before.length)} layers before they ran in strips.` : "",
     data.maxSram ? "" : "Give --max-sram to draw a budget.",
   ].join(" ");

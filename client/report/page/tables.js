@@ -1,105 +1,96 @@
-// Tables that can be sorted and filtered, one page at a time.
+// The page's tables.
 
-// A column has a `title`, a `value` to sort and filter by, and perhaps a `show` that draws its cell.
-function drawTable(id, title, rows, columns, pageSize = 25) {
-  const section = byId(id);
-  section.hidden = !rows.length;
-  const state = { rows, page: 0, column: null, descending: false, words: "" };
-  const head = html("tr", {});
-  const body = html("tbody", {});
-  const pager = html("div", { class: "pager" });
-  const styleOf = (column) => ({ class: column.isNumber ? "number" : "" });
+const NAME_LENGTH = 36;
 
-  function choose() {
-    const { column, descending, words } = state;
-    state.page = 0;
-    state.rows = rows.filter((row) => columns.some((each) => String(each.value(row)).toLowerCase().includes(words)));
-    if (column) {
-      state.rows.sort((a, b) => {
-        const [first, second] = (descending ? [b, a] : [a, b]).map(column.value);
-        return first < second ? -1 : Number(first > second);
-      });
+// One row for each operator and set of causes. Operators that only follow another to the CPU make one row together.
+function groupFallbacks() {
+  const groups = new Map();
+  for (const fallback of manifest.fallbacks) {
+    const roots = fallback.reasons.filter((reason) => !reason.caused_by);
+    const key = JSON.stringify(roots.length ? [fallback.op, [...new Set(roots.map((reason) => reason.code))]] : []);
+    if (!groups.has(key)) {
+      const reasons = roots.length ? roots : fallback.reasons.slice(0, 1);
+      groups.set(key, { node: fallback.node, reasons, ops: new Set(), count: 0, macs: 0 });
     }
-    draw();
+    const group = groups.get(key);
+    group.ops.add(fallback.op);
+    group.count += 1;
+    group.macs += Number(fallback.macs);
   }
-
-  function sortBy(column) {
-    state.descending = state.column === column ? !state.descending : Boolean(column.isNumber);
-    state.column = column;
-    choose();
-  }
-
-  function draw() {
-    const first = state.page * pageSize;
-    const shown = state.rows.slice(first, first + pageSize);
-    head.replaceChildren(...columns.map((column) => html("th", styleOf(column),
-      html("button", { class: "link", onclick: () => sortBy(column) },
-        column.title, column === state.column ? (state.descending ? " ↓" : " ↑") : null))));
-    body.replaceChildren(...shown.map((row) =>
-      html("tr", {}, columns.map((column) => html("td", styleOf(column), (column.show ?? column.value)(row))))));
-    const turn = (label, step, isLast) =>
-      html("button", { ...(isLast && { disabled: "" }), onclick: () => { state.page += step; draw(); } }, label);
-    pager.hidden = rows.length <= pageSize;
-    pager.replaceChildren(
-      html("span", { class: "faint" },
-        `${formatWhole(first + Math.min(shown.length, 1))}–${formatWhole(first + shown.length)} of ${formatWhole(state.rows.length)}`),
-      turn("Previous", -1, state.page === 0), turn("Next", 1, first + pageSize >= state.rows.length));
-  }
-
-  const filter = html("input", {
-    type: "search", placeholder: "Filter", "aria-label": `Filter: ${title}`,
-    oninput: () => { state.words = filter.value.toLowerCase(); choose(); },
-  });
-  section.append(
-    html("div", { class: "heading" }, html("h2", {}, title, " ", html("span", { class: "faint" }, formatWhole(rows.length))),
-      rows.length > 5 ? filter : null),
-    html("div", { class: "scroller" }, html("table", {}, html("thead", {}, head), body)), pager);
-  draw();
+  return [...groups.values()];
 }
 
 function drawTables(goTo) {
-  const text = (title, value) => ({ title, value });
+  const text = (title, value, style = "name") => ({ title, value, style });
   const figure = (title, value, format) =>
-    ({ title, isNumber: true, value: (row) => Number(value(row)), show: (row) => format(value(row)) });
+    ({ title, style: "number", value: (row) => Number(value(row)), show: (row) => format(value(row)) });
+  const name = (tag, whole, shorten, attributes = {}) => html(tag, { title: whole, ...attributes }, shorten(whole, NAME_LENGTH));
   const node = {
-    title: "Node",
-    value: (row) => row.node,
-    show: (row) => html("button", { class: "link", onclick: () => goTo(row.node) }, shortened(row.node, 200)),
+    ...text("Node", (row) => row.node),
+    // A quantize call has no box in the graph.
+    show: (row) => (nodeNamed.has(row.node)
+      ? name("button", row.node, shortName, { class: "link", onclick: () => goTo(row.node) })
+      : name("span", row.node, shortName)),
   };
   const source = {
-    title: "Source",
-    value: (row) => `${row.origin?.module ?? ""} ${sourceLine(row.origin)}`,
-    show: (row) => [html("p", {}, row.origin?.module ?? ""), html("code", { class: "faint" }, sourceLine(row.origin))],
+    ...text("Source", (row) => `${row.origin?.module ?? ""} ${sourceLine(row.origin)}`),
+    show: (row) => [
+      name("p", row.origin?.module ?? "", shortModule),
+      name("code", sourceLine(row.origin), (line) => line.split(/[/\\]/).at(-1).slice(-NAME_LENGTH), { class: "faint" }),
+    ],
   };
-  const place = { title: "Partition", value: (row) => row.place, show: (row) => chip(row.place) };
+  const why = (withAdvice) =>
+    ({ ...text("Why", (row) => row.reasons[0].code, "prose"), show: (row) => reasonsOf(row.reasons, withAdvice) });
+  const place = { ...text("Partition", (row) => row.place), show: (row) => chip(row.place) };
+  const macs = figure("MACs", (row) => row.macs, formatCount);
   const costs = [
-    figure("MACs", (row) => row.macs, formatCount),
+    macs,
     figure("Weights", (row) => row.weight_bytes, formatBytes),
     figure("Scratch (est.)", (row) => row.scratch_bytes, formatBytes),
   ];
 
-  drawTable("cpu", "On the CPU", manifest.fallbacks, [
-    { ...node, show: (row) => [node.show(row), html("p", { class: "faint" }, row.op)] },
-    source,
-    { title: "Why", value: (row) => row.reasons.map((reason) => reason.code + reason.message).join(), show: reasonsOf },
-  ], 10);
-  drawTable("warnings", "Warnings", manifest.warnings,
-    [text("Code", (row) => row.code), node, source, text("Message", (row) => row.message)], 10);
-  drawTable("partitions", "Partitions", manifest.partitions.map((partition, index) => ({ ...partition, place: index })), [
+  new Table("cpu-causes", "Why operators stay on the CPU", groupFallbacks(), [
+    {
+      ...text("Operator", (row) => [...row.ops].join()),
+      show: (row) => (row.ops.size > 1 ? `${row.ops.size} kinds` : name("span", [...row.ops][0], cutInMiddle)),
+    },
+    figure("Nodes", (row) => row.count, formatWhole), macs, { ...node, title: "First" }, why(true),
+  ]);
+  const fallbacks = manifest.fallbacks.map((row) => ({ ...row, blamed: blamed.has(nodeNamed.get(row.node)) }));
+  new Table("cpu", "On the CPU", fallbacks, [
+    { ...node, show: (row) => [node.show(row), name("p", row.op, cutInMiddle, { class: "faint" })] }, source, why(false),
+  ]);
+  new Table("warnings", "Warnings", manifest.warnings,
+    [text("Code", (row) => row.code), node, source, text("Message", (row) => row.message, "prose")]);
+  const edges = ["Input", "Output"].flatMap((side) =>
+    manifest[`${side.toLowerCase()}s`].map((edge, index) => ({ ...edge, position: `${side} ${index}` })));
+  new Table("edges", "Inputs and outputs", edges, [
+    text("Position", (row) => row.position),
+    { ...text("Name", (row) => row.label || row.name), show: (row) => name("span", row.label || row.name, shortName) },
+    text("Type", (row) => row.data_type),
+    text("Shape", (row) => `[${row.shape.join(", ")}]`),
+    text("Quantization", ({ quantization }) =>
+      (quantization ? `scale ${Number(quantization.scale.toPrecision(9))}, zero point ${quantization.zero_point}` : "")),
+  ]);
+  new Table("partitions", "Partitions", manifest.partitions.map((partition, index) => ({ ...partition, place: index })), [
     place,
     figure("Layers", (row) => row.layers.length, formatWhole),
     ...costs,
     figure("In + out", (row) => row.boundary_bytes, formatBytes),
     figure("Transposed", (row) => row.transposed_elements, formatCount),
-    ...(manifest.has_microcode ? [figure("Payload", (row) => row.payload_bytes, formatBytes)] : []),
-  ], 10);
-  drawTable("layers", "Layers", layers, [
-    figure("Step", (row) => row.step + 1, formatWhole), place, node,
-    text("Module", (row) => nodeNamed.get(row.node)?.origin.module ?? ""), text("Operator", (row) => row.op), ...costs,
+    ...(manifest.partitions[0]?.payload ? [figure("Payload", (row) => row.payload_bytes, formatBytes)] : []),
   ]);
-  drawTable("ranges", "Rounded to 8 bits with derived ranges", manifest.derived_ranges, [
+  const moduleOf = (row) => nodeNamed.get(row.node)?.origin.module ?? "";
+  const culprits = layers.filter((layer) => layer.blamed);
+  new Table("layers", "Layers", [...culprits, ...layers.filter((layer) => !layer.blamed)], [
+    figure("Step", (row) => row.step + 1, formatWhole), place, node,
+    { ...text("Module", moduleOf), show: (row) => name("span", moduleOf(row), shortModule) },
+    text("Operator", (row) => row.op), ...costs,
+    ...(culprits.length ? [text("Budget", (row) => (row.blamed ? "to blame" : ""))] : []),
+  ], 25);
+  new Table("ranges", "Rounded to 8 bits with derived ranges", manifest.derived_ranges, [
     node, source,
     figure("Least", (row) => row.min, (value) => Number(value).toPrecision(4)),
     figure("Greatest", (row) => row.max, (value) => Number(value).toPrecision(4)),
-  ], 10);
+  ]);
 }
