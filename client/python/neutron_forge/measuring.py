@@ -10,6 +10,7 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from .layers import layer_of
+from .progress import counted
 from .quantization.exporting import copy_model
 from .quantization.preparation import float_graph
 from .result import Result, printable
@@ -38,7 +39,7 @@ class Accuracy:
 
     def __repr__(self) -> str:
         rows = [*self.outputs, *self.layers[:_MAX_LISTED]]
-        names = [printable(f"{row.node} ({row.module})" if row.module else row.node) for row in rows]
+        names = [printable(f"{row.node} ({row.module})" if row.module else row.name) for row in rows]
         width = max(map(len, names))
         lines = [f"Deployed against float, on {self.sample_count} samples"]
         if self.float_metric is not None:
@@ -84,7 +85,7 @@ def accuracy(
     by_side: tuple[list[Any], list[Any]] = [], []
     labels: dict[int, Any] = {}
     count = 0
-    for sample in itertools.chain([first], samples):
+    for sample in counted(itertools.chain([first], samples), "accuracy"):
         outputs = list(map(real, result.report.outputs, deployed(sample.inputs)))
         both = beside.run(sample.inputs, deployed.held, outputs)
         count += 1

@@ -14,6 +14,8 @@ from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
 from .errors import AccuracyWarning
+from .naming import point_at_caller
+from .progress import stages
 from .quantization.collapse import find_collapses
 from .quantization.conversion import replace_observers
 from .quantization.exporting import copy_model, export
@@ -69,22 +71,29 @@ def quantize(
         if example_inputs is None
         else read_call(example_inputs, signature)
     )
-    program, graph = float_graph(copy_model(model), example, keep_float)
-    form = InputForm(program)
-    samples = _without_nans(form.samples(itertools.chain([first], items), calibration_inputs, any_shape=True), form)
-    samples = fed_back(graph, samples, tie_states(graph, states or {}))
-    kept = list(itertools.islice(samples, _KEPT_SAMPLES))
-    checked = [sample.inputs for sample in kept if sample.fits] or [form.flatten(example.args, example.kwargs)]
+    messages = []
+    with stages("quantize") as begin:
+        begin("exporting the float model")
+        program, graph = float_graph(copy_model(model), example, keep_float)
+        form = InputForm(program)
+        samples = _without_nans(form.samples(itertools.chain([first], items), calibration_inputs, any_shape=True), form)
+        samples = fed_back(graph, samples, tie_states(graph, states or {}))
+        kept = list(itertools.islice(samples, _KEPT_SAMPLES))
+        checked = [sample.inputs for sample in kept if sample.fits] or [form.flatten(example.args, example.kwargs)]
 
-    search = Search(graph, quantizer or NeutronQuantizer(), kept, checked)
-    best = search.best()
-    if min_snr is not None and best.snr < min_snr:
-        best = search.reach(min_snr, best)
-        warnings.warn(describe_float_layers(graph, best, min_snr), AccuracyWarning, stacklevel=2)
-    quantized = export(search.finish(best, samples), example)
-    for message in find_collapses(model, graph, quantized, checked):
+        search = Search(graph, quantizer or NeutronQuantizer(), kept, checked, begin)
+        best = search.best()
+        if min_snr is not None and best.snr < min_snr:
+            best = search.reach(min_snr, best)
+            messages.append(describe_float_layers(graph, best, min_snr))
+        converted = search.finish(best, samples)
+        begin("exporting the quantized model")
+        quantized = export(converted, example)
+        begin("comparing it with the float model")
+        messages += find_collapses(model, graph, quantized, checked)
+    for message in messages:
         warnings.warn(message, AccuracyWarning, stacklevel=2)
-    return quantized
+    return point_at_caller(quantized)
 
 
 def prepare_qat(
@@ -107,6 +116,6 @@ def convert_qat(prepared: GraphModule, example_inputs: Inputs) -> ExportedProgra
     if RECIPE not in prepared.meta:
         # It is from torchao's prepare_qat_pt2e.
         converted = move_exported_model_to_eval(convert_pt2e(copy.deepcopy(prepared)))
-        return export(converted, read_call(example_inputs, inspect.signature(converted.forward)))
+        return point_at_caller(export(converted, read_call(example_inputs, inspect.signature(converted.forward))))
     example = read_call(example_inputs, inspect.signature(prepared.meta[RECIPE].model.forward))
-    return export(replace_observers(trained_for_inference(prepared, example)), example)
+    return point_at_caller(export(replace_observers(trained_for_inference(prepared, example)), example))

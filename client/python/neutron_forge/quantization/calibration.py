@@ -7,6 +7,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from ..dataflow import attribute, copy_graph, static_nodes
+from ..progress import counted
 from ..quantizer import NeutronQuantizer
 from ..running.evaluation import Evaluator
 from ..samples import Sample
@@ -23,7 +24,7 @@ class Calibration:
         self.count = 0
 
     def add(self, samples: Iterable[Sample]) -> None:
-        for sample in samples:
+        for sample in counted(samples, "calibrating"):
             try:
                 self._evaluator(sample.inputs)
             except RuntimeError as error:

@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Node
 
 from ..layers import layer_of, nodes_of_layer
 from ..operators import Kind, is_dequantize, is_quantize, kind_of, module_of, name_of
+from ..progress import counted
 from ..result import printable
 from ..running.beside_float import BesideFloat
 
@@ -98,13 +99,13 @@ def _collapses(beside: BesideFloat, extents: list[_Extents]) -> Iterator[str]:
             worst = max(losses, key=losses.__getitem__, default=output)
             worst = output if own_loss > losses.get(worst, -math.inf) else worst
             yield (
-                f"{difference.node} has collapsed to {difference.snr:.0f} dB against the float model, and "
+                f"{difference.name} has collapsed to {difference.snr:.0f} dB against the float model, and "
                 f"{_place(layer_of(worst) if is_quantize(worst) else worst)} loses the most. {_remedy(worst)}. "
                 "accuracy() lists all layers"
             )
         elif is_stored and output.args[1] != 1 / 256 and (flat := extent.flattened(output.args[1]))[0]:
             yield (
-                f"{flat[0]} channels on axis {flat[1]} of {difference.node} have collapsed to one value, because "
+                f"{flat[0]} channels on axis {flat[1]} of {difference.name} have collapsed to one value, because "
                 f"others of {_place(layer_of(output.args[0]))} are far larger. {_remedy(output)}, or return them apart"
             )
 
@@ -112,7 +113,7 @@ def _collapses(beside: BesideFloat, extents: list[_Extents]) -> Iterator[str]:
 def find_collapses(model: nn.Module, graph: GraphModule, program: ExportedProgram, samples: Sequence[Any]) -> list[str]:
     beside = BesideFloat(model, graph, program)
     extents = [_Extents() for _ in beside.outputs]
-    for sample in samples:
+    for sample in counted(samples, "comparing"):
         for extent, output in zip(extents, beside.run(sample)[0], strict=True):
             extent.add(output.float())
     return list(dict.fromkeys(_collapses(beside, extents)))[:_MAX_WARNINGS]

@@ -43,15 +43,21 @@ class Trial:
     snr: float
     in_float: frozenset[str]
     equalized: bool
-    # Those that have helped.
+    # The corrections that have raised `snr`.
     corrections: list[Callable[[GraphModule], list[Change]]] = field(default_factory=list)
 
 
 class Search:
     def __init__(
-        self, graph: GraphModule, quantizer: NeutronQuantizer, samples: list[Sample], checked: Sequence[Any]
+        self,
+        graph: GraphModule,
+        quantizer: NeutronQuantizer,
+        samples: list[Sample],
+        checked: Sequence[Any],
+        begin: Callable[[str], None],
     ) -> None:
-        """`checked` has the inputs of those samples that have the exported shapes."""
+        """`checked` has the inputs of those samples that have the exported shapes. `begin` is told of each stage."""
+        self._begin = begin
         self._graph, self._quantizer, self._samples, self._checked = graph, quantizer, samples, checked
 
     @functools.cached_property
@@ -69,6 +75,7 @@ class Search:
 
     @torch.no_grad()
     def _try(self, in_float: frozenset[str], equalizes: bool) -> Trial:
+        self._begin(f"calibrating with {len(in_float)} layers in float" if in_float else "calibrating")
         rewriter = Rewriter(self._graph, self._checked, in_float, equalizes)
         graph = rewriter.build()
         mark_by_data(graph, self._checked)
@@ -80,6 +87,7 @@ class Search:
     @torch.no_grad()
     def _corrected(self, trial: Trial) -> Trial:
         if trial.snr < _GOOD_ENOUGH:
+            self._begin("correcting weights and biases")
             corrections = Corrections(trial.graph, self._checked, with_moments=trial.snr < _POOR)
             for correction in (corrections.of_weights, corrections.of_biases):
                 exchange(changes := correction(trial.quantized))
@@ -103,6 +111,7 @@ class Search:
         groups.pop(frozenset(), None)
         harm = {}
         for layers, calls in groups.items():
+            self._begin(f"weighing the harm of rounding tensor {len(harm) + 1} of {len(groups)}")
             harm[layers] = 10 ** (-self._snr(rounding_only(model, calls), count=2) / 10) / len(layers)
         return sorted(harm, key=harm.__getitem__, reverse=True)
 

@@ -1,6 +1,7 @@
 """Runs a quantized model beside the float one, and measures how far each tensor is off."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from ..layers import layer_of, sites
+from ..naming import output_labels
 from ..operators import is_quantize, module_of
 from ..quantization.exporting import copy_model
 from ..quantization.marks import CLIPPED, DIVISORS, TWIN, is_inner
@@ -31,6 +33,13 @@ class Difference:
     _sum: float = 0
     _squares: float = 0
     _errors: float = 0
+    # What the model calls it, if it is an output.
+    label: str = ""
+
+    @property
+    def name(self) -> str:
+        """For a reader. "output 0" is as good as the label "output_0", and a dict's key is better."""
+        return self.node if re.fullmatch(r"(output(_\d+)?)?", self.label) else f"output {self.label!r}"
 
     def add(self, actual: torch.Tensor, expected: torch.Tensor) -> None:
         actual, expected = actual.double().flatten(), expected.double().flatten()
@@ -77,6 +86,7 @@ class BesideFloat:
     def __init__(self, model: nn.Module, graph: GraphModule, program: ExportedProgram) -> None:
         self._model, self._form = copy_model(model).eval(), InputForm(program)
         self._float, self.quantized = Evaluator(graph), Evaluator(program)
+        self.quantized.fold_constants()
         own, theirs = (
             sites(node for node in side.graph.nodes if node.op == "call_function" and node not in side.static)
             for side in (self.quantized, self._float)
@@ -96,7 +106,8 @@ class BesideFloat:
         self.layers = {node: Difference(layer_of(node).name, module_of(layer_of(node))) for node in self._twins}
         # Those within a norm or an attention, which no float model would have.
         self.inner = {node for node in self.quantizes if is_inner(node.all_input_nodes[0])}
-        self.outputs = [Difference(f"output {index}") for index in range(len(self.quantized.outputs))]
+        labels = output_labels(program) or [f"output_{index}" for index in range(len(self.quantized.outputs))]
+        self.outputs = [Difference(f"output {index}", label=label) for index, label in enumerate(labels)]
         # The quantize calls whose operand has not always been zero.
         self.nonzero: set[Node] = set()
 

@@ -1,5 +1,6 @@
 """Evaluates a graph node by node, so that values can be watched or replaced."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,6 +41,21 @@ class Evaluator:
         self._written = written_nodes(self.graph)
         self._last_reader = {operand: node for node in self.graph.nodes for operand in node.all_input_nodes}
         self.reset()
+
+    @torch.no_grad()
+    def fold_constants(self) -> None:
+        """Computes once what depends on the weights alone, such as their dequantizing. They must not change later."""
+        for node in self.graph.nodes:
+            is_known = all(x in self._initial and x not in self._written for x in node.all_input_nodes)
+            if node.op == "call_function" and node in self.static and node not in self._written and is_known:
+                arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), self._initial.__getitem__)
+                self._initial[node] = node.target(*arguments, **keywords)
+
+    def twin(self) -> "Evaluator":
+        """Another one for the same model, with a state of its own."""
+        twin = copy.copy(self)
+        twin.reset()
+        return twin
 
     def reset(self) -> None:
         self.state = {
