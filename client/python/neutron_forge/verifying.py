@@ -1,7 +1,8 @@
 """Holds the deployed model against the quantized PyTorch program, layer by layer."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from .compiling import compile
 from .errors import RequirementNotMet
 from .layers import layer_of, nodes_of_layer
 from .operators import is_dequantize, is_quantize, module_of
+from .progress import counted
 from .result import Result, printable
 from .running.deployed import DeployedModel, held_or_own, real, stored
 from .running.evaluation import Evaluator
@@ -40,21 +42,37 @@ class Error:
     # The root mean square of the error, over the standard deviation of PyTorch's values.
     relative: float = 0
     # Of a tensor that is off although all before it agree: its relative error in PyTorch itself, when the rounding
-    # differences on its way are put in at random places.
+    # differences on its way are put in at random places. Only as many samples are tried as it takes to agree.
     noise: float = 0
     # The NPU computes it from the same 8-bit inputs and rounds once, so no element may be off.
     exact: bool = False
+    # What the model calls it, if it is an output.
+    label: str = ""
 
     def add(self, error: Array, expected: Array, step: float) -> None:
         if error.size:
             error = np.nan_to_num(error, nan=np.inf, posinf=np.inf, neginf=-np.inf)
             spread = float(expected.std()) if expected.size else 0
-            self.max_absolute = max(self.max_absolute, float(np.abs(error).max()))
-            self.max_steps = max(self.max_steps, float(np.abs(error).max()) / step)
-            self.relative = max(self.relative, float(np.sqrt(np.mean(error**2)) / max(spread, step)))
+            self._note(float(np.abs(error).max()), float(np.sqrt(np.mean(error**2))), spread, step)
+
+    def add_steps(self, actual: torch.Tensor, expected: torch.Tensor, step: float) -> None:
+        """For stored integers, which are most of the work. Counting each value once spares passes in float64."""
+        if torch.equal(actual, expected):
+            return
+        error = actual.float().sub_(expected)
+        values, counts = _histogram(expected)
+        spread = math.sqrt(np.average((values - np.average(values, weights=counts)) ** 2, weights=counts))
+        largest, squares = float(error.abs_().max()), float(error.square_().sum())
+        self._note(largest * step, math.sqrt(squares / expected.numel()) * step, spread * step, step)
+
+    def _note(self, largest: float, rms: float, spread: float, step: float) -> None:
+        self.max_absolute = max(self.max_absolute, largest)
+        self.max_steps = max(self.max_steps, largest / step)
+        self.relative = max(self.relative, rms / max(spread, step))
 
     def __str__(self) -> str:
-        name = printable(f"{self.node} ({self.module})" if self.module else self.node)
+        name = self.label or self.node
+        name = printable(f"{name} ({self.module})" if self.module else name)
         worst = f"at most {self.max_absolute:.4g} ({self.max_steps:.1f} steps)"
         noise = f"; the model magnifies such rounding to {self.noise:.4f} by itself" if self.noise else ""
         return f"{name}: {worst}, relative RMS {self.relative:.4f}{noise}"
@@ -117,7 +135,15 @@ def _array(tensor: torch.Tensor) -> Array:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
 
 
+def _histogram(stored: torch.Tensor) -> tuple[Array, Array]:
+    """The 256 values that an 8-bit tensor can hold, and how often it has each."""
+    values = torch.arange(256, dtype=torch.uint8).view(stored.dtype)
+    return values.numpy().astype(np.float64), stored.reshape(-1).view(torch.uint8).bincount(minlength=256).numpy()
+
+
 def _compare(error: Error, node: Any, actual: torch.Tensor, expected: torch.Tensor) -> None:
+    if is_quantize(node) and expected.dtype == actual.dtype and expected.dtype in (torch.int8, torch.uint8):
+        return error.add_steps(actual, expected, node.args[1])
     got, right = (_array(side).astype(np.float64) for side in (actual, expected))
     if is_quantize(node):
         return error.add((got - right) * node.args[1], right * node.args[1], node.args[1])
@@ -139,14 +165,20 @@ class _Comparison:
         self._report = result.report
         self.deployed = DeployedModel(result, program)
         # The second gets the deployed model's value after each layer, so that rounding does not add up.
-        self._free, self._guided = Evaluator(program), Evaluator(program)
-        self._noisy = [(Evaluator(program), Evaluator(program)) for _ in range(_NOISE_TRIALS)]
+        self._free = Evaluator(program)
+        self._free.fold_constants()
+        self._guided = self._free.twin()
+        self._noisy = [(self._free.twin(), self._free.twin()) for _ in range(_NOISE_TRIALS)]
         self._generator = torch.Generator().manual_seed(0)
+        self._places = np.random.default_rng(0)
         self.quantizes = [n for n in program.graph.nodes if is_quantize(n) and n not in self._free.static]
         self._is_quantize = set(self.quantizes)
         self.layers: dict[Node, Error] = {}
         # The CPU's work after the last layer, and the whole way from the inputs.
         self.tails, self.outputs = ([Error(n.name, module_of(n)) for n in self._free.outputs] for _ in range(2))
+        for errors in (self.tails, self.outputs):
+            for error, edge in zip(errors, self._report.outputs, strict=False):
+                error.label = edge.label
         self._delegated = {name for partition in result.partitions for name in partition.nodes}
         # Layers that run in strips leave no whole tensor behind, so several are compared as one.
         self._has_strips = result.report.HasField("tiling")
@@ -168,24 +200,40 @@ class _Comparison:
             self.layers[quantize] = Error(layer.name, module_of(layer), exact=exact)
         return self.layers[quantize]
 
-    def run(self, inputs: Sequence[Any], with_noise: bool) -> list[torch.Tensor]:
-        outputs = self.deployed(inputs)
+    def _run_guided(self, inputs: Sequence[Any], compares: bool) -> tuple[list[torch.Tensor], dict[Node, Any]]:
+        """PyTorch's outputs, and its value of each layer that the deployed model holds."""
         held, computed = self.deployed.held, {}
 
-        def guide(node: Node, value: Any) -> Any:
+        def guide(node: Node, own: Any) -> Any:
+            value = held_or_own(held, node, own)
             if node.name in held and node in self._is_quantize:
-                computed[node] = value
-                _compare(self._error_of(node), node, held[node.name], value)
-            return held_or_own(held, node, value)
+                computed[node] = own
+                if compares:
+                    _compare(self._error_of(node), node, value, own)
+            return value
 
-        guided, free = self._guided(inputs, guide), self._free(inputs)
+        return self._guided(inputs, guide), computed
+
+    def run(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        outputs = self.deployed(inputs)
+        (guided, _), free = self._run_guided(inputs, compares=True), self._free(inputs)
         for i, (node, edge) in enumerate(zip(self._free.outputs, self._report.outputs, strict=True)):
             _compare(self.tails[i], node, real(edge, outputs[i]), guided[i])
             _compare(self.outputs[i], node, real(edge, outputs[i]), free[i])
-        for noisy_guided, noisy_free in self._noisy if with_noise else []:
-            self._measure_noise(self.tails, self._jitter_cpu(noisy_guided, inputs, computed), guided)
-            self._measure_noise(self.outputs, self._scatter_rounding(noisy_free, inputs, computed), free)
         return outputs
+
+    def add_noise(self, inputs: Sequence[Any], of_layers: bool, of_outputs: bool) -> None:
+        self.deployed(inputs)
+        (guided, computed), free = self._run_guided(inputs, compares=False), self._free(inputs)
+        differences = {}
+        for node, own in computed.items() if of_outputs else []:
+            steps = (self.deployed.held[node.name].short() - own).numpy()
+            differences[node] = steps[steps != 0]
+        for noisy_guided, noisy_free in self._noisy:
+            if of_layers:
+                self._measure_noise(self.tails, self._jitter_cpu(noisy_guided, inputs, computed), guided)
+            if of_outputs:
+                self._measure_noise(self.outputs, self._scatter_rounding(noisy_free, inputs, differences), free)
 
     def _measure_noise(self, errors: list[Error], noisy: list[torch.Tensor], clean: list[torch.Tensor]) -> None:
         for error, node, actual, expected in zip(errors, self._free.outputs, noisy, clean, strict=True):
@@ -206,14 +254,14 @@ class _Comparison:
 
         return model(inputs, visit)
 
-    def _scatter_rounding(self, model: Evaluator, inputs: Sequence[Any], computed: dict[Node, Any]) -> list[Any]:
+    def _scatter_rounding(self, model: Evaluator, inputs: Sequence[Any], differences: dict[Node, Array]) -> list[Any]:
         def visit(node: Node, value: Any) -> Any:
-            if node not in computed:
+            if node not in differences:
                 return self._jittered(node, value)
-            differences = (self.deployed.held[node.name].short() - computed[node].short()).flatten()
-            moved = differences[torch.randperm(len(differences), generator=self._generator)].view(value.shape)
-            limits = torch.iinfo(value.dtype)
-            return torch.empty_like(value).copy_((value + moved).clamp(limits.min, limits.max))
+            moved, limits = value.numpy().flatten(), torch.iinfo(value.dtype)
+            places = self._places.choice(moved.size, len(differences[node]), replace=False)
+            moved[places] = (moved[places].astype(np.int64) + differences[node]).clip(limits.min, limits.max)
+            return torch.empty_like(value).copy_(torch.from_numpy(moved).view(value.shape))
 
         return model(inputs, visit)
 
@@ -254,25 +302,32 @@ def verify(
     verification = Verification(max_steps, max_relative, comparison.outputs, ran_pte=comparison.deployed.runs_pte)
     verification.ran_sequence = bool(report.states) and len(samples) > 1
 
-    def run_all(with_noise: bool) -> None:
-        verification.samples = []
-        for sample in samples:
+    def runs(what: str) -> Iterator[tuple[Sequence[Any], bool]]:
+        """Each sample from the initial state, and then all as one sequence. The flag tells which."""
+        for sample in counted(samples, what):
             comparison.reset()
-            outputs = comparison.run(sample, with_noise)
+            yield sample, True
+        comparison.reset()
+        for sample in counted(samples, f"{what}, as one sequence") if verification.ran_sequence else []:
+            yield sample, False
+
+    for sample, is_alone in runs("verify"):
+        outputs = comparison.run(sample)
+        if is_alone:
             passed_in = map(stored, report.inputs, (x for x in sample if isinstance(x, torch.Tensor)))
             passed_out = map(stored, report.outputs, outputs)
             verification.samples.append((list(map(_array, passed_in)), list(map(_array, passed_out))))
-        comparison.reset()
-        for sample in samples if verification.ran_sequence else []:
-            comparison.run(sample, with_noise)
-
-    run_all(with_noise=False)
     verification.layers = [comparison.layers[n] for n in comparison.quantizes if n in comparison.layers]
     verification.layers += comparison.tails
     verification.merged = [layer_of(n).name for n in comparison.quantizes if n not in comparison.layers]
     suspects = [error for error in verification.layers + verification.outputs if not verification.agrees(error)]
     if suspects and not any(error.exact for error in suspects):
-        run_all(with_noise=True)
+        kinds = [not all(map(verification.agrees, errors)) for errors in (verification.layers, verification.outputs)]
+        for sample, _ in runs("verify, measuring noise"):
+            comparison.add_noise(sample, *kinds)
+            # More samples could only raise the noise.
+            if verification.ok:
+                break
         # A wrong layer's differences are no rounding, and excuse nothing.
         excused = suspects if not verification.first_divergence else []
         for error in verification.layers + verification.outputs:
