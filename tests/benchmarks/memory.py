@@ -1,23 +1,16 @@
-"""Prints the tables of docs/memory.md. It installs Arm's Vela, and keeps the models in $BENCHMARK_DIR if that is set.
+"""The benchmark's parts for docs/memory.md."""
 
-PYTHONPATH=client/python python -m tests.benchmarks.memory
-"""
-
-import os
 import re
 import subprocess
-import tempfile
 import time
-import venv
-from pathlib import Path
 
 import torch
 
+from tests.benchmarks.vela import vela
 from tests.formats.runtimes import compile_whole, micro_arena
 from tests.python.test_fitting import quantized
 from tests.support.builder import CHANNELS_LAST, Builder
 
-VELA = "ethos-u-vela==5.2.0"
 VELA_FLAGS = (
     "--optimise=Size",
     "--accelerator-config=ethos-u55-128",
@@ -35,7 +28,7 @@ def timed(model, folder, *flags):
 
 def sram_of_vela(model, folder):
     (folder / "model.tflite").write_bytes(model)
-    command = [folder / "vela/bin/vela", "model.tflite", *VELA_FLAGS]
+    command = [vela(folder), "model.tflite", *VELA_FLAGS]
     run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if run.returncode != 0:
         return f"exit {run.returncode}"
@@ -53,27 +46,23 @@ def chain(blocks):
     return b.returns(x).proto()
 
 
-def main():
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        venv.create(folder / "vela", with_pip=True)
-        subprocess.run([folder / "vela/bin/pip", "install", "--quiet", VELA], check=True)
-        print("| Model | As it is | Budget | In strips | Added MACs | Added operators | Compile | Vela |")
-        for name, budget in BUDGETS_IN_KIB.items():
-            file = Path(os.environ.get("BENCHMARK_DIR", folder)) / f"{name}.pt2"
-            if not file.exists():
-                torch.export.save(quantized(name)[0], file)
-            plain, _, _ = timed(file.read_bytes(), folder)
-            tiled, manifest, seconds = timed(file.read_bytes(), folder, f"--max-sram={budget}KiB")
-            plan = manifest["tiling"]["plan"]
-            print(
-                f"| {name} | {micro_arena(plain) / 1024:,.0f} | {budget} | {micro_arena(tiled) / 1024:.0f} "
-                f"| {plan['added_macs']:,} | {plan['added_operators']:,} | {seconds:.1f} s "
-                f"| {sram_of_vela(plain, folder)} |"
-            )
-        for blocks in (25, 50, 100, 200):
-            print(f"{3 * blocks} layers: {timed(chain(blocks), folder, '--max-sram=32KiB')[2]:.2f} s")
+def memory(folder):
+    yield "Model", "As it is", "Budget", "In strips", "Added MACs", "Added operators", "Compile", "Vela"
+    for name, budget in BUDGETS_IN_KIB.items():
+        file = folder / f"{name}-channels-last.pt2"
+        if not file.exists():
+            torch.export.save(quantized(name)[0], file)
+        plain, _, _ = timed(file.read_bytes(), folder)
+        tiled, manifest, seconds = timed(file.read_bytes(), folder, f"--max-sram={budget}KiB")
+        plan = manifest["tiling"]["plan"]
+        yield (
+            *(name, f"{micro_arena(plain) / 1024:,.0f}", budget, f"{micro_arena(tiled) / 1024:.0f}"),
+            *(f"{plan['added_macs']:,}", f"{plan['added_operators']:,}", f"{seconds:.1f} s"),
+            sram_of_vela(plain, folder),
+        )
 
 
-if __name__ == "__main__":
-    main()
+def strips(folder):
+    yield "Layers", "Compile under a budget"
+    for blocks in (25, 50, 100, 200):
+        yield 3 * blocks, f"{timed(chain(blocks), folder, '--max-sram=32KiB')[2]:.2f} s"

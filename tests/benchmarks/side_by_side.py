@@ -10,6 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.benchmarks.accuracy import resnet, transformers
+from tests.benchmarks.memory import memory, strips
+from tests.benchmarks.python_package import python
+from tests.benchmarks.vela import vela
 from tests.support.compiled import NFORGE, nforge
 from tests.support.daemon import Daemon
 from tests.support.protos import BIN
@@ -165,32 +169,44 @@ def workers(folder):
 
 
 def formats(folder):
-    """The .tflite and ONNX models below $BENCHMARK_FILES, beside Arm's `vela`, which must be on PATH."""
-    yield "Model", "Ours", "Our memory", "Vela", "Times faster"
-    files = Path(os.environ["BENCHMARK_FILES"])
-    for file in sorted([*files.rglob("*.tflite"), *files.rglob("*.onnx")]):
-        name = file.relative_to(files)
+    """Whole .tflite files of our models beside Arm's Vela, and the .tflite and ONNX models below $BENCHMARK_FILES."""
+    yield "Model", "Ours", "Our memory", "Vela", "Its memory", "Times faster"
+    files = {}
+    for name in ("tiny_kws", "tiny_vww", "mobilenet_v2", "resnet18"):
+        flags = "--emit=tflite", "--quantized-io", "--layout-conversion=runtime"
+        nforge("compile", model_file(folder, name), "--out", folder / name, *flags).check_returncode()
+        files[f"{name}.tflite"] = folder / name / "model.tflite"
+    if more := os.environ.get("BENCHMARK_FILES"):
+        found = sorted([*Path(more).rglob("*.tflite"), *Path(more).rglob("*.onnx")])
+        files |= {file.relative_to(more): file for file in found}
+    for name, file in files.items():
         if nforge("compile", file, "--out", folder / "out").returncode != 0:
             yield name, "refused"
             continue
         ours = whole_process(file, 21)
         row = name, ms(ours["seconds"]), mib(ours["peak"])
         if file.suffix == ".tflite":
-            start = time.perf_counter()
-            peer = subprocess.run(["vela", file, "--output-dir", folder / "vela"], capture_output=True, check=False)
-            seconds = time.perf_counter() - start
-            row += ("fails",) if peer.returncode else (ms(seconds), f"{seconds / ours['seconds']:.0f}")
+            command = [vela(folder), file, "--output-dir", folder / "vela-out"]
+            # This first run also compiles its bytecode.
+            if subprocess.run(command, capture_output=True, check=False).returncode != 0:
+                yield *row, "fails"
+                continue
+            peer = json_of(TOOLS / "measure", 3, "/bin/sh", "-c", 'exec "$@" >/dev/null', "sh", *command)
+            row += ms(peer["seconds"]), mib(peer["peak"]), f"{peer['seconds'] / ours['seconds']:.0f}"
         yield row
 
 
 def main(names):
-    parts = {part.__name__: part for part in (executorch, scaling, hits, workers, formats)}
+    everything = (executorch, formats, python, scaling, hits, workers, memory, strips, resnet, transformers)
+    parts = {part.__name__: part for part in everything}
     if not set(names) <= parts.keys():
         sys.exit(f"The parts are: {', '.join(parts)}")
     with tempfile.TemporaryDirectory() as temporary:
+        # For the Python package's private daemon.
+        os.environ["NFORGED_CACHE_DIR"] = f"{temporary}/cache"
         folder = Path(os.environ.get("BENCHMARK_DIR", temporary)).resolve()
         folder.mkdir(exist_ok=True)
-        for name in names or [name for name in parts if name != "formats" or "BENCHMARK_FILES" in os.environ]:
+        for name in names or parts:
             print(f"\n{name}\n")
             for number, row in enumerate(parts[name](folder)):
                 print("|", " | ".join(map(str, row)), "|", flush=True)

@@ -1,9 +1,4 @@
-"""Compares the compiled timm/resnet18.a1_in1k with the float model. It downloads the weights from Hugging Face.
-
-PATH=bazel-bin/server:$PATH PYTHONPATH=client/python python -m tests.benchmarks.resnet_accuracy
-
-The images are seeded random crops of the two photographs that scikit-learn ships, 32 to calibrate and 64 to compare.
-"""
+"""Compares compiled models with their trained float models. It downloads the weights from Hugging Face."""
 
 import numpy as np
 import timm
@@ -12,9 +7,18 @@ from sklearn.datasets import load_sample_images
 from torchvision.transforms import v2
 
 import neutron_forge as nf
+from tests.python import trained
+
+TRANSFORMERS = {
+    "all-MiniLM-L6-v2, sdpa": trained.sentences,
+    "all-MiniLM-L6-v2, eager": lambda: trained.sentences("eager"),
+    "whisper-tiny's encoder": trained.speech,
+}
 
 
-def main():
+def resnet(_folder):
+    """The images are random crops of the two photographs that scikit-learn ships, 32 to calibrate and 64 to compare."""
+    yield "Model", "RMS error of the logits", "Of their deviation", "Same top class", "Among the top five", "Verified"
     torch.manual_seed(0)
     model = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True).eval()
     config = model.pretrained_cfg
@@ -33,19 +37,18 @@ def main():
     program = nf.quantize(model, images[:32])
     result = nf.compile(program)
     verification = nf.verify(program, images[32:], result)
-    print(result, verification, sep="\n")
-
     compiled = np.concatenate([outputs[0] for _, outputs in verification.samples])
     with torch.no_grad():
         real = model(torch.cat(images[32:])).numpy()
     error = np.sqrt(np.mean((compiled - real) ** 2))
     among_five = (np.argsort(-compiled)[:, :5] == real.argmax(1)[:, None]).any(1)
-    print(f"logits: RMS error {error:.3f}, which is {error / real.std():.1%} of their standard deviation")
-    print(
-        f"the same top class in {(compiled.argmax(1) == real.argmax(1)).sum()} of {len(real)}, "
-        f"and among the top five in {among_five.sum()}"
-    )
+    same = (compiled.argmax(1) == real.argmax(1)).sum()
+    yield "resnet18.a1_in1k", f"{error:.3f}", f"{error / real.std():.1%}", same, among_five.sum(), verification.ok
 
 
-if __name__ == "__main__":
-    main()
+def transformers(_folder):
+    yield "Trained model", "Partitions", "Cosine of each token", "Cosine of the mean token"
+    for name, load in TRANSFORMERS.items():
+        model, calibration, others = load()
+        result = nf.compile(nf.quantize(model, calibration))
+        yield name, len(result.partitions), *(f"{cosine:.3f}" for cosine in trained.cosines(model, result, others))
