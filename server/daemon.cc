@@ -207,7 +207,7 @@ class Daemon {
       processes_.Tend();
       services_.parked.DropOld();
       services_.results.DropOld();
-      // Those that were too young to be judged at the start.
+      // Working folders that were too new at the start to count as abandoned are old enough now.
       if (ticks_ == 15 * kTicksPerSecond && !config_.engine.converters.empty())
         host::Workspace::RemoveAbandoned();
       LogReload("tokens", config_.auth.token_file, authenticator_.Reload());
@@ -285,7 +285,7 @@ class Daemon {
   }
 
   HttpResponse AnswerStatus(const HttpRequest& request) const {
-    // Or a site could point its own name here, and have the user's browser read the page.
+    // Without this check, a site could point its own name here and have a browser read the page.
     if (!config_.auth.authenticates() && host::IsPublicName(host::SplitAddress(request.host).host))
       return {403, "Without credentials, ask for this page by an address or a local name.\n"};
     return AnswerStatusRequest(request, authenticator_, services_, State());

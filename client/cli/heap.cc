@@ -22,7 +22,7 @@ void UseHugePages() {
   if (const char* end = static_cast<char*>(sbrk(0)); end > start)
     madvise(start, end - start, MADV_HUGEPAGE);
   std::free(growth);
-  // Or every later growth, and each thread's arena, would reserve as much.
+  // Only this first growth is to be large, and not later ones or each thread's arena.
   mallopt(M_TOP_PAD, 1 << 20);
 }
 

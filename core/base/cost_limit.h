@@ -26,7 +26,7 @@ class CostLimit {
 
   // For `count` items that last until the compile ends.
   static void Keep(int64_t count, int64_t bytes_each = 1);
-  // For those that are soon freed, and so cost time.
+  // For bytes that are soon freed again. They count against the limit on time, not on memory.
   static void Use(int64_t count, int64_t bytes_each = 1);
   // For a compile that starts over, and frees what it had made.
   static void Renew();

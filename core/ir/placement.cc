@@ -43,8 +43,8 @@ std::vector<int64_t> PlaceInOrder(const std::vector<Block>& blocks, const std::v
   return offsets;
 }
 
-// The same, but a block meets only those that are alive in the same periods of steps. Nothing if
-// so many are alive at once that this would be slow too.
+// A quicker way for large programs: the steps are cut into periods, and a block is compared only
+// with the blocks of its own periods. It gives up if too many blocks are alive at once.
 std::optional<std::vector<int64_t>> PlaceInOrderByPeriods(const std::vector<Block>& blocks,
                                                           const std::vector<int>& order) {
   constexpr int64_t kMaxMeetings = 20'000'000;

@@ -159,7 +159,7 @@ void LowerQuantize(Lowering& call) {
   call.Result(b.Requantize(x, quant));
 }
 
-// Clusters begin after the dequantize of an 8-bit activation, so that one never comes here.
+// Only a constant's dequantize comes here. That of an activation lies before the cluster.
 void LowerDequantize(Lowering& call) {
   const ir::Constant* input = call.ConstantOf("input");
   std::optional<ir::ChannelQuant> quant =

@@ -33,7 +33,7 @@ class SharedTier {
   virtual std::vector<std::optional<Record>> Load(std::span<const Wanted> wanted) = 0;
   // Records are written in order. With `wait`, other replicas normally see it on return.
   virtual void Store(const std::string& key, Record record, bool wait) = 0;
-  // The one method that can fail, since an entry that stays would come back.
+  // Only this method reports a failure, because an entry left here would be served again.
   virtual absl::StatusOr<bool> Remove(const std::string& key) = 0;
 
   // Nothing if another has it. It ends after the records that were stored meanwhile are written.

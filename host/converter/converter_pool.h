@@ -81,7 +81,7 @@ class ConverterPool {
   Observer& observer_;
   Mutex mutex_;
   absl::flat_hash_map<std::string, std::weak_ptr<Run>> runs_ ABSL_GUARDED_BY(mutex_);
-  // Those that another replica is converting. They hold no thread.
+  // Models that another replica is converting. They hold no thread.
   std::vector<Ticket> leased_elsewhere_ ABSL_GUARDED_BY(mutex_);
   // Last, since their threads use the rest.
   FairPool pool_;

@@ -215,8 +215,8 @@ std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,
 }
 
 absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key) const {
-  // Or the next compile would find the same microcode. They go first, since only the result names
-  // them.
+  // The conversions go too, or the next compile would find the same microcode. They go first,
+  // because only the result names them.
   if (const std::optional<CompileResult> result = FromRecord(cache_->Get(ResultName(tenant, key))))
     NFORGE_RETURN_IF_ERROR(EvictConversions(tenant, *result));
   return cache_->Remove(ResultName(tenant, key));

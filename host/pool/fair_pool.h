@@ -19,8 +19,8 @@ namespace nforge::host {
 inline constexpr int kMaxPriority = 100;
 
 // Threads that tenants share. A free thread goes to the tenant with the fewest running tasks, and
-// among those to the one whose turn it is. Priority orders a tenant's own tasks, and makes a turn
-// at most twice as cheap or as dear, so nobody can starve another.
+// among those to the one whose turn it is. Priority orders a tenant's own tasks. Between
+// tenants it at most doubles or halves a share, so nobody can starve another.
 //
 // Its users bound what they post. The destructor waits for all tasks.
 class FairPool {

@@ -23,8 +23,8 @@ struct ServiceSettings {
 
 // What all sessions share.
 struct Services {
-  // Beyond the compilers' number, and each with a worker process, so that one large file does not
-  // hold up the hits.
+  // The intake pool has this many more threads than the compilers' pool, each with a worker
+  // process. So reading one large file does not hold up the hits.
   static constexpr int kExtraIntakeThreads = 2;
 
   Services(const ServiceSettings& settings, const host::Engine& engine, Workers& workers,

@@ -14,7 +14,7 @@ struct ModelFacts {
   // Of the graph and the weights.
   neutron::v1::CacheKey digests;
   std::string name;
-  // Those that its constants name, each once.
+  // The blobs that the graph's constants name, each once.
   std::vector<neutron::v1::Blob> blobs;
   // A serialized Graph of the nodes' names and origins.
   SharedBytes origins;

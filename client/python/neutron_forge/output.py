@@ -113,7 +113,7 @@ def write_output(folder: Path, artifacts: Mapping[str, bytes], manifest: bytes) 
             at_end.callback((folder / name).unlink, missing_ok=True)
             return name
 
-        # Under the lock, those that are there are of writers that were interrupted.
+        # While we hold the lock, any temporary file was left by a writer that was interrupted.
         for path in folder.glob(f".nforge-{'?' * 16}.tmp") if _lock(folder, at_end) else ():
             path.unlink(missing_ok=True)
         _replace(folder, {**artifacts, _MANIFEST: manifest}, spare_name)

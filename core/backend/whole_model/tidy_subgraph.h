@@ -7,7 +7,7 @@
 
 namespace nforge::core::whole {
 
-// Those that no output and no kept operator depends on.
+// An operator is unused if no output and no kept operator depends on it.
 void RemoveUnusedOperators(litert::Document::Subgraph& graph, const std::vector<bool>& is_kept);
 // TFLite Micro refuses a tensor that nothing uses.
 void RemoveUnusedTensors(litert::Document::Subgraph& graph);

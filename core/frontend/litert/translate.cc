@@ -144,7 +144,7 @@ class SubgraphTranslator {
     for (const int id : op.inputs) {
       if (id >= 0 && values_[id]) operands.push_back(values_[id]);
     }
-    // Or it would count as a call on constants.
+    // A call without operands would count as a constant, so it is given the model's input.
     if (operands.empty()) operands.push_back(values_[graph_.inputs[0]]);
     std::vector<core::TensorType> results;
     results.reserve(op.outputs.size());

@@ -78,7 +78,7 @@ class Strips {
   const Setting& setting_;
   const int end_;
   const std::span<const SplitRule> rules_;
-  // For each operand of each operator, the one among these that makes it, or -1.
+  // For each operand of each operator, the index of the operator that makes it, or -1.
   std::vector<absl::InlinedVector<int, 3>> producers_;
   std::vector<Progress> progress_;
   std::vector<Step> steps_;

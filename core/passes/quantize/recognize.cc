@@ -58,7 +58,7 @@ class Recognizer {
     return range.lo == range.hi ? std::optional(range.lo) : std::nullopt;
   }
 
-  // Of a binary operator with one constant operand: the other, and that one.
+  // If a binary operator has one constant operand: its variable operand, and then the constant.
   std::optional<std::pair<TensorId, TensorId>> WithConstant(const Op* op) const {
     if (op == nullptr) return std::nullopt;
     const TensorId a = op->inputs[0], b = op->inputs[1];

@@ -76,8 +76,9 @@ class Annotator:
         self._fixed: set[Node] = set()
         # Nodes whose values reach an operator that the NPU has, or an output.
         self._wanted: set[Node] = set()
-        # Nodes that a matrix product reads, so that they are best symmetric from the start; and those that are.
+        # A matrix product reads these nodes, so it is best to quantize them symmetrically from the start.
         self._multiplied: set[Node] = set()
+        # The nodes that did get symmetric parameters.
         self._symmetric: set[Node] = set()
         for node in reversed(model.graph.nodes):
             if any(self._wants_8_bits(user) for user in node.users):

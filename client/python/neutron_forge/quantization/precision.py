@@ -47,7 +47,7 @@ def _adds_mask(node: Node) -> bool:
 
 def mark_masks(graph: GraphModule, profile: Profile) -> None:
     static = profile.evaluator.static
-    # Those that are masks whatever the data.
+    # These nodes are masks on every input, and not only on the samples.
     certain = {node for node in static & profile.masks if profile.ranges[node][0] <= -MASK_CONSTANT}
     for node in graph.graph.nodes:
         passes_on = only_moves(node) or name_of(node) in ("add", "sub", "mul", "div", "masked_fill", "where")

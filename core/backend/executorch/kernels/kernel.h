@@ -23,7 +23,7 @@ struct Kernel {
   std::string_view signature;
   // The kernel that takes those arguments in that order, without those of type `any`.
   std::string_view kernel;
-  // Or else a function that makes the calls.
+  // Set instead of `kernel` if the operator takes more than one direct call.
   void (*assemble)(KernelCall&) = nullptr;
   // It treats each element on its own, so it runs in whatever dim order its one operand has.
   bool any_order = false;
