@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import re
+import struct
 import zipfile
 
 import pytest
@@ -199,3 +200,28 @@ def test_what_an_archive_unpacks_to_counts_among_the_bytes_in_flight(tmp_path):
         daemon.compile(archive)
     with Daemon(tmp_path, "--max-bytes-in-flight=64MiB") as daemon:
         assert daemon.compile(archive).artifacts
+
+
+def test_an_entry_that_claims_to_be_endless_is_refused(tmp_path):
+    data = bytearray(zipped(ENTRIES, compression=zipfile.ZIP_DEFLATED))
+    name = b"model/models/model.json"
+    end = data.rindex(name) + len(name)
+    record = end - len(name) - 46
+    # The directory leaves the packed size to a zip64 field, where adding the entry's offset to it overflows.
+    extra = struct.pack("<HHQ", 1, 8, 2**64 - 1)
+    struct.pack_into("<I", data, record + 20, 2**32 - 1)
+    struct.pack_into("<H", data, record + 30, len(extra))
+    data[end:end] = extra
+    struct.pack_into("<I", data, -10, struct.unpack_from("<I", data, -10)[0] + len(extra))
+    run = run_on(bytes(data), tmp_path)
+    assert (run.returncode, "is not where the directory says" in run.stderr) == (3, True), run.stderr
+
+
+@pytest.mark.parametrize(("empty_tuples", "label"), [(3, "output_3"), (5000, None)])
+def test_a_huge_tree_of_outputs_gives_no_labels(empty_tuples, label, tmp_path):
+    program = json.loads(ENTRIES["models/model.json"])
+    empty = {"type": "builtins.tuple", "context": "null", "children_spec": []}
+    tree = empty | {"children_spec": [*[empty] * empty_tuples, {"type": None}]}
+    program["graph_module"]["module_call_graph"][0]["signature"]["out_spec"] = json.dumps([1, tree])
+    run = run_on(zipped(ENTRIES | {"models/model.json": json.dumps(program)}), tmp_path, "--json")
+    assert (json.loads(run.stdout)["manifest"]["outputs"][0]["label"] or None) == label

@@ -32,6 +32,11 @@ Json Json::operator[](std::string_view key) const {
   return value ? *value : Missing(absl::StrCat("the field ", Quoted(key)));
 }
 
+size_t Json::size() const {
+  const auto array = As<simdjson::dom::array>("a list");
+  return array ? array->size() : 0;
+}
+
 std::vector<Json> Json::Items() const {
   std::vector<Json> items;
   if (const auto array = As<simdjson::dom::array>("a list")) {

@@ -32,6 +32,8 @@ class Json {
 
   bool is_text() const { return element_ && element_->is_string(); }
   bool is_list() const { return element_ && element_->is_array(); }
+  // Of a list.
+  size_t size() const;
 
   std::string_view Text() const;
   int64_t Int() const;

@@ -118,7 +118,10 @@ absl::StatusOr<SharedBytes> ZipArchive::Read(std::string_view name, size_t spare
         "the zip archive is encrypted, or compressed by an unusual method. Zip it again without "
         "either");
   }
-  const std::optional<std::string_view> packed = PackedBytes(directory_->zip, entry->second);
+  // miniz's own check of the bounds overflows on a huge size.
+  const std::optional<std::string_view> packed = facts.m_comp_size <= bytes_.size()
+                                                     ? PackedBytes(directory_->zip, entry->second)
+                                                     : std::nullopt;
   if (!packed) return Damaged(absl::StrCat(Quoted(name), " is not where the directory says"));
 
   SharedBytes bytes = SharedBytes::Borrow(*packed);
