@@ -115,7 +115,8 @@ absl::Status MemoryFit::Conclude(v1::Report& own, CompileResult& result,
     *final.mutable_partitions() = own.partitions();
     for (v1::Partition& partition : *final.mutable_partitions()) partition.clear_litert();
     // The CPU's nodes must be those between these partitions, unless they are what is blamed.
-    if (!own.partitions().empty() && !options_.require_full_delegation()) {
+    const bool blames_cpu = options_.require_full_delegation() && !final.fallbacks().empty();
+    if (!own.partitions().empty() && !blames_cpu) {
       *final.mutable_fallbacks() = own.fallbacks();
       *final.mutable_totals() = own.totals();
     }

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -51,14 +52,15 @@ class Blame {
     std::ranges::stable_sort(layers, std::greater(), figure);
     std::string text = absl::StrCat(" ", heading, ":");
     // The strips of a layer are listed once.
-    absl::flat_hash_set<std::pair<std::string_view, std::string_view>> listed;
+    absl::flat_hash_map<std::pair<std::string_view, std::string_view>, size_t> listed;
     for (v1::Layer* layer : layers) {
-      const bool is_new = listed.emplace(layer->node(), layer->op()).second;
-      if (listed.size() <= kMaxBlamed || threshold > 0) {
+      const auto [entry, is_new] = listed.try_emplace({layer->node(), layer->op()}, listed.size());
+      const bool is_among_worst = entry->second < kMaxBlamed;
+      if (is_among_worst || threshold > 0) {
         layer->set_blamed(true);
         Node(layer->node());
       }
-      if (!is_new || listed.size() > kMaxBlamed) continue;
+      if (!is_new || !is_among_worst) continue;
       absl::StrAppend(&text, "\n  ", Printable(layer->node(), 100),
                       ModuleOf(source_, layer->node()), " (", layer->op(), " to [",
                       absl::StrJoin(layer->shape(), ", "), "]): ", FormatBytes((layer->*figure)()));
