@@ -59,6 +59,11 @@ def test_outputs_have_the_models_names(pack, labels):
     assert [str(error).split()[0].strip(":") for error in nf.verify(program, SAMPLES).outputs] == labels
 
 
+def test_a_returned_number_is_named_as_the_fault():
+    with pytest.raises(nf.BadModel, match="Return tensors only"):
+        nf.compile(quantized(lambda m, x: (m.a(x), 3)))
+
+
 def test_a_whole_tflite_has_those_names_too():
     result = nf.compile(quantized(lambda m, x: {"boxes": m.a(x), "scores": m.b(x)}), emit="tflite")
     assert [output.label for output in result.report.outputs] == ["boxes", "scores"]

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch.fx import Node
 def _keys(spec: Any) -> list[str]:
     """The keys of a dict, or the fields of a named tuple or a dataclass. Empty for anything else."""
     keys = getattr(spec.context, "_fields", spec.context)
-    if not isinstance(keys, list | tuple):
+    if not isinstance(keys, list | tuple) or spec.type is defaultdict:
         return []
     # A dataclass has a second list, of the fields that are None.
     return [str(key) for key in (keys[0] if keys and isinstance(keys[0], list) else keys)]
@@ -40,7 +41,7 @@ def output_labels(program: ExportedProgram) -> list[str]:
     returned = [value for spec, value in results if spec.kind == OutputKind.USER_OUTPUT]
     if len(labels) != len(returned):
         return []
-    return [label for label, value in zip(labels, returned, strict=True) if value is not None]
+    return [label for label, value in zip(labels, returned, strict=True) if isinstance(value, Node)]
 
 
 def class_name(program: ExportedProgram) -> str:

@@ -109,7 +109,7 @@ class Search:
         for call in model.graph.find_nodes(op="call_module"):
             groups.setdefault(_layers_around(call), set()).add(call)
         groups.pop(frozenset(), None)
-        harm = {}
+        harm: dict[frozenset[str], float] = {}
         for layers, calls in groups.items():
             self._begin(f"weighing the harm of rounding tensor {len(harm) + 1} of {len(groups)}")
             harm[layers] = 10 ** (-self._snr(rounding_only(model, calls), count=2) / 10) / len(layers)
