@@ -28,7 +28,7 @@ absl::Status Damaged(std::string_view detail) {
                    "). Copy it again, or save it again with torch.export.save"));
 }
 
-enum Method : uint16_t { kStored = 0, kDeflate = 8, kBzip2 = 12 };
+enum Method : uint8_t { kStored = 0, kDeflate = 8, kBzip2 = 12 };
 
 // The entry as the archive holds it. For an archive in memory, miniz passes it in one piece.
 std::optional<std::string_view> PackedBytes(mz_zip_archive& zip, mz_uint index) {
