@@ -4,7 +4,7 @@ It prints a line of JSON as soon as that is done, and only then writes the model
 """
 
 import json
-import resource
+import re
 import sys
 import time
 from pathlib import Path
@@ -58,7 +58,8 @@ class Lowering:
 def main(source, edge_file):
     program, lowering = torch.export.load(source), Lowering()
     lowering.run(program)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # getrusage() would start from the parent's peak.
+    peak = int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
     print(
         json.dumps({"stage_seconds": lowering.stage_seconds, "partitions": lowering.partitions, "peak": peak}),
         flush=True,
