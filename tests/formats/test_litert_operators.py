@@ -68,10 +68,12 @@ def in_float(kind, quant):
     return build
 
 
-def dilated_by_batches(m, x):
-    # TFLite Micro pads with 0, whatever the zero point is.
+def dilated_by_batches(m, x, pads_apart=False):
     block, none, quant = m.constant([2, 2]), m.constant([[0, 0], [0, 0]]), (0.05, 0)
     inputs = [m.conv(x, quant=quant), block, m.constant([[2, 2], [2, 2]])]
+    if pads_apart:
+        padding = m.constant([[0, 0], [2, 2], [2, 2], [0, 0]])
+        inputs = [m.op("PAD", [inputs[0], padding], [1, 10, 14, 8], quant=quant), block, none]
     x = m.op("SPACE_TO_BATCH_ND", inputs, [4, 5, 7, 8], quant=quant)
     return m.op("BATCH_TO_SPACE_ND", [conv([8, 3, 3, 8], [4, 3, 5, 8], **window(1, VALID))(m, x), block, none], IMAGE)
 
@@ -187,8 +189,12 @@ def test_it_goes_to_the_npu_with_its_numbers(name, tmp_path):
     assert (manifest["fallbacks"], len(manifest["partitions"]), ports_of(ours)) == ([], 1, ports_of(source))
     Model(ours).check_acceptable()
     inputs = random_inputs(source, 8)
-    for run in (litert, micro):
-        assert largest_error(run(ours, inputs), run(source, inputs)) <= (name in ROUNDED), run.__name__
+    # What TFLite Micro's SPACE_TO_BATCH_ND pads with depends on the heap's contents, so there a PAD does it.
+    padded = (
+        model_of(lambda m, x: dilated_by_batches(m, x, pads_apart=True)) if name == "dilated_by_batches" else source
+    )
+    for run, reference in [(litert, source), (micro, padded)]:
+        assert largest_error(run(ours, inputs), run(reference, inputs)) <= (name in ROUNDED), run.__name__
 
 
 @pytest.mark.parametrize(
