@@ -47,6 +47,18 @@ void AddOwnReasons(const v1::Report& own, v1::Report& report) {
   }
 }
 
+// By name, since the converter may reorder the outputs. A tensor has its label or its node's name.
+void AddOwnLabels(const v1::Report& own, v1::Report& report) {
+  absl::flat_hash_map<std::string_view, std::string_view> labels;
+  for (const v1::ModelTensor& output : own.outputs())
+    labels.emplace(output.label(), output.label());
+  for (const v1::ModelTensor& output : own.outputs()) labels.emplace(output.name(), output.label());
+  for (v1::ModelTensor& output : *report.mutable_outputs()) {
+    if (const auto found = labels.find(output.name()); found != labels.end())
+      output.set_label(found->second);
+  }
+}
+
 // The converter gets the compiler's model. If that is not converted whole and the source is a
 // .tflite, the source is converted too, and the better result is kept.
 class CompilationOfWholeModel final : public Compilation {
@@ -185,7 +197,8 @@ class CompilationOfWholeModel final : public Compilation {
     *report.mutable_memory_plans() = compiled_.memory_plans();
     report.set_has_microcode(true);
     report.set_converter_version(converter_.version());
-    DescribeEdges(converted, report);
+    DescribePorts(converted, report);
+    AddOwnLabels(own, report);
     DescribeOperators(original, converted, report);
     AddOwnReasons(own, report);
     if (converted.subgraphs > 1)

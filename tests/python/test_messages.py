@@ -71,6 +71,13 @@ def test_a_whole_tflite_has_those_names_too():
     assert [graph.tensors[output].name for output in graph.outputs] == [b"boxes", b"scores"]
 
 
+def test_a_converted_tflite_keeps_each_name_with_its_tensor(converter):
+    program = quantized(lambda m, x: {"boxes": m.a(x), "scores": m.b(x)[:, :1]})
+    with nf.connect(converters=[converter.path]) as client:
+        outputs = nf.compile(program, client, emit="tflite").report.outputs
+    assert {output.label: output.shape[1] for output in outputs} == {"boxes": 3, "scores": 1}
+
+
 def test_a_sequential_points_at_the_users_file():
     model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.LogSoftmax(1))
     program, line = nf.quantize(model, SAMPLES), sys._getframe().f_lineno
