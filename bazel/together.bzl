@@ -16,7 +16,7 @@ def together(name, srcs):
 
     # GCC takes an included source for a header, and objects to its types that have no linkage.
     lines = ["#ifndef __clang__", '#pragma GCC diagnostic ignored "-Wsubobject-linkage"', "#endif"]
-    lines += ['#include "%s/%s"' % (native.package_name(), source) for source in sources]
+    lines += ['#include "%s/%s"  // NOLINT(bugprone-suspicious-include)' % (native.package_name(), source) for source in sources]
     native.genrule(
         name = name + "_together",
         outs = [name + "_together.cc"],
