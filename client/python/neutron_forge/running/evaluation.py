@@ -10,7 +10,7 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
-from ..dataflow import attribute, static_nodes, written_nodes
+from ..dataflow import attribute, static_nodes, static_value, written_nodes
 from ..graph import constants_of
 
 # Gets each node with its value, and returns the value that the node's readers get.
@@ -42,14 +42,10 @@ class Evaluator:
         self._last_reader = {operand: node for node in self.graph.nodes for operand in node.all_input_nodes}
         self.reset()
 
-    @torch.no_grad()
     def fold_constants(self) -> None:
         """Computes once what depends on the weights alone, such as their dequantizing. They must not change later."""
-        for node in self.graph.nodes:
-            is_known = all(x in self._initial and x not in self._written for x in node.all_input_nodes)
-            if node.op == "call_function" and node in self.static and node not in self._written and is_known:
-                arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), self._initial.__getitem__)
-                self._initial[node] = node.target(*arguments, **keywords)
+        for node in self.static:
+            static_value(self._module, node, self._initial)
 
     def twin(self) -> "Evaluator":
         """Another one for the same model, with a state of its own."""
