@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
@@ -240,8 +241,9 @@ void ApplyFile(CLI::App& app, const std::string& path) {
     const std::string name = absl::StrReplaceAll(item.fullname(), {{"_", "-"}});
     if (name == "config-version") {
       if (item.inputs.size() != 1 || item.inputs[0] != kConfigVersion)
-        throw CLI::ValidationError(
-            absl::StrCat(source, ": this release reads config-version ", kConfigVersion));
+        throw CLI::ValidationError(absl::StrCat(source, ": this release reads config-version ",
+                                                kConfigVersion, ", not ",
+                                                Quoted(absl::StrJoin(item.inputs, ", "))));
       continue;
     }
     if (!item.parents.empty())

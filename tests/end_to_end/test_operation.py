@@ -49,7 +49,7 @@ def test_the_manuals_config_file_is_valid(tmp_path):
         ("workers = 0", "--workers"),
         ("cache-size = -1", "--cache-size"),
         ("[daemon]\nworkers = 2", "not in sections"),
-        ("config-version = 2", "config-version 1"),
+        ("config-version = 2", "config-version 1, not '2'"),
         ("workers = 1\nmax-queue = 1\nworkers = 2", "set twice"),
     ],
 )
