@@ -4,6 +4,7 @@ import os
 import signal
 from pathlib import Path
 
+import grpc
 import pytest
 
 from tests.support import protos
@@ -116,6 +117,8 @@ def test_results_that_nobody_takes_are_bounded(converter, tmp_path):
     file, blobs = split_blobs(heavy_network(1, 1024))
     converter.hold()
     with Daemon(tmp_path, converter.flag, "--max-bytes-in-flight=16MiB") as daemon:
+        # gRPC would otherwise widen its window at times, and take whole results for a caller who reads none.
+        daemon.channel = grpc.insecure_channel(daemon.address, [("grpc.http2.bdp_probe", 0)])
         streams = []
         for number in range(10):
             streams.append(daemon.stream(file, options={"c_header": True, "max_flash_bytes": 2**40 + number}))
