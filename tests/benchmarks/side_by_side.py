@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from neutron_forge.private_daemon import shared_daemon
 from tests.benchmarks.accuracy import resnet, transformers
 from tests.benchmarks.memory import memory, strips
 from tests.benchmarks.python_package import python
@@ -212,6 +213,8 @@ def main(names):
                 print("|", " | ".join(map(str, row)), "|", flush=True)
                 if number == 0:
                     print("|---" * len(row) + "|")
+        # It may still be writing to its cache, which is about to be removed.
+        shared_daemon().stop()
 
 
 if __name__ == "__main__":
