@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.deploy.tools import DEPLOY, MODEL, attempt, output_of
+from tests.support.checkout import fresh_copy
 from tests.support.compiled import files_in, nforge
 from tests.support.daemon import NFORGED, Daemon, running, wait_until
 from tests.support.protos import ROOT
@@ -42,9 +43,18 @@ def test_the_tarball_runs_anywhere(unpacked, tmp_path, expected):
     assert "libgrpc 1." in (unpacked / "share/licenses/packages.txt").read_text()
 
 
-def test_install_and_upgrade(tmp_path, expected):
+@pytest.fixture
+def clone(tmp_path):
+    """It builds from Bazel's disk cache, but has only the outputs that a script asks for."""
+    folder = fresh_copy(tmp_path / "clone")
+    yield folder
+    output_of("./bazelw", "clean", "--expunge", cwd=folder)
+
+
+def test_the_first_command_then_install_and_upgrade(clone, tmp_path, expected):
+    assert "1 partition" in output_of("./nforge", "compile", "examples/keyword_spotter.pt2", "--out=out", cwd=clone)
     for _ in range(2):
-        output_of(DEPLOY / "install", "my prefix", cwd=tmp_path)
+        output_of(clone / "deploy/install", "my prefix", cwd=tmp_path)
     (tmp_path / "my prefix").rename(tmp_path / "moved")
     check_programs(tmp_path / "moved/bin", tmp_path, expected)
     assert [path.name for path in (tmp_path / "moved/lib").iterdir()] == ["neutron-forge"]
