@@ -1,5 +1,6 @@
 """Writes neutron_forge/proto/*_pb2.py from the repository's .proto files, as a build hook or as a script."""
 
+from importlib import resources
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,12 +10,15 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 HERE = Path(__file__).resolve().parent
 PROTOS = HERE.parents[1] / "proto"
+# google/protobuf/*.proto. Called as a function, protoc does not look there by itself.
+WELL_KNOWN = resources.files("grpc_tools") / "_proto"
 
 
 def generate() -> None:
     with TemporaryDirectory() as scratch:
         sources = map(str, sorted(PROTOS.glob("neutron/v1/*.proto")))
-        if protoc.main(["protoc", f"-I{PROTOS}", f"--python_out={scratch}", f"--pyi_out={scratch}", *sources]) != 0:
+        flags = [f"-I{PROTOS}", f"-I{WELL_KNOWN}", f"--python_out={scratch}", f"--pyi_out={scratch}"]
+        if protoc.main(["protoc", *flags, *sources]) != 0:
             raise RuntimeError("protoc failed")
         for path in Path(scratch).rglob("*_pb2.py*"):
             # A top-level package named "neutron" is OpenStack's.

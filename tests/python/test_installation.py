@@ -2,27 +2,26 @@
 
 import re
 import subprocess
-import sys
 import sysconfig
 import venv
 import zipfile
 
+from tests.support.checkout import fresh_copy
 from tests.support.protos import ROOT
 
 
 def test_the_manuals_script_from_a_wheel_in_a_new_environment(tmp_path):
-    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run(
-        [*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, ROOT / "client/python"],
-        check=True,
-    )
-    (wheel,) = tmp_path.glob("*.whl")
-    assert "neutron_forge/py.typed" in zipfile.ZipFile(wheel).namelist()
-    venv.create(tmp_path / "venv", symlinks=True)
+    # A copy of Python: beside the toolchain's, protoc would find the includes of the toolchain's protobuf.
+    venv.create(tmp_path / "venv", symlinks=False)
     python, (packages,) = tmp_path / "venv/bin/python", tmp_path.glob("venv/lib/*/site-packages")
     # Its dependencies take gigabytes, so it borrows ours. pip still checks that they are what it asks for.
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    subprocess.run([python, *pip[1:], "install", "--no-index", wheel], check=True)
+    pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    source = fresh_copy(tmp_path / "clone") / "client/python"
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert "neutron_forge/py.typed" in zipfile.ZipFile(wheel).namelist()
+    subprocess.run([*pip, "install", "--no-index", wheel], check=True)
 
     (tmp_path / "script.py").write_text(
         re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
