@@ -7,8 +7,11 @@ from google.protobuf import descriptor_pb2, message_factory
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("NFORGE_BIN", ROOT / "bazel-bin"))
+DESCRIPTORS = BIN / "proto/descriptors.pb"
+if not DESCRIPTORS.exists():
+    raise FileNotFoundError(f"{DESCRIPTORS} is not built yet. Run ./bazelw build //... first.")
 
-_files = descriptor_pb2.FileDescriptorSet.FromString((BIN / "proto/descriptors.pb").read_bytes())
+_files = descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS.read_bytes())
 _messages = message_factory.GetMessages(list(_files.file))
 
 
