@@ -46,15 +46,18 @@ bool MemoryFit::Tighten(const v1::Report& own, const v1::Report& final) {
   const uint64_t sram = NeedsOf(final).sram, total = final.memory().sram().bytes(),
                  estimate = own.totals().scratch_bytes();
   least_sram_ = std::min(least_sram_, sram);
-  if (tries_ == 0 || resorts_ > 0) least_total_ = std::min(least_total_, total);
   const auto excess = [](uint64_t bytes, uint64_t budget) {
     return budget > 0 && bytes > budget ? static_cast<double>(bytes - budget) : 0;
   };
   const double over_sram = excess(sram, options_.max_sram_bytes()),
                over_total = excess(total, options_.max_total_sram_bytes());
-  if (over_sram + over_total == 0 || !MayTile(options_) || own.partitions().empty() ||
-      resorts_ == kLastResorts)
-    return false;
+  if ((tries_ == 0 || resorts_ > 0) && total < least_total_) {
+    least_total_ = total;
+    strips_lower_total_ = goal_.bytes > 0;
+    goal_of_least_total_ = over_sram == 0 ? std::optional(goal_) : std::nullopt;
+  }
+  if (over_sram + over_total == 0 || !MayTile(options_) || own.partitions().empty()) return false;
+  if (resorts_ == kLastResorts) return over_total > 0 && ReturnToLeastTotal(total);
   // A goal that was missed has given the least scratch already.
   const bool is_stuck = tries_ > 0 && !goal_.counts_views &&
                         (std::cmp_greater(estimate, goal_.bytes) || estimate == last_scratch_);
@@ -81,6 +84,13 @@ bool MemoryFit::Tighten(const v1::Report& own, const v1::Report& final) {
   return true;
 }
 
+bool MemoryFit::ReturnToLeastTotal(uint64_t total) {
+  if (!goal_of_least_total_ || total == least_total_) return false;
+  goal_ = *goal_of_least_total_;
+  goal_of_least_total_.reset();
+  return true;
+}
+
 absl::Status MemoryFit::Conclude(v1::Report& own, CompileResult& result,
                                  const v1::Graph* source) const {
   v1::Report& final = result.report;
@@ -98,13 +108,15 @@ absl::Status MemoryFit::Conclude(v1::Report& own, CompileResult& result,
     WarnOfTotals(options_, final);
     return absl::OkStatus();
   }
-  const auto add_least = [&](std::string_view flag, uint64_t budget, uint64_t least) {
-    if (tries_ > 0 && budget > 0 && least > budget)
-      absl::StrAppend(missed->mutable_message(), "\nWith layers in strips, the least that fits is ",
-                      flag, "=", least, ".");
+  const auto add_least = [&](std::string_view flag, uint64_t budget, uint64_t least,
+                             bool in_strips) {
+    if (tries_ == 0 || budget == 0 || least <= budget) return;
+    absl::StrAppend(missed->mutable_message(),
+                    in_strips ? "\nWith layers in strips, " : "\nStrips would not help: ",
+                    "the least that fits is ", flag, "=", least, ".");
   };
-  add_least("--max-sram", options_.max_sram_bytes(), least_sram_);
-  add_least("--max-total-sram", options_.max_total_sram_bytes(), least_total_);
+  add_least("--max-sram", options_.max_sram_bytes(), least_sram_, /*in_strips=*/true);
+  add_least("--max-total-sram", options_.max_total_sram_bytes(), least_total_, strips_lower_total_);
   if (!options_.report_missed_budgets()) return absl::FailedPreconditionError(missed->message());
 
   *final.mutable_missed_budget() = *std::move(missed);

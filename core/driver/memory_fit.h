@@ -25,6 +25,9 @@ class MemoryFit {
                         const neutron::v1::Graph* source) const;
 
  private:
+  // Whether to compile the plan with the least total again, so that the error describes that one.
+  bool ReturnToLeastTotal(uint64_t total);
+
   const neutron::v1::CompileOptions& options_;
   ScratchGoal goal_;
   int tries_ = 0;
@@ -36,6 +39,9 @@ class MemoryFit {
   // The least that any compile needed.
   uint64_t least_sram_ = UINT64_MAX;
   uint64_t least_total_ = UINT64_MAX;
+  // The goal that gave that total, unless it is over the budget for the scratch.
+  std::optional<ScratchGoal> goal_of_least_total_;
+  bool strips_lower_total_ = false;
 };
 
 absl::Status TilesDoNotConvert(std::string_view failure);

@@ -6,8 +6,9 @@ import pytest
 from tests.formats.runtimes import compile_whole, litert, micro, random_inputs
 from tests.support.budgets import check_under_budget, reachable, scratch_of
 from tests.support.builder import CHANNELS_LAST, Builder
-from tests.support.compiled import Compiled, manifest_of, run_on
+from tests.support.compiled import Compiled, manifest_of, nforge, run_on
 from tests.support.daemon import Daemon
+from tests.support.protos import ROOT
 from tests.support.pte import Preview, as_tensor, compile_program
 from tests.support.samples import bottleneck
 
@@ -148,6 +149,18 @@ def test_a_total_budget(b, emit, tmp_path):
     assert total(f"--max-total-sram={budget}") <= budget
     least = reachable(graph, 1000, flag, "--quantized-io", flag="--max-total-sram")
     assert total(f"--max-total-sram={least}") <= least < budget
+    refusal = run_on(graph, tmp_path, flag, "--quantized-io", "--max-total-sram=1000").stderr
+    assert (f"takes an estimated {least} bytes" in refusal, "With layers in strips" in refusal) == (True, True)
+
+
+@pytest.mark.parametrize("emit", ["preview-pte", "tflite"])
+def test_a_missed_total_describes_no_strips_that_would_raise_it(emit, tmp_path):
+    command = ["compile", ROOT / "examples/keyword_spotter.pt2", f"--emit={emit}", "--out", tmp_path / "out"]
+    nforge(*command).check_returncode()
+    total = manifest_of(tmp_path)["memory"]["sram"]["bytes"]
+    run = nforge(*command, f"--max-total-sram={total - 1}")
+    assert (run.returncode, f"takes an estimated {total} bytes" in run.stderr) == (5, True), run.stderr
+    assert f"Strips would not help: the least that fits is --max-total-sram={total}." in run.stderr
 
 
 def test_the_program_gives_the_same(tmp_path):
