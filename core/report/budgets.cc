@@ -101,7 +101,7 @@ constexpr std::string_view kShrinkWeights = "Give the largest layers fewer chann
 constexpr std::string_view kShrinkActivations =
     "Use a smaller input, or fewer channels or an earlier stride in these layers.";
 constexpr std::string_view kFetchConstants =
-    "With --fetch-constants-to-sram the payloads stay in flash.";
+    "With NXP's converter, --fetch-constants-to-sram keeps the payloads in flash.";
 
 // What to change, by which part of the SRAM is the largest.
 std::string AdviseOnSram(const v1::Report& report, const v1::CompileOptions& options,
