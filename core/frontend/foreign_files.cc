@@ -12,8 +12,8 @@ absl::Status RefuseForeignFile(std::string_view bytes) {
   const auto not_an_export = [](std::string_view what) {
     return absl::InvalidArgumentError(
         absl::StrCat("this is ", what,
-                     ", not an exported program. Quantize the PyTorch model, and save it with "
-                     "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"));
+                     ", not an exported program. Quantize and save the PyTorch model with "
+                     "torch.export.save(neutron_forge.quantize(model, samples), 'model.pt2')"));
   };
   if (has(0, "version https://git-lfs")) {
     return absl::InvalidArgumentError(

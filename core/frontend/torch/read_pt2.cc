@@ -61,8 +61,8 @@ absl::StatusOr<ModelPath> FindModel(const ZipArchive& archive) {
     return Invalid("this is a ",
                    has("constants.pkl") ? "TorchScript module" : "checkpoint of torch.save",
                    ", not an exported program. "
-                   "Load the model in Python, quantize it, and save it with "
-                   "torch.export.save(torch.export.export(model, inputs), 'model.pt2')");
+                   "Load the model in Python, then quantize and save it with "
+                   "torch.export.save(neutron_forge.quantize(model, samples), 'model.pt2')");
   }
   return Invalid(
       "the zip archive has no models/model.json, so it is not a .pt2. ",
