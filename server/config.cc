@@ -299,8 +299,7 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
   DaemonConfig config;
   Consent consent;
   std::string& file = config.config_file;
-  CLI::App app("Compiles quantized PyTorch graphs for NXP's Neutron NPU, as a gRPC service.",
-               "nforged");
+  CLI::App app("Compiles quantized models for NXP's Neutron NPU, as a gRPC service.", "nforged");
   app.footer(
       "Each setting is also a variable, such as NFORGED_CACHE_DIR, and a key of the config file.");
   app.set_version_flag("--version", FullVersion());

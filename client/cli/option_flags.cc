@@ -71,7 +71,7 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
         ->type_name("TEXT");
   };
   add_patterns("--keep-node", options.mutable_keep_nodes_on_cpu(),
-               "Keep nodes whose name contains this on the CPU");
+               "Keep nodes on the CPU whose own name, not their module's, contains this");
   add_patterns("--keep-op", options.mutable_keep_operators_on_cpu(),
                "Keep calls of this operator on the CPU");
   app.add_flag_callback(
