@@ -74,6 +74,10 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(RemoteSettings settings) 
     NFORGE_ASSIGN_OR_RETURN(settings.token, ReadText(settings.token_file));
   }
   absl::StripAsciiWhitespace(&settings.token);
+  if (!settings.token_file.empty() && std::ranges::any_of(settings.token, absl::ascii_isspace))
+    return absl::InvalidArgumentError(
+        "the client's token file must hold one word, the token. The file with lines of TENANT "
+        "TOKEN is the daemon's");
   // gRPC aborts on other characters in metadata.
   if (!std::ranges::all_of(settings.token + settings.tenant, absl::ascii_isgraph))
     return absl::InvalidArgumentError("a token or a tenant must be one word of ASCII");

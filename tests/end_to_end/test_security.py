@@ -75,6 +75,9 @@ def test_nforge_sends_its_token(guarded, graph, tmp_path):
     assert run_on(graph, tmp_path, guarded.flag).returncode == 8
     (tmp_path / "token").write_text(TOKENS["bob"] + "\r\n")
     assert run_on(graph, tmp_path, guarded.flag, f"--token-file={tmp_path / 'token'}").returncode == 0
+    (tmp_path / "token").write_text(f"bob {TOKENS['bob']}\n")
+    message = run_on(graph, tmp_path, guarded.flag, f"--token-file={tmp_path / 'token'}").stderr
+    assert ("is the daemon's" in message, TOKENS["bob"] in message) == (True, False)
     assert "Tenant: alice" in nforge("capabilities", guarded.flag, env={"NFORGE_TOKEN": TOKENS["alice"]}).stdout
     # It does not count as loopback, and is refused before anything is sent.
     run = nforge("jobs", "--server", f"dns:{guarded.address}", env={"NFORGE_TOKEN": TOKENS["alice"]})
@@ -181,6 +184,12 @@ def test_mutual_tls(pki, graph):
                 == code
             )
         assert daemon.events("request")[-1]["tenant"] == "alice"
+
+
+def test_tls_to_a_daemon_without_it_is_one_error(daemon, graph, tmp_path):
+    run = run_on(graph, tmp_path, daemon.flag, "--tls", "--retries=0")
+    (line,) = run.stderr.splitlines()
+    assert (run.returncode, line.startswith("nforge: error: "), "TLS" in line) == (4, True, True), line
 
 
 def test_tls_does_not_replace_a_token(pki, token_file):
