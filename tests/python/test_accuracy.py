@@ -87,5 +87,7 @@ def test_run_keeps_the_state_until_it_is_reset():
     first, second = result.run(x), result.run(x)
     result.reset()
     torch.testing.assert_close([first, second, result.run(x)], [model(x), model(x), first], atol=0.03, rtol=0)
+    result.reset()
+    assert torch.equal(result.run(x.numpy()), first)
     with pytest.raises(nf.RequirementNotMet, match="emit"):
         nf.compile(program, emit=None).run(x)

@@ -70,6 +70,7 @@ class DeployedModel:
     def __call__(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         """Takes the flat inputs. With quantized_io, the outputs of a .pte are 8-bit."""
         self.held = {}
+        inputs = [torch.tensor(x) if isinstance(x, np.ndarray) else x for x in inputs]
         if not self.runs_pte:
             return self._run_in_pytorch(inputs)
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
