@@ -48,6 +48,22 @@ def test_with_a_converter_the_program_is_for_the_board(program, inputs, converte
     torch.testing.assert_close(Preview(result.pte)(*inputs[0]), list(program.module()(*inputs[0])), atol=0.03, rtol=0)
 
 
+def test_mistaken_arguments_are_named():
+    model, x = nn.Linear(3, 2), torch.randn(1, 3)
+    program = nf.quantize(model, [x])
+    result = nf.compile(program)
+    for call, error, pattern in [
+        (lambda: nf.compile(program, emit=["tflite", "c-header"]), nf.BadModel, "emit is .* must be one of"),
+        (lambda: nf.compile(program, max_sram="64KiB"), TypeError, "max_sram is '64KiB'.* bytes"),
+        (lambda: nf.compile("model.pt2"), TypeError, "compile_file"),
+        (lambda: nf.verify(model, [x], result), TypeError, "quantize.* got Linear"),
+        (lambda: nf.accuracy(program, model, [x], result), TypeError, "quantize.* got Linear"),
+        (lambda: nf.NeutronQuantizer(observer=torch.ao.quantization.HistogramObserver), TypeError, "torchao"),
+    ]:
+        with pytest.raises(error, match=pattern):
+            call()
+
+
 def test_what_cannot_be_compiled_is_named():
     x = torch.randn(2, 3)
     dynamic = torch.export.export(nn.ReLU(), (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])

@@ -1,6 +1,7 @@
 """The fast way from an exported program to a .pte."""
 
 import dataclasses
+import os
 from typing import Unpack
 
 from torch.export import ExportedProgram
@@ -13,14 +14,20 @@ from .result import Result
 from .samples import InputForm
 
 
+def require_program(program: object) -> None:
+    if not isinstance(program, ExportedProgram):
+        hint = ". connect().compile_file() takes a file" if isinstance(program, str | os.PathLike) else ""
+        got = type(program).__name__
+        raise TypeError(f"expected what quantize() or torch.export.export() returns, and got {got}{hint}")
+
+
 def compile(program: ExportedProgram, server: Client | str | None = None, **options: Unpack[Options]) -> Result:
     """Sends the ATen graph as it is, without to_edge.
 
     Unless `emit` says otherwise, the .pte is for the board if the daemon has NXP's converter, and else a preview.
     For a chip that does not run ExecuTorch, the result is a whole .tflite instead.
     """
-    if not isinstance(program, ExportedProgram):
-        raise TypeError(f"expected what quantize() or torch.export.export() returns, and got {type(program).__name__}")
+    require_program(program)
     upload = GraphWriter(program).write()
     with using(server) as client:
         if "emit" not in options and (options.get("target") or "imxrt700") in ("imxrt700", "cpu"):

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
+from .compiling import require_program
 from .layers import layer_of
 from .progress import counted
 from .quantization.exporting import copy_model
@@ -74,6 +75,7 @@ def accuracy(
 
     With a `metric`, each sample must have a label, as in (x, label).
     """
+    require_program(program)
     result = result or compile_for_checks(program)
     form = InputForm(program)
     samples = form.samples(items_of(inputs), inputs)

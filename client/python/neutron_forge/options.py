@@ -43,9 +43,16 @@ class Options(TypedDict, total=False):
 def _choice(options: Options, name: str, choices: Mapping[Any, T]) -> T:
     """The first is the default."""
     value = options.get(name, next(iter(choices)))
-    if value not in choices:
+    if not isinstance(value, str | None) or value not in choices:
         raise BadModel(f"{name} is {value!r}, and must be one of {list(choices)}")
     return choices[value]
+
+
+def _size(options: Options, name: str) -> int | None:
+    value: Any = options.get(name)
+    if isinstance(value, str | float):
+        raise TypeError(f"{name} is {value!r}, and must be a whole number of bytes, such as 64 * 1024")
+    return None if value is None else int(value)
 
 
 def _patterns(given: Sequence[str]) -> list[str]:
@@ -85,10 +92,10 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
         allow_no_op_partitions=options.get("allow_no_op_partitions", False),
         quantized_io=options.get("quantized_io", False),
         require_full_delegation=options.get("require_full_delegation", False),
-        max_flash_bytes=options.get("max_flash"),
-        max_sram_bytes=options.get("max_sram"),
-        max_total_flash_bytes=options.get("max_total_flash"),
-        max_total_sram_bytes=options.get("max_total_sram"),
+        max_flash_bytes=_size(options, "max_flash"),
+        max_sram_bytes=_size(options, "max_sram"),
+        max_total_flash_bytes=_size(options, "max_total_flash"),
+        max_total_sram_bytes=_size(options, "max_total_sram"),
         explain_memory=options.get("explain_memory", False),
         converter=proto.ConverterOptions(
             skip=not options.get("convert", True),

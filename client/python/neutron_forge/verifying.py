@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from .c_header import write_header
-from .compiling import compile
+from .compiling import compile, require_program
 from .errors import RequirementNotMet
 from .layers import layer_of, nodes_of_layer
 from .operators import is_dequantize, is_quantize, module_of
@@ -293,6 +293,7 @@ def verify(
 
     `result` is what compile() gave for `program`. Without it, the program is compiled with the defaults.
     """
+    require_program(program)
     result = result or compile_for_checks(program)
     comparison = _Comparison(program, result)
     samples = [sample.inputs for sample in InputForm(program).samples(items_of(inputs), inputs)]
