@@ -40,6 +40,7 @@ def check_programs(folder, tmp_path, expected):
 
 def test_the_tarball_runs_anywhere(unpacked, tmp_path, expected):
     check_programs(unpacked / "bin", tmp_path, expected)
+    assert (unpacked / "share/examples/firmware/model.pt2").read_bytes() == MODEL.read_bytes()
     assert "libgrpc 1." in (unpacked / "share/licenses/packages.txt").read_text()
 
 
