@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torchao.quantization import pt2e
 from torchvision.ops import StochasticDepth
 
 import neutron_forge as nf
@@ -119,3 +120,13 @@ def test_a_tensor_that_training_never_saw_is_named():
     x = torch.randn(8, 4, 8, 8)
     with pytest.warns(nf.AccuracyWarning, match="no range for exp"):
         nf.convert_qat(settle(model, [x]), x)
+
+
+def test_an_observer_of_torch_ao_trains_like_torchaos():
+    model, x = nn.Linear(3, 4), torch.randn(2, 3)
+    outputs = []
+    for observer in (torch.ao.quantization.MinMaxObserver, pt2e.MinMaxObserver):
+        prepared = nf.prepare_qat(model, x, quantizer=nf.NeutronQuantizer(is_qat=True, observer=observer))
+        prepared(x)
+        outputs.append(nf.convert_qat(prepared, x).module()(x))
+    assert torch.equal(*outputs)

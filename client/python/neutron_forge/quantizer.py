@@ -29,7 +29,8 @@ class NeutronQuantizer(Quantizer):  # type: ignore[misc]
     def __init__(self, is_qat: bool = False, *, per_channel: bool = True, observer: Any = None) -> None:
         super().__init__()
         self.is_qat, self.per_channel = is_qat, per_channel
-        if getattr(observer, "__module__", "").startswith("torch.ao."):
+        # In QAT it sits inside torchao's FakeQuantize, which takes either kind.
+        if not is_qat and getattr(observer, "__module__", "").startswith("torch.ao."):
             raise TypeError("the observer is torch.ao's. Import it from torchao.quantization.pt2e instead")
         observer = observer or (pt2e.MovingAverageMinMaxObserver if is_qat else pt2e.MinMaxObserver)
         self.activation_spec = self._spec(-128, torch.per_tensor_affine, observer)
