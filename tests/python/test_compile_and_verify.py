@@ -55,6 +55,7 @@ def test_mistaken_arguments_are_named():
     for call, error, pattern in [
         (lambda: nf.compile(program, emit=["tflite", "c-header"]), nf.BadModel, "emit is .* must be one of"),
         (lambda: nf.compile(program, max_sram="64KiB"), TypeError, "max_sram is '64KiB'.* bytes"),
+        (lambda: nf.compile(program, max_flash=np.float32(1.5)), TypeError, "max_flash is .* whole number"),
         (lambda: nf.compile("model.pt2"), TypeError, "compile_file"),
         (lambda: nf.verify(model, [x], result), TypeError, "quantize.* got Linear"),
         (lambda: nf.accuracy(program, model, [x], result), TypeError, "quantize.* got Linear"),

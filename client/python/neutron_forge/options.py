@@ -1,7 +1,7 @@
 """A request's options, under the names of nforge's flags."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import Any, Literal, SupportsIndex, TypedDict, TypeVar
 
 from .errors import BadModel
 from .proto import compile_service_pb2 as service
@@ -43,16 +43,16 @@ class Options(TypedDict, total=False):
 def _choice(options: Options, name: str, choices: Mapping[Any, T]) -> T:
     """The first is the default."""
     value = options.get(name, next(iter(choices)))
-    if not isinstance(value, str | None) or value not in choices:
+    if value not in list(choices):
         raise BadModel(f"{name} is {value!r}, and must be one of {list(choices)}")
     return choices[value]
 
 
-def _size(options: Options, name: str) -> int | None:
-    value: Any = options.get(name)
-    if isinstance(value, str | float):
+def _size(options: Options, name: str) -> Any:
+    value = options.get(name)
+    if not isinstance(value, SupportsIndex | None):
         raise TypeError(f"{name} is {value!r}, and must be a whole number of bytes, such as 64 * 1024")
-    return None if value is None else int(value)
+    return value
 
 
 def _patterns(given: Sequence[str]) -> list[str]:
