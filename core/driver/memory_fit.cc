@@ -45,7 +45,10 @@ v1::MemoryPlan PlanOf(const v1::Report& untiled, const v1::Report& report) {
 bool MemoryFit::Tighten(const v1::Report& own, const v1::Report& final) {
   const uint64_t sram = NeedsOf(final).sram, total = final.memory().sram().bytes(),
                  estimate = own.totals().scratch_bytes();
-  least_sram_ = std::min(least_sram_, sram);
+  if (sram < least_sram_) {
+    least_sram_ = sram;
+    strips_lower_sram_ = goal_.bytes > 0;
+  }
   const auto excess = [](uint64_t bytes, uint64_t budget) {
     return budget > 0 && bytes > budget ? static_cast<double>(bytes - budget) : 0;
   };
@@ -115,7 +118,7 @@ absl::Status MemoryFit::Conclude(v1::Report& own, CompileResult& result,
                     in_strips ? "\nWith layers in strips, " : "\nStrips would not help: ",
                     "the least that fits is ", flag, "=", least, ".");
   };
-  add_least("--max-sram", options_.max_sram_bytes(), least_sram_, /*in_strips=*/true);
+  add_least("--max-sram", options_.max_sram_bytes(), least_sram_, strips_lower_sram_);
   add_least("--max-total-sram", options_.max_total_sram_bytes(), least_total_, strips_lower_total_);
   if (!options_.report_missed_budgets()) return absl::FailedPreconditionError(missed->message());
 

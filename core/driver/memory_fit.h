@@ -41,6 +41,7 @@ class MemoryFit {
   uint64_t least_total_ = UINT64_MAX;
   // The goal that gave that total, unless it is over the budget for the scratch.
   std::optional<ScratchGoal> goal_of_least_total_;
+  bool strips_lower_sram_ = false;
   bool strips_lower_total_ = false;
 };
 

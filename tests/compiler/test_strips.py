@@ -163,6 +163,13 @@ def test_a_missed_total_describes_no_strips_that_would_raise_it(emit, tmp_path):
     assert f"Strips would not help: the least that fits is --max-total-sram={total}." in run.stderr
 
 
+def test_a_missed_scratch_credits_strips_only_if_they_lower_it(b, tmp_path):
+    b.returns(b.quantized(b.conv(b.input([1, 8, 1, 1]), 8, (1, 1))))
+    run = run_on(b.proto(), tmp_path, "--max-sram=1")
+    assert f"Strips would not help: the least that fits is --max-sram={scratch_of(Compiled(b))}." in run.stderr
+    assert "With layers in strips, the least" in run_on(bottleneck(Builder()).proto(), tmp_path, "--max-sram=1").stderr
+
+
 def test_the_program_gives_the_same(tmp_path):
     b, results = bottleneck(Builder()), []
     (tmp_path / "graph.pb").write_bytes(b.proto().SerializeToString())
