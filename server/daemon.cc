@@ -116,14 +116,15 @@ class Daemon {
     std::unique_ptr<HttpServer> metrics;
     if (!config_.metrics.empty()) {
       NFORGE_ASSIGN_OR_RETURN(metrics,
-                              HttpServer::Start("metrics", config_.metrics, {},
+                              HttpServer::Start("metrics", "--metrics", config_.metrics, {},
                                                 std::bind_front(&Daemon::AnswerScrape, this)));
     }
     std::unique_ptr<HttpServer> status_page;
     if (!config_.status.empty()) {
-      NFORGE_ASSIGN_OR_RETURN(status_page,
-                              HttpServer::Start("the status page", config_.status, tls_.served(),
-                                                std::bind_front(&Daemon::AnswerStatus, this)));
+      NFORGE_ASSIGN_OR_RETURN(
+          status_page,
+          HttpServer::Start("the status page", "--status", config_.status, tls_.served(),
+                            std::bind_front(&Daemon::AnswerStatus, this)));
     }
     NFORGE_ASSIGN_OR_RETURN(const std::string listen, Listen());
     NFORGE_ASSIGN_OR_RETURN(const std::string health, ListenForProbes());
@@ -148,7 +149,8 @@ class Daemon {
 
  private:
   // Returns the address, with its port.
-  absl::StatusOr<std::string> Start(grpc::ServerBuilder& builder, const std::string& address,
+  absl::StatusOr<std::string> Start(grpc::ServerBuilder& builder, std::string_view flag,
+                                    const std::string& address,
                                     std::shared_ptr<grpc::ServerCredentials> credentials) {
     int port = 0;
     builder.AddListeningPort(address, std::move(credentials), &port);
@@ -157,7 +159,8 @@ class Daemon {
     std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
     if (!server)
       return absl::UnavailableError(
-          absl::StrCat("cannot listen on ", Quoted(address), ": the address is invalid or in use"));
+          absl::StrCat("cannot listen on ", Quoted(address),
+                       ": the address is invalid or in use. Choose another with ", flag));
     server->GetHealthCheckService()->SetServingStatus(
         neutron::v1::CompileService::service_full_name(), true);
     servers_.push_back(std::move(server));
@@ -170,7 +173,7 @@ class Daemon {
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(4096);
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(size_t{64} << 20).SetMaxThreads(4));
-    return Start(builder, config_.health, grpc::InsecureServerCredentials());
+    return Start(builder, "--health", config_.health, grpc::InsecureServerCredentials());
   }
 
   absl::StatusOr<std::string> Listen() {
@@ -191,7 +194,7 @@ class Daemon {
     // For what gRPC holds before a request is admitted, and for reflection's threads.
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(size_t{1} << 30).SetMaxThreads(16));
     builder.RegisterService(&service_);
-    return Start(builder, config_.listen, Credentials(tls_.served()));
+    return Start(builder, "--listen", config_.listen, Credentials(tls_.served()));
   }
 
   // False if a signal came first.

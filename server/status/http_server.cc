@@ -159,13 +159,15 @@ class BeastServer final : public HttpServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(std::string_view what,
+                                                              std::string_view flag,
                                                               const std::string& address,
                                                               const AuthSettings& auth,
                                                               Handler handler) try {
   return std::make_unique<BeastServer>(host::SplitAddress(address), auth, std::move(handler));
 } catch (const boost::system::system_error& error) {
-  return absl::UnavailableError(
-      absl::StrCat("cannot serve ", what, " on ", Quoted(address), ": ", error.code().message()));
+  return absl::UnavailableError(absl::StrCat("cannot serve ", what, " on ", Quoted(address), ": ",
+                                             error.code().message(),
+                                             ". Choose another address with ", flag));
 }
 
 }  // namespace nforge::server

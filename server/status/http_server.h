@@ -32,7 +32,9 @@ class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
 
+  // `what` and `flag` are for the error.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(std::string_view what,
+                                                           std::string_view flag,
                                                            const std::string& address,
                                                            const AuthSettings& auth,
                                                            Handler handler);

@@ -59,6 +59,12 @@ def test_a_bad_config_file_is_named(tmp_path, text, message):
     assert message in said and "bad.toml" in said
 
 
+@pytest.mark.parametrize("flag", ["--listen", "--metrics", "--status", "--health"])
+def test_an_address_in_use_is_named_with_its_flag(daemon, tmp_path, flag):
+    said = start_error(tmp_path, f"{flag}={daemon.metrics_address}")
+    assert (daemon.metrics_address in said, "in use" in said, f"with {flag}" in said) == (True, True, True), said
+
+
 def test_it_does_not_start_half_working(daemon, tmp_path):
     (tmp_path / "file").touch()
     assert "NFORGED_WORKERS" in start_error(tmp_path, env={"NFORGED_WORKERS": "-3"})
