@@ -139,10 +139,10 @@ def test_the_cpp_example(reader):
     assert (reader.folder / "out/partition_0.tflite").read_bytes()[4:8] == b"TFL3"
 
 
-def test_links_lead_somewhere():
-    for path in PAGES.values():
+def test_links_lead_somewhere(unpacked):
+    for path in [*PAGES.values(), *(unpacked / "share" / page.relative_to(ROOT) for page in PAGES.values())]:
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text()):
             linked = path.parent / target if target else path
-            assert linked.exists(), (path.name, target)
+            assert linked.exists(), (path, target)
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], path.name
