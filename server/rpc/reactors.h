@@ -92,14 +92,14 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
   void ReadMore() override {}
   void Send(neutron::v1::CompileStreamResponse /*message*/) override {}
 
-  void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
+  void End(absl::StatusOr<std::optional<Reply>> outcome) override {
     if (const Lock lock(mutex_); std::exchange(finished_, true)) return;
-    std::optional<CompileResult> result = outcome.ok() ? std::move(*outcome) : std::nullopt;
+    std::optional<Reply> reply = outcome.ok() ? std::move(*outcome) : std::nullopt;
     const absl::Status status = host::Guarded([&] {
-      if (result) response_ = UnaryResponse(*result);
+      if (reply) response_ = UnaryResponse(*reply);
       return outcome.status();
     });
-    Finish(record_.Close(status, result ? &*result : nullptr));
+    Finish(record_.Close(status, reply ? &*reply : nullptr));
   }
 
   void OnCancel() override { End(WhyCancelled()); }
@@ -128,16 +128,12 @@ class StreamCall : public Reactor, public GrpcCall {
     Pump();
   }
 
-  void End(absl::StatusOr<std::optional<CompileResult>> outcome) override {
+  void End(absl::StatusOr<std::optional<Reply>> outcome) override {
     Lock lock(mutex_);
     if (status_) return;
-    std::optional<CompileResult> result = outcome.ok() ? std::move(*outcome) : std::nullopt;
-    status_ = record_.Close(outcome.status(), result ? &*result : nullptr);
-    if (result)
-      Prepare([&] {
-        mutex_.AssertHeld();
-        chunks_.emplace(*std::move(result));
-      });
+    std::optional<Reply> reply = outcome.ok() ? std::move(*outcome) : std::nullopt;
+    status_ = record_.Close(outcome.status(), reply ? &*reply : nullptr);
+    if (reply) chunks_.emplace(*std::move(reply));
     lock.unlock();
     Pump();
   }

@@ -1,7 +1,6 @@
 #include "server/rpc/reply_chunks.h"
 
 #include <array>
-#include <utility>
 #include <vector>
 
 #include "google/protobuf/io/coded_stream.h"
@@ -33,10 +32,10 @@ void AddArtifact(int number, const std::string& name, const SharedBytes& data, S
   if (data.size() > 0) slices.push_back(Lent(data));
 }
 
-v1::CacheInfo CacheInfoOf(const CompileResult& result) {
+v1::CacheInfo CacheInfoOf(const Reply& reply) {
   v1::CacheInfo info;
-  info.set_key(result.report.cache_key().digest());
-  info.set_hit(result.cache_hit);
+  info.set_key(reply.key);
+  info.set_hit(reply.cache_hit);
   return info;
 }
 
@@ -47,36 +46,34 @@ grpc::ByteBuffer Serialized(const google::protobuf::MessageLite& message) {
   return {&bytes, 1};
 }
 
-grpc::ByteBuffer UnaryResponse(CompileResult result) {
+grpc::ByteBuffer UnaryResponse(const Reply& reply) {
   v1::CompileResponse response;
-  *response.mutable_cache() = CacheInfoOf(result);
-  *response.mutable_report() = std::move(result.report);
-  Slices slices = {Lent(SharedBytes(response.SerializeAsString()))};
-  for (const auto& [name, data] : result.artifacts)
+  *response.mutable_cache() = CacheInfoOf(reply);
+  Slices slices = {response.SerializeAsString() +
+                       FieldStart(v1::CompileResponse::kReportFieldNumber, reply.report.size()),
+                   Lent(reply.report)};
+  for (const auto& [name, data] : reply.artifacts)
     AddArtifact(v1::CompileResponse::kArtifactsFieldNumber, name, data, slices);
   return {slices.data(), slices.size()};
 }
 
-ReplyChunks::ReplyChunks(CompileResult result)
-    : result_(std::move(result)), report_(result_.report.SerializeAsString()) {}
-
 bool ReplyChunks::Next(grpc::ByteBuffer& message) {
   using Response = v1::CompileStreamResponse;
-  if (part_ == std::ssize(result_.artifacts)) return false;
+  if (part_ == std::ssize(reply_.artifacts)) return false;
   if (part_ == -2) {
     Response response;
-    *response.mutable_cache() = CacheInfoOf(result_);
+    *response.mutable_cache() = CacheInfoOf(reply_);
     message = Serialized(response);
     ++part_;
     return true;
   }
-  const SharedBytes& whole = part_ == -1 ? report_ : result_.artifacts[part_].data;
+  const SharedBytes& whole = part_ == -1 ? reply_.report : reply_.artifacts[part_].data;
   const SharedBytes chunk = whole.Slice(offset_, kChunkBytes);
   Slices slices;
   if (part_ == -1) {
     slices = {FieldStart(Response::kReportChunkFieldNumber, chunk.size()), Lent(chunk)};
   } else {
-    AddArtifact(Response::kArtifactChunkFieldNumber, result_.artifacts[part_].name, chunk, slices);
+    AddArtifact(Response::kArtifactChunkFieldNumber, reply_.artifacts[part_].name, chunk, slices);
   }
   message = grpc::ByteBuffer(slices.data(), slices.size());
   offset_ += kChunkBytes;

@@ -3,15 +3,17 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
-#include "core/driver/result.h"
+#include <utility>
+
 #include "neutron/v1/compile_service.pb.h"
+#include "server/session/reply.h"
 
 namespace nforge::server {
 
 grpc::ByteBuffer Serialized(const google::protobuf::MessageLite& message);
 
 // A result as the one message of Compile. Here and below, the artifacts' bytes are not copied.
-grpc::ByteBuffer UnaryResponse(CompileResult result);
+grpc::ByteBuffer UnaryResponse(const Reply& reply);
 
 // Cuts a result into the messages of CompileStream.
 class ReplyChunks {
@@ -19,14 +21,13 @@ class ReplyChunks {
   // Well under the 4 MB that gRPC clients accept by default.
   static constexpr size_t kChunkBytes = size_t{1} << 20;
 
-  explicit ReplyChunks(CompileResult result);
+  explicit ReplyChunks(Reply reply) : reply_(std::move(reply)) {}
 
   // False after the last one.
   bool Next(grpc::ByteBuffer& message);
 
  private:
-  CompileResult result_;
-  SharedBytes report_;
+  Reply reply_;
   // -2 is the cache's answer, -1 the report, and the rest are artifacts.
   int part_ = -2;
   size_t offset_ = 0;

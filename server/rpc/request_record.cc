@@ -25,7 +25,7 @@ RequestRecord::RequestRecord(std::string_view rpc, grpc::CallbackServerContext& 
                              Telemetry& telemetry)
     : rpc_(rpc), context_(&context), telemetry_(&telemetry), id_(host::RandomName()) {}
 
-grpc::Status RequestRecord::Close(const absl::Status& status, const CompileResult* result) const {
+grpc::Status RequestRecord::Close(const absl::Status& status, const Reply* reply) const {
   const double seconds = Seconds(Clock::now() - start_);
   telemetry_->OnRequestDone(rpc_, status.code(), seconds);
   if (on_failure_ && !status.ok()) on_failure_(status, seconds);
@@ -34,14 +34,13 @@ grpc::Status RequestRecord::Close(const absl::Status& status, const CompileResul
   line.Text("code", absl::StatusCodeToString(status.code()))
       .Number("seconds", seconds)
       .Text("error", status.message());
-  if (result != nullptr) {
-    const neutron::v1::Report& report = result->report;
-    line.Text("cache", result->cache_hit ? "hit" : "miss")
-        .Text("key", report.cache_key().digest())
-        .Text("graph", report.graph_name());
-    line.Text("converter", report.converter_version())
-        .Number("partitions", report.partitions_size())
-        .Number("fallbacks", report.fallbacks_size());
+  if (reply != nullptr) {
+    line.Text("cache", reply->cache_hit ? "hit" : "miss")
+        .Text("key", reply->key)
+        .Text("graph", reply->graph_name);
+    line.Text("converter", reply->converter_version)
+        .Number("partitions", reply->partitions)
+        .Number("fallbacks", reply->fallbacks);
   }
   context_->AddTrailingMetadata("nforge-request-id", id_);
   if (const auto delay = host::RetryDelay(status))

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/driver/result.h"
+#include "server/session/reply.h"
 #include "server/telemetry/telemetry.h"
 
 namespace nforge::server {
@@ -26,7 +26,7 @@ class RequestRecord {
   }
 
   // Logs and counts the call, and returns the status to finish it with.
-  grpc::Status Close(const absl::Status& status, const CompileResult* result = nullptr) const;
+  grpc::Status Close(const absl::Status& status, const Reply* reply = nullptr) const;
 
  private:
   std::string_view rpc_;

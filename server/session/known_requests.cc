@@ -39,9 +39,8 @@ void KnownRequests::Remember(std::string_view name, const v1::Graph& graph, v1::
   memory_.Store(name, known.ToRecord());
 }
 
-std::optional<CompileResult> KnownRequests::Answer(const host::Engine& engine,
-                                                   std::string_view tenant, std::string_view name,
-                                                   host::Reach reach) {
+std::optional<Reply> KnownRequests::Answer(const host::Engine& engine, std::string_view tenant,
+                                           std::string_view name, host::Reach reach) {
   const std::optional<host::Record> record = name.empty() ? std::nullopt : memory_.Load(name);
   if (!record) return std::nullopt;
   const Known known = Known::From(*record);
@@ -50,8 +49,9 @@ std::optional<CompileResult> KnownRequests::Answer(const host::Engine& engine,
       !origins.ParseFromString(known.origins.view()))
     return std::nullopt;
   std::optional<CompileResult> result = engine.Lookup(tenant, known.key.view(), reach);
-  if (result) core::AttachOrigins(origins, result->report);
-  return result;
+  if (!result) return std::nullopt;
+  core::AttachOrigins(origins, result->report);
+  return Reply::Of(*std::move(result));
 }
 
 }  // namespace nforge::server

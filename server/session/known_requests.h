@@ -7,6 +7,7 @@
 
 #include "host/cache/memory_cache.h"
 #include "host/engine/engine.h"
+#include "server/session/reply.h"
 
 namespace nforge::server {
 
@@ -20,8 +21,8 @@ class KnownRequests {
   void Remember(std::string_view name, const neutron::v1::Graph& graph,
                 neutron::v1::Report& report);
   // With kMemory, only if that takes microseconds.
-  std::optional<CompileResult> Answer(const host::Engine& engine, std::string_view tenant,
-                                      std::string_view name, host::Reach reach);
+  std::optional<Reply> Answer(const host::Engine& engine, std::string_view tenant,
+                              std::string_view name, host::Reach reach);
 
  private:
   host::Observer silent_;

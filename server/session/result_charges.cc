@@ -4,24 +4,25 @@
 
 namespace nforge::server {
 
-int64_t ArtifactBytes(const CompileResult& result) {
+int64_t ArtifactBytes(std::span<const Artifact> artifacts) {
   size_t bytes = 0;
-  for (const Artifact& artifact : result.artifacts) bytes += artifact.data.size();
+  for (const Artifact& artifact : artifacts) bytes += artifact.data.size();
   return static_cast<int64_t>(bytes);
 }
 
-host::Reservation ResultCharges::Charge(const std::string& tenant, const CompileResult& result) {
-  if (result.artifacts.empty()) return nullptr;
+host::Reservation ResultCharges::Charge(const std::string& tenant,
+                                        std::span<const Artifact> artifacts) {
+  if (artifacts.empty()) return nullptr;
   const Lock lock(mutex_);
-  std::weak_ptr<const void>& shared = charges_[result.artifacts.front().data.data()];
+  std::weak_ptr<const void>& shared = charges_[artifacts.front().data.data()];
   host::Reservation charge = shared.lock();
-  if (charge.use_count() == 0) shared = charge = bytes_.Force(tenant, ArtifactBytes(result));
+  if (charge.use_count() == 0) shared = charge = bytes_.Force(tenant, ArtifactBytes(artifacts));
   return charge;
 }
 
 void ResultCharges::Hold(const std::string& tenant, const CompileResult& result, SharedBytes pin) {
   if (IsFull()) return;
-  Held held = {std::move(pin), Charge(tenant, result), Clock::now()};
+  Held held = {std::move(pin), Charge(tenant, result.artifacts), Clock::now()};
   const Lock lock(mutex_);
   held_.push_back(std::move(held));
 }

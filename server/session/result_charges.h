@@ -3,6 +3,7 @@
 
 #include <list>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
@@ -12,7 +13,7 @@
 
 namespace nforge::server {
 
-int64_t ArtifactBytes(const CompileResult& result);
+int64_t ArtifactBytes(std::span<const Artifact> artifacts);
 
 // Counts results against the quota of bytes in flight.
 class ResultCharges {
@@ -22,7 +23,7 @@ class ResultCharges {
   explicit ResultCharges(host::Quota& bytes) : bytes_(bytes) {}
 
   // For a result's artifacts while they are sent. All calls that send the same memory share it.
-  host::Reservation Charge(const std::string& tenant, const CompileResult& result);
+  host::Reservation Charge(const std::string& tenant, std::span<const Artifact> artifacts);
 
   // A result exists before it can be refused, so results may take the quota past its limit. Beyond
   // half as much again, no more are held.

@@ -75,7 +75,7 @@ void Session::Receive(v1::CompileStreamRequest message) {
   if (!started_ && message.has_start()) {
     name_ = KnownRequests::NameOf(facts_.tenant, message.start());
     // Waking another thread would take longer than this.
-    if (std::optional<CompileResult> hit =
+    if (std::optional<Reply> hit =
             services_.known.Answer(services_.engine, facts_.tenant, name_, host::Reach::kMemory)) {
       if (const absl::Status status = Answer(*std::move(hit)); !status.ok())
         Tell(&Call::End, status);
@@ -125,7 +125,7 @@ absl::Status Session::Start(const v1::Start& start) {
     services_.observer.OnRefusal("too_large");
     return absl::ResourceExhaustedError("the graph file is over the limit of 2 GiB");
   }
-  if (std::optional<CompileResult> hit =
+  if (std::optional<Reply> hit =
           services_.known.Answer(services_.engine, facts_.tenant, name_, host::Reach::kAllTiers))
     return Answer(*std::move(hit));
   return Gather(std::span(&file, 1), &Session::ReadUploadedFile);
@@ -253,7 +253,7 @@ absl::Status Session::LookUp() {
     if (!name_.empty()) services_.known.Remember(name_, origins, hit->report);
     request_ = {};
     model_ = nullptr;
-    return Answer(*std::move(hit));
+    return Answer(Reply::Of(*std::move(hit)));
   }
   NFORGE_RETURN_IF_ERROR(services_.workers.Admit(request_));
   job_id_ = facts_.id;
@@ -303,23 +303,24 @@ void Session::Queued() {
   if (job_options_.detach()) Tell(&Call::End, std::nullopt);
 }
 
-absl::Status Session::Answer(CompileResult result) {
+absl::Status Session::Answer(Reply reply) {
   // Only that there is room is asked for, since what it counts for may be shared. A result that is
   // over the limit by itself passes when it is alone.
   NFORGE_RETURN_IF_ERROR(
-      Reserve(std::min(ArtifactBytes(result), services_.bytes.limit() - reserved_bytes_)).status());
-  return Deliver(std::move(result));
+      Reserve(std::min(ArtifactBytes(reply.artifacts), services_.bytes.limit() - reserved_bytes_))
+          .status());
+  return Deliver(std::move(reply));
 }
 
-absl::Status Session::Deliver(CompileResult result) {
+absl::Status Session::Deliver(Reply reply) {
   const int64_t own =
-      static_cast<int64_t>(result.report.ByteSizeLong()) + (is_unary_ ? ArtifactBytes(result) : 0);
+      static_cast<int64_t>(reply.report.size()) + (is_unary_ ? ArtifactBytes(reply.artifacts) : 0);
   if (is_unary_ && own > kMaxUnaryResultBytes)
     return absl::ResourceExhaustedError(
         "the result is over the 64 MiB that Compile returns; use CompileStream");
   result_bytes_ = {services_.bytes.Force(facts_.tenant, own),
-                   is_unary_ ? nullptr : services_.results.Charge(facts_.tenant, result)};
-  Tell(&Call::End, std::move(result));
+                   is_unary_ ? nullptr : services_.results.Charge(facts_.tenant, reply.artifacts)};
+  Tell(&Call::End, std::move(reply));
   return absl::OkStatus();
 }
 
@@ -334,7 +335,7 @@ void Session::Watch(std::string_view job_id) {
 
 absl::Status Session::FindFinishedJob(const std::string& id) {
   if (std::optional<CompileResult> kept = services_.engine.FindJobResult(facts_.tenant, id))
-    return Answer(*std::move(kept));
+    return Answer(Reply::Of(*std::move(kept)));
   for (const v1::Job& job : services_.scheduler.List(facts_.tenant)) {
     if (job.id() != id) continue;
     if (job.code() != "OK") return {CodeNamed(job.code()), job.error()};
@@ -353,7 +354,8 @@ void Session::OnStatus(const v1::Job& status) {
 void Session::OnDone(absl::StatusOr<CompileResult> result) {
   if (job_options_.detach()) return;
   const absl::Status status = result.ok() ? host::Guarded([&] {
-    return services_.results.IsFull() ? Answer(*std::move(result)) : Deliver(*std::move(result));
+    Reply reply = Reply::Of(*std::move(result));
+    return services_.results.IsFull() ? Answer(std::move(reply)) : Deliver(std::move(reply));
   })
                                           : result.status();
   if (!status.ok()) Tell(&Call::End, status);

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "server/session/reply.h"
 #include "server/session/services.h"
 
 namespace nforge::server {
@@ -21,7 +22,7 @@ class Call {
   virtual void ReadMore() = 0;
   virtual void Send(neutron::v1::CompileStreamResponse message) = 0;
   // Without a result if the job is detached.
-  virtual void End(absl::StatusOr<std::optional<CompileResult>> outcome) = 0;
+  virtual void End(absl::StatusOr<std::optional<Reply>> outcome) = 0;
 };
 
 // One request, from its first message to its result: it gathers the model from the cache and the
@@ -74,8 +75,8 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   absl::Status Submit();
   Scheduler::Submission MakeSubmission() const;
   void Queued();
-  absl::Status Answer(CompileResult result);
-  absl::Status Deliver(CompileResult result);
+  absl::Status Answer(Reply reply);
+  absl::Status Deliver(Reply reply);
   absl::Status FindFinishedJob(const std::string& id);
 
   template <typename Method, typename... Arguments>
