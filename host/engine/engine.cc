@@ -41,12 +41,20 @@ Record ToRecord(const CompileResult& result) {
   return record;
 }
 
+bool IsResult(const std::optional<Record>& record) { return record && record->size() % 2 == 1; }
+
+std::vector<Artifact> ArtifactsOf(const Record& record) {
+  std::vector<Artifact> artifacts;
+  for (size_t i = 1; i < record.size(); i += 2)
+    artifacts.push_back({std::string(record[i].view()), record[i + 1]});
+  return artifacts;
+}
+
 std::optional<CompileResult> FromRecord(const std::optional<Record>& record) {
   CompileResult result;
-  if (!record || record->size() % 2 == 0 || !result.report.ParseFromString(record->front().view()))
+  if (!IsResult(record) || !result.report.ParseFromString(record->front().view()))
     return std::nullopt;
-  for (size_t i = 1; i < record->size(); i += 2)
-    result.artifacts.push_back({std::string((*record)[i].view()), (*record)[i + 1]});
+  result.artifacts = ArtifactsOf(*record);
   return result;
 }
 
@@ -189,13 +197,21 @@ std::optional<CompileResult> Engine::Lookup(const Request& request) const {
   return result;
 }
 
-std::optional<CompileResult> Engine::Lookup(std::string_view tenant, std::string_view key,
-                                            Reach reach) const {
-  std::optional<CompileResult> result = FromRecord(cache_->Get(ResultName(tenant, key), reach));
+std::optional<CompileResult> Engine::Lookup(std::string_view tenant, std::string_view key) const {
+  std::optional<CompileResult> result = FromRecord(cache_->Get(ResultName(tenant, key)));
   if (!result) return std::nullopt;
   result->cache_hit = true;
   observer_.OnCacheHit();
   return result;
+}
+
+std::optional<std::vector<Artifact>> Engine::LookupArtifacts(
+    std::string_view tenant, std::string_view key, Reach reach,
+    absl::FunctionRef<bool(std::string_view)> take_report) const {
+  const std::optional<Record> record = cache_->Get(ResultName(tenant, key), reach);
+  if (!IsResult(record) || !take_report(record->front().view())) return std::nullopt;
+  observer_.OnCacheHit();
+  return ArtifactsOf(*record);
 }
 
 std::unique_ptr<Task> Engine::Start(Request request) const {

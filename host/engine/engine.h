@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/frontend/model.h"
 #include "host/cache/cache.h"
 #include "host/converter/converter_pool.h"
@@ -53,8 +54,12 @@ class Engine {
   bool needs_key() const { return needs_key_; }
   std::optional<CompileResult> Lookup(const Request& request) const;
   // For a key that a request has had before. It counts no miss.
-  std::optional<CompileResult> Lookup(std::string_view tenant, std::string_view key,
-                                      Reach reach = Reach::kAllTiers) const;
+  std::optional<CompileResult> Lookup(std::string_view tenant, std::string_view key) const;
+  // The same, for a caller that may not need to parse the report. It is a hit if `take_report`
+  // accepts the serialized report.
+  std::optional<std::vector<Artifact>> LookupArtifacts(
+      std::string_view tenant, std::string_view key, Reach reach,
+      absl::FunctionRef<bool(std::string_view)> take_report) const;
 
   // The task looks the result up once more, since another may have made it meanwhile.
   std::unique_ptr<Task> Start(Request request) const;

@@ -1,5 +1,8 @@
 #include "server/session/known_requests.h"
 
+#include <utility>
+#include <vector>
+
 #include "core/driver/origins.h"
 
 namespace nforge::server {
@@ -24,6 +27,33 @@ struct Known {
   }
 };
 
+struct LastReply {
+  // The report in the cache that it was made from.
+  SharedBytes stored;
+  Reply reply;
+
+  host::Record ToRecord() const {
+    return {stored,
+            reply.report,
+            SharedBytes(reply.key),
+            SharedBytes(reply.graph_name),
+            SharedBytes(reply.converter_version),
+            SharedBytes(std::to_string(reply.partitions)),
+            SharedBytes(std::to_string(reply.fallbacks))};
+  }
+  static LastReply From(const host::Record& record) {
+    const auto text = [&record](size_t field) { return std::string(record[field].view()); };
+    return {record[0],
+            {.report = record[1],
+             .cache_hit = true,
+             .key = text(2),
+             .graph_name = text(3),
+             .converter_version = text(4),
+             .partitions = std::stoi(text(5)),
+             .fallbacks = std::stoi(text(6))}};
+  }
+};
+
 }  // namespace
 
 std::string KnownRequests::NameOf(std::string_view tenant, const v1::Start& start) {
@@ -37,6 +67,7 @@ void KnownRequests::Remember(std::string_view name, const v1::Graph& graph, v1::
                        report.ByteSizeLong() <= kSmallReportBytes,
                        SharedBytes(origins.SerializeAsString())};
   memory_.Store(name, known.ToRecord());
+  replies_.Remove(name);
 }
 
 std::optional<Reply> KnownRequests::Answer(const host::Engine& engine, std::string_view tenant,
@@ -44,14 +75,34 @@ std::optional<Reply> KnownRequests::Answer(const host::Engine& engine, std::stri
   const std::optional<host::Record> record = name.empty() ? std::nullopt : memory_.Load(name);
   if (!record) return std::nullopt;
   const Known known = Known::From(*record);
-  v1::Graph origins;
-  if ((reach == host::Reach::kMemory && !known.is_small) ||
-      !origins.ParseFromString(known.origins.view()))
+  if (reach == host::Reach::kMemory && !known.is_small) return std::nullopt;
+  std::optional<Reply> reply;
+  std::optional<std::vector<Artifact>> artifacts =
+      engine.LookupArtifacts(tenant, known.key.view(), reach, [&](std::string_view stored) {
+        reply = ReplyTo(name, stored, known.origins.view());
+        return reply.has_value();
+      });
+  if (artifacts && reply) reply->artifacts = *std::move(artifacts);
+  return reply;
+}
+
+std::optional<Reply> KnownRequests::ReplyTo(std::string_view name, std::string_view stored,
+                                            std::string_view origins) {
+  // A refresh may have replaced the result since.
+  if (const std::optional<host::Record> record = replies_.Load(name)) {
+    if (LastReply last = LastReply::From(*record); last.stored.view() == stored)
+      return std::move(last.reply);
+  }
+  CompileResult result = {.cache_hit = true};
+  v1::Graph graph;
+  if (!result.report.ParseFromString(stored) || !graph.ParseFromString(origins))
     return std::nullopt;
-  std::optional<CompileResult> result = engine.Lookup(tenant, known.key.view(), reach);
-  if (!result) return std::nullopt;
-  core::AttachOrigins(origins, result->report);
-  return Reply::Of(*std::move(result));
+  core::AttachOrigins(graph, result.report);
+  Reply reply = Reply::Of(std::move(result));
+  // A copy, or it would keep the whole entry in memory.
+  if (reply.report.size() <= kSmallReportBytes)
+    replies_.Store(name, LastReply{SharedBytes(std::string(stored)), reply}.ToRecord());
+  return reply;
 }
 
 }  // namespace nforge::server

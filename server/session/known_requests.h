@@ -25,8 +25,14 @@ class KnownRequests {
                               std::string_view name, host::Reach reach);
 
  private:
+  // Without artifacts. `stored` is the serialized report that the cache has now.
+  std::optional<Reply> ReplyTo(std::string_view name, std::string_view stored,
+                               std::string_view origins);
+
   host::Observer silent_;
   host::MemoryCache memory_{int64_t{16} << 20, [](std::string_view) { return false; }, silent_};
+  // The last reply to each with a small report, whose parsing is much of such a hit's time.
+  host::MemoryCache replies_{int64_t{8} << 20, [](std::string_view) { return false; }, silent_};
 };
 
 }  // namespace nforge::server

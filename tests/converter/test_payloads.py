@@ -8,7 +8,7 @@ import pytest
 from tests.converter.stand_in import VERSION
 from tests.support.builder import Builder
 from tests.support.compiled import files_in, manifest_of, nforge, run_on
-from tests.support.daemon import Daemon, refusal
+from tests.support.daemon import Daemon, refusal, wait_until
 from tests.support.pte import Preview, as_tensor, compile_program
 from tests.support.samples import argument, bottleneck, find, small_network
 
@@ -105,6 +105,25 @@ def test_new_weights_convert_only_their_partition(converter, tmp_path):
         daemon.compile(graph, converter={"fetch_constants_to_sram": True})
         daemon.compile(graph, job={"cache": "CACHE_POLICY_REFRESH"})
         assert len(converter.runs) == 5
+
+
+def test_a_repeated_hit_follows_a_refresh(converter, tmp_path):
+    graph = small_network().proto()
+    with Daemon(tmp_path, converter.flag) as daemon:
+
+        def report_of_repeated_hit():
+            *_, first, again = [daemon.compile_file(graph.SerializeToString()) for _ in range(4)]
+            assert first == again and again[0].cache.hit
+            return b"".join(message.report_chunk for message in again)
+
+        before = report_of_repeated_hit()
+        converter.plan(scratch_per_byte=7)
+        refreshed = daemon.compile(graph, job={"cache": "CACHE_POLICY_REFRESH"})
+        assert before != report_of_repeated_hit() == refreshed.report.SerializeToString()
+        wait_until(lambda: len(daemon.events("request")) == 9)
+        fields = "key", "graph", "converter", "partitions", "fallbacks"
+        logged = {tuple(line[field] for field in fields) for line in daemon.events("request")}
+        assert logged == {(refreshed.cache.key, graph.name, VERSION, 2, 1)}
 
 
 def test_inspect(converter, tmp_path):
