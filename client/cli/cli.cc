@@ -42,6 +42,7 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
   host::ExpandHomeInPaths(app);
   try {
     app.parse(argc, argv);
+    host::RefuseFlagsAsValues(app);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? ExitCode::kSuccess : ExitCode::kUsage;
   }

@@ -44,6 +44,18 @@ void ExpandHomeInPaths(CLI::App& app) {
   for (CLI::App* command : app.get_subcommands(nullptr)) ExpandHomeInPaths(*command);
 }
 
+void RefuseFlagsAsValues(const CLI::App& app) {
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& value : option->results()) {
+      const std::string flag = value.substr(0, value.find('='));
+      if (option->nonpositional() && flag.starts_with("--") &&
+          app.get_option_no_throw(flag) != nullptr)
+        throw CLI::ValidationError(option->get_name(), "its value is missing before " + flag);
+    }
+  }
+  for (const CLI::App* command : app.get_subcommands()) RefuseFlagsAsValues(*command);
+}
+
 void AddCacheFlags(CLI::App& app, CacheSettings& settings) {
   app.add_option("--cache-dir", settings.folder, "Folder for cached results")->type_name("DIR");
   AddSize(app, "--cache-size", settings.disk_bytes, "Limit of that folder (default: 10GiB)");

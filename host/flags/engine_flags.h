@@ -25,6 +25,10 @@ CLI::Option* AddSize(CLI::App& app, const std::string& flag, Integer& bytes,
 // of the type FILE, DIR or PATH expand it, in subcommands too.
 void ExpandHomeInPaths(CLI::App& app);
 
+// After parsing. Where a value is missing, as in --out=$UNSET, CLI11 takes the next flag for it.
+// This throws a ParseError instead.
+void RefuseFlagsAsValues(const CLI::App& app);
+
 // The flags that nforged and `nforge --local` share.
 void AddCacheFlags(CLI::App& app, CacheSettings& settings);
 void AddPassFlags(CLI::App& app, EngineSettings& settings);
