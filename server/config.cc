@@ -310,7 +310,7 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
   host::ExpandHomeInPaths(app);
   try {
     app.parse(argc, argv);
-    host::RefuseFlagsAsValues(app);
+    host::RefuseSwallowedFlags(app, std::span(argv, argc));
     ApplyEnvironment(app);
     if (!file.empty()) ApplyFile(app, file);
     // As from a variable that is not set. It must not switch authentication off.

@@ -42,7 +42,7 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
   host::ExpandHomeInPaths(app);
   try {
     app.parse(argc, argv);
-    host::RefuseFlagsAsValues(app);
+    host::RefuseSwallowedFlags(app, std::span(argv, argc));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? ExitCode::kSuccess : ExitCode::kUsage;
   }

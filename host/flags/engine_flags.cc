@@ -44,16 +44,16 @@ void ExpandHomeInPaths(CLI::App& app) {
   for (CLI::App* command : app.get_subcommands(nullptr)) ExpandHomeInPaths(*command);
 }
 
-void RefuseFlagsAsValues(const CLI::App& app) {
-  for (const CLI::Option* option : app.get_options()) {
-    for (const std::string& value : option->results()) {
-      const std::string flag = value.substr(0, value.find('='));
-      if (option->nonpositional() && flag.starts_with("--") &&
-          app.get_option_no_throw(flag) != nullptr)
-        throw CLI::ValidationError(option->get_name(), "its value is missing before " + flag);
-    }
+void RefuseSwallowedFlags(const CLI::App& app, std::span<char* const> words) {
+  for (size_t i = 1; i < words.size(); ++i) {
+    const std::string word = words[i - 1], next = words[i];
+    if (!word.starts_with("--") || !word.ends_with('=') || !next.starts_with("--")) continue;
+    const CLI::Option* option = app.get_option_no_throw(word.substr(0, word.size() - 1));
+    if (option != nullptr && std::ranges::count(option->results(), next) > 0)
+      throw CLI::ValidationError(option->get_name(),
+                                 "its value is missing before " + next.substr(0, next.find('=')));
   }
-  for (const CLI::App* command : app.get_subcommands()) RefuseFlagsAsValues(*command);
+  for (const CLI::App* command : app.get_subcommands()) RefuseSwallowedFlags(*command, words);
 }
 
 void AddCacheFlags(CLI::App& app, CacheSettings& settings) {

@@ -2,6 +2,7 @@
 #define NFORGE_HOST_FLAGS_ENGINE_FLAGS_H_
 
 #include <CLI/CLI.hpp>
+#include <span>
 #include <string>
 
 #include "host/engine/engine.h"
@@ -25,9 +26,9 @@ CLI::Option* AddSize(CLI::App& app, const std::string& flag, Integer& bytes,
 // of the type FILE, DIR or PATH expand it, in subcommands too.
 void ExpandHomeInPaths(CLI::App& app);
 
-// After parsing. Where a value is missing, as in --out=$UNSET, CLI11 takes the next flag for it.
-// This throws a ParseError instead.
-void RefuseFlagsAsValues(const CLI::App& app);
+// After parsing. CLI11 takes the flag after --out=$UNSET for its value, and this throws a
+// ParseError then. Without the =, the next word is the value whatever it looks like.
+void RefuseSwallowedFlags(const CLI::App& app, std::span<char* const> words);
 
 // The flags that nforged and `nforge --local` share.
 void AddCacheFlags(CLI::App& app, CacheSettings& settings);

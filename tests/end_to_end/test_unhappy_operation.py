@@ -102,11 +102,10 @@ def test_a_broken_config_line_is_named(tmp_path, text, fault):
     assert fault in start_error(tmp_path, f"--config={tmp_path}/config")
 
 
-@pytest.mark.parametrize("empty", ["=", ""])
-def test_a_missing_value_does_not_swallow_the_next_flag(graph, tmp_path, empty):
-    said = start_error(tmp_path, f"--cache-dir{empty}", "--token-file=tokens")
+def test_an_empty_value_does_not_swallow_the_next_flag(graph, tmp_path):
+    said = start_error(tmp_path, "--cache-dir=", "--token-file=tokens")
     assert "--cache-dir: its value is missing before --token-file" in said
-    run = run_on(graph, tmp_path, f"--keep-op{empty}", "--max-sram=1")
+    run = run_on(graph, tmp_path, "--keep-op=", "--max-sram=1")
     assert (run.returncode, "--keep-op: its value is missing before --max-sram" in run.stderr) == (2, True)
 
 
