@@ -41,7 +41,7 @@ Record ToRecord(const CompileResult& result) {
   return record;
 }
 
-bool IsResult(const std::optional<Record>& record) { return record && record->size() % 2 == 1; }
+bool IsResult(const Record& record) { return record.size() % 2 == 1; }
 
 std::vector<Artifact> ArtifactsOf(const Record& record) {
   std::vector<Artifact> artifacts;
@@ -52,7 +52,7 @@ std::vector<Artifact> ArtifactsOf(const Record& record) {
 
 std::optional<CompileResult> FromRecord(const std::optional<Record>& record) {
   CompileResult result;
-  if (!IsResult(record) || !result.report.ParseFromString(record->front().view()))
+  if (!record || !IsResult(*record) || !result.report.ParseFromString(record->front().view()))
     return std::nullopt;
   result.artifacts = ArtifactsOf(*record);
   return result;
@@ -209,7 +209,7 @@ std::optional<std::vector<Artifact>> Engine::LookupArtifacts(
     std::string_view tenant, std::string_view key, Reach reach,
     absl::FunctionRef<bool(std::string_view)> take_report) const {
   const std::optional<Record> record = cache_->Get(ResultName(tenant, key), reach);
-  if (!IsResult(record) || !take_report(record->front().view())) return std::nullopt;
+  if (!record || !IsResult(*record) || !take_report(record->front().view())) return std::nullopt;
   observer_.OnCacheHit();
   return ArtifactsOf(*record);
 }
