@@ -155,21 +155,13 @@ class StreamCall : public Reactor, public GrpcCall {
   void OnDone() override { Release(); }
 
  private:
-  // If there is no memory for what is to be sent, the call ends with that error.
-  template <typename Step>
-  void Prepare(const Step& step) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    const absl::Status status = host::Guarded(step);
-    if (!status.ok())
-      status_ = {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
-  }
-
   // Starts the next write, or finishes. gRPC may run a reaction at once, so the lock is let go
   // first.
   void Pump() {
     Lock lock(mutex_);
     if (writing_ || finished_) return;
     bool has_message = false;
-    Prepare([&] {
+    const absl::Status prepared = host::Guarded([&] {
       mutex_.AssertHeld();
       if (!outbox_.empty()) {
         response_ = Serialized(outbox_.front());
@@ -179,6 +171,9 @@ class StreamCall : public Reactor, public GrpcCall {
         has_message = chunks_ && chunks_->Next(response_);
       }
     });
+    // If there is no memory for what is to be sent, the call ends with that error.
+    if (!prepared.ok())
+      status_ = {static_cast<grpc::StatusCode>(prepared.code()), std::string(prepared.message())};
     if (!has_message) {
       if (!status_) return;
       finished_ = true;
