@@ -209,8 +209,8 @@ class FullDisk : public FileSystem {
 
   bool has_failed() const { return count_ > at_; }
 
-  absl::Status CreateFolders(const Path& path) override {
-    return IsFull() ? NoSpace() : FileSystem::CreateFolders(path);
+  absl::Status CreateFolder(const Path& path) override {
+    return IsFull() ? NoSpace() : FileSystem::CreateFolder(path);
   }
   absl::Status Rename(const Path& from, const Path& to) override {
     return IsFull() ? NoSpace() : FileSystem::Rename(from, to);

@@ -30,8 +30,13 @@ DiskCache::DiskCache(const std::filesystem::path& folder, int64_t max_bytes,
       files_(files),
       observer_(observer) {}
 
+absl::Status DiskCache::CreateFolders() {
+  NFORGE_RETURN_IF_ERROR(files_.CreateRoot(root_.parent_path(), root_));
+  return files_.CreateFolder(TemporaryFolder());
+}
+
 absl::Status DiskCache::Open() {
-  absl::Status status = files_.CreateFolders(TemporaryFolder());
+  absl::Status status = CreateFolders();
   if (status.ok()) status = files_.AddToCounter(root_ / "usage", 0).status();
   if (!absl::IsResourceExhausted(status)) return status;
   observer_.OnCacheError(status);
@@ -62,7 +67,7 @@ absl::StatusOr<bool> DiskCache::Store(std::string_view key, const Record& record
 absl::StatusOr<bool> DiskCache::TryToStore(std::string_view key, const Record& record,
                                            int64_t bytes) {
   // An operator may empty the cache at any time.
-  NFORGE_RETURN_IF_ERROR(files_.CreateFolders(TemporaryFolder()));
+  NFORGE_RETURN_IF_ERROR(CreateFolders());
   // Counted first, so that a crash leaves the count too high, which only brings a sweep forward.
   NFORGE_ASSIGN_OR_RETURN(const int64_t total, files_.AddToCounter(root_ / "usage", bytes));
   // While another sweeps, room is about to be made, and the limit may be passed for that long.
@@ -80,7 +85,7 @@ absl::Status DiskCache::Write(std::string_view key, const Record& record) {
   absl::Status status = files_.WriteNew(temporary, EncodedEntry(key, record).pieces());
   if (status.ok()) {
     files_.MarkUsed(temporary);
-    status = files_.CreateFolders(PathOf(key).parent_path());
+    status = files_.CreateFolder(PathOf(key).parent_path());
   }
   if (status.ok()) status = files_.Rename(temporary, PathOf(key));
   if (!status.ok()) files_.Remove(temporary);

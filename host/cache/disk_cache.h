@@ -43,6 +43,7 @@ class DiskCache {
   int64_t bytes() { return Count(0); }
 
  private:
+  absl::Status CreateFolders();
   std::filesystem::path PathOf(std::string_view key) const {
     return root_ / key.substr(0, 2) / key;
   }

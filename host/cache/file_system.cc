@@ -18,6 +18,23 @@ namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
 
+// The access that a folder's content gets: the owner's, and that of all who may write to the
+// folder. Being able to read it is no sign of sharing, since the usual umask allows that. Nor is a
+// sticky folder such as /tmp shared.
+mode_t AccessIn(const std::filesystem::path& folder) {
+  struct stat facts = {};
+  if (stat(folder.c_str(), &facts) != 0 || (facts.st_mode & S_ISVTX) != 0) return S_IRWXU;
+  return S_IRWXU | (facts.st_mode & S_ISGID) | ((facts.st_mode & S_IWGRP) != 0 ? S_IRWXG : 0) |
+         ((facts.st_mode & S_IWOTH) != 0 ? S_IRWXO : 0);
+}
+
+// Whatever the umask is. It fails, harmlessly, for what another user of a shared folder has made.
+void SetAccess(const std::filesystem::path& path, mode_t most) {
+  chmod(path.c_str(), AccessIn(path.parent_path()) & most);
+}
+
+constexpr mode_t kOfFolder = S_ISGID | 0777, kOfFile = 0666;
+
 }  // namespace
 
 FileSystem& FileSystem::Real() {
@@ -37,10 +54,25 @@ absl::StatusOr<SharedBytes> FileSystem::ReadShareable(const Path& path) {
   return host::ReadShareable(path);
 }
 
-absl::Status FileSystem::CreateFolders(const Path& path) { return host::CreateFolders(path); }
+absl::Status FileSystem::CreateRoot(const Path& folder, const Path& root) {
+  std::error_code error;
+  if (std::filesystem::create_directories(folder, error)) chmod(folder.c_str(), S_IRWXU);
+  if (error) return FileError("create the folder", folder, error.value());
+  return FileSystem::CreateFolder(root);
+}
+
+absl::Status FileSystem::CreateFolder(const Path& path) {
+  if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST)
+    return FileError("create the folder", path);
+  // Also for one that is there, so that a cache follows its folder into being shared or private.
+  SetAccess(path, kOfFolder);
+  return absl::OkStatus();
+}
 
 absl::Status FileSystem::WriteNew(const Path& path, std::span<const std::string_view> parts) {
-  return WriteNewFile(path, parts);
+  absl::Status status = WriteNewFile(path, parts);
+  SetAccess(path, kOfFile);
+  return status;
 }
 
 absl::Status FileSystem::Rename(const Path& from, const Path& to) {
@@ -75,6 +107,7 @@ absl::StatusOr<int64_t> FileSystem::AddToCounter(const Path& path, int64_t amoun
   const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (file < 0) return FileError("write", path);
   const absl::Cleanup closer = [file] { close(file); };
+  SetAccess(path, kOfFile);
   flock(file, LOCK_EX);
   int64_t value = 0;
   if (pread(file, &value, sizeof value, 0) != sizeof value) value = 0;

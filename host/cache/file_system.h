@@ -31,7 +31,11 @@ class FileSystem {
   virtual absl::StatusOr<SharedBytes> Read(const Path& path);
   // The same, into memory that a worker can map.
   virtual absl::StatusOr<SharedBytes> ReadShareable(const Path& path);
-  virtual absl::Status CreateFolders(const Path& path);
+  // Makes `root` inside the user's `folder`, and lets in only those who may write to `folder`. If
+  // `folder` is new, that is its owner alone.
+  virtual absl::Status CreateRoot(const Path& folder, const Path& root);
+  // New folders and files are as private or as shared as the folder that holds them.
+  virtual absl::Status CreateFolder(const Path& path);
   virtual absl::Status WriteNew(const Path& path, std::span<const std::string_view> parts);
   virtual absl::Status Rename(const Path& from, const Path& to);
   // False if there was no such file.
