@@ -103,6 +103,7 @@ void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::strin
   const absl::Status written = [&]() -> absl::Status {
     NFORGE_ASSIGN_OR_RETURN(const std::string page,
                             ReportPage(flags, file, name, result, failure.status.message()));
+    NFORGE_RETURN_IF_ERROR(CheckIsNoSource(folder / kReportName, flags.delivery.sources));
     NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
     // Without the lock, another writer would take the temporary file for an abandoned one.
     const host::FileLock lock(folder, /*wait=*/false);
@@ -116,7 +117,7 @@ void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::strin
 Outcome CompileFile(CompileFlags& flags, const std::string& path, const std::string& folder,
                     const CallOptions& call, Console& console) {
   SharedBytes file;
-  if (Failure failure = ReadModelFile(path, file)) return {failure};
+  if (Failure failure = ReadModelFile(path, file, &flags.delivery.sources)) return {failure};
   // A daemon judges the options itself, since it may know more targets.
   if (const absl::Status valid =
           core::NormalizeOptions(flags.options, core::StaysFile(file.view())).status();
@@ -186,6 +187,9 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
   if (flags.job.detach() && flags.backend.remote() == nullptr)
     return usage("--detach needs a daemon");
 
+  // All of them first, since one model's result may land where another is yet to be read.
+  for (const std::string& path : flags.files)
+    flags.delivery.sources.Add(path == "-" ? "/dev/stdin" : path);
   const size_t count = flags.files.size();
   std::vector<Outcome> outcomes(count);
   std::atomic<size_t> next = 0, done = 0;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <fstream>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -54,6 +55,21 @@ ExitCode ExitCodeFor(absl::StatusCode code, bool remote) {
   }
 }
 
+// An archive is mapped, since most of it is never read and the rest has checksums. Any other file
+// is copied, so that a program which rewrites it cannot change it under the compile.
+absl::StatusOr<SharedBytes> ReadRegularFile(const std::string& path) {
+  std::error_code ignored;
+  const auto written = std::filesystem::last_write_time(path, ignored);
+  char start[2] = {};
+  std::ifstream(path, std::ios::binary).read(start, sizeof start);
+  if (std::string_view(start, sizeof start) == "PK")
+    return host::MapFile(path, core::kMaxArchiveBytes);
+  absl::StatusOr<SharedBytes> file = host::ReadFile(path, core::kMaxGraphFileBytes);
+  if (file.ok() && std::filesystem::last_write_time(path, ignored) != written)
+    return absl::AbortedError(absl::StrCat(Quoted(path), " changed while it was being read"));
+  return file;
+}
+
 }  // namespace
 
 Failure CompilerFailure(absl::Status status, bool remote) {
@@ -70,16 +86,13 @@ neutron::v1::CommandOutput OutputOf(const Failure& failure) {
 }
 
 Failure ReadInput(const std::string& path, SharedBytes& bytes) {
-  // Only an archive can be larger than a graph, and it is of no use to read one of those from a
-  // pipe.
   std::error_code ignored;
   const std::string name = path == "-" ? "/dev/stdin" : path;
-  const bool is_regular = std::filesystem::is_regular_file(name, ignored);
   // A socket cannot be opened by its name.
   absl::StatusOr<SharedBytes> file =
-      path == "-" && !is_regular
-          ? host::ReadOpenFile(STDIN_FILENO, name, core::kMaxGraphFileBytes)
-          : host::MapFile(name, is_regular ? core::kMaxArchiveBytes : core::kMaxGraphFileBytes);
+      std::filesystem::is_regular_file(name, ignored) ? ReadRegularFile(name)
+      : path == "-" ? host::ReadOpenFile(STDIN_FILENO, name, core::kMaxGraphFileBytes)
+                    : host::ReadFile(name, core::kMaxGraphFileBytes);
   if (!file.ok())
     return {absl::IsResourceExhausted(file.status()) ? ExitCode::kBadGraph : ExitCode::kFileError,
             file.status()};

@@ -27,7 +27,7 @@ Failure CompilerFailure(absl::Status status, bool remote);
 // What --json prints of it.
 neutron::v1::CommandOutput OutputOf(const Failure& failure);
 
-// Maps a file that the user has named; "-" is standard input.
+// Reads a file that the user has named; "-" is standard input.
 Failure ReadInput(const std::string& path, SharedBytes& bytes);
 
 // Standard output and error, for any number of threads.

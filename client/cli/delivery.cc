@@ -2,23 +2,31 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/summary.h"
+#include "client/cli/wording.h"
 #include "client/library/output.h"
+#include "core/base/text.h"
 
 namespace nforge {
 
 void Delivery::AddFlags(CLI::App& command, Console& console) {
   command.add_option("-o,--out", out, "Folder for the results")->type_name("DIR");
-  command.add_flag("-q,--quiet", console.quiet, "Print errors only");
+  command.add_flag("-q,--quiet", console.quiet, "Print errors and warnings only");
   command.add_flag("-v,--verbose", verbose, "List every partition, fallback and derived range");
 }
 
 Failure Delivery::Write(const CompileResult& result, std::string_view name,
                         const std::string& folder, Console& console) const {
   if (const absl::Status written =
-          WriteOutput(result, folder, std::bind_front(&Console::Warn, &console));
+          WriteOutput(result, folder, std::bind_front(&Console::Warn, &console), sources);
       !written.ok())
     return {absl::IsInternal(written) ? ExitCode::kInternalError : ExitCode::kFileError, written};
   console.Print(console.json || console.quiet ? "" : Summarize(result, name, folder, verbose));
+  if (!console.quiet) return {};
+  for (const neutron::v1::Warning& warning : result.report.warnings()) {
+    console.Warn(absl::StrCat(
+        name, ": ", warning.node().empty() ? "" : Locate(warning.node(), warning.origin()) + ": ",
+        warning.message(), " [", warning.code(), "]"));
+  }
   return {};
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "client/cli/command.h"
+#include "host/files/source_files.h"
 
 namespace nforge {
 
@@ -11,10 +12,13 @@ namespace nforge {
 struct Delivery {
   std::string out;
   bool verbose = false;
+  // The result replaces none of these.
+  host::SourceFiles sources;
 
   void AddFlags(CLI::App& command, Console& console);
 
-  // Writes the result into `folder`, and prints its summary unless --json or --quiet is set.
+  // Writes the result into `folder`, and prints its summary unless --json or --quiet is set. With
+  // --quiet, the warnings go to standard error.
   Failure Write(const CompileResult& result, std::string_view name, const std::string& folder,
                 Console& console) const;
 };

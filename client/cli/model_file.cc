@@ -30,12 +30,14 @@ absl::StatusOr<SharedBytes> ReadBeside(const fs::path& model, const std::string&
 
 }  // namespace
 
-Failure ReadModelFile(const std::string& path, SharedBytes& bytes) {
+Failure ReadModelFile(const std::string& path, SharedBytes& bytes,
+                      host::SourceFiles* external_files) {
   if (Failure failure = ReadInput(path, bytes); failure || !core::IsOnnx(bytes.view()))
     return failure;
   absl::StatusOr<SharedBytes> whole = core::onnx::WithExternalData(
-      bytes, [&path](const std::string& name) -> absl::StatusOr<SharedBytes> {
+      bytes, [&](const std::string& name) -> absl::StatusOr<SharedBytes> {
         if (path == "-") return absl::NotFoundError("standard input has no folder");
+        if (external_files != nullptr) external_files->Add(fs::path(path).parent_path() / name);
         return ReadBeside(path, name);
       });
   if (!whole.ok()) return {ExitCode::kBadGraph, whole.status()};

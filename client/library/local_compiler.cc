@@ -30,10 +30,11 @@ class LocalCompiler final : public Compiler, private host::Observer {
                  ? absl::DeadlineExceededError("the timeout has passed")
                  : settings_.check();
     };
-    // A .tflite is copied, since a converter's thread may outlast this call.
+    // The caller's bytes may be a mapped file that changes, and what is hashed must be what is
+    // compiled. Reading a graph copies it. A .tflite or ONNX file would be used in place.
     NFORGE_ASSIGN_OR_RETURN(const core::Model model,
-                            core::ReadModel(core::IsLiteRt(file) ? SharedBytes(std::string(file))
-                                                                 : SharedBytes::Borrow(file)));
+                            core::ReadModel(core::StaysFile(file) ? SharedBytes(std::string(file))
+                                                                  : SharedBytes::Borrow(file)));
     if (model.graph) NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*model.graph).status());
     NFORGE_ASSIGN_OR_RETURN(host::Request request, engine_->Check(std::string(host::kDefaultTenant),
                                                                   !model.graph, options, call.job));

@@ -51,11 +51,13 @@ absl::StatusOr<std::unique_ptr<host::FileLock>> LockFolder(const fs::path& folde
 }
 
 // Under the lock, all of them are of writers that were interrupted.
-void RemoveTemporaryFiles(const fs::path& folder) {
+void RemoveTemporaryFiles(const fs::path& folder, const host::SourceFiles& sources) {
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != end(entry);
        entry.increment(error)) {
-    if (host::IsTemporaryName(entry->path().filename().native())) unlink(entry->path().c_str());
+    if (host::IsTemporaryName(entry->path().filename().native()) &&
+        !sources.Contains(entry->path()))
+      unlink(entry->path().c_str());
   }
 }
 
@@ -111,7 +113,9 @@ std::string NameForForeignManifest(const fs::path& folder) {
 // `files` end with the manifest. `temporary` gets the names of the files that are left over, the
 // staged ones first.
 absl::Status Replace(const fs::path& folder, const std::vector<Artifact>& files, const Warn& warn,
-                     std::vector<std::string>& temporary) {
+                     const host::SourceFiles& sources, std::vector<std::string>& temporary) {
+  for (const Artifact& file : files)
+    NFORGE_RETURN_IF_ERROR(CheckIsNoSource(folder / file.name, sources));
   const auto spare_name = [&temporary] { return temporary.emplace_back(host::TemporaryName()); };
   for (const Artifact& file : files) {
     NFORGE_ASSIGN_OR_RETURN(temporary.emplace_back(),
@@ -124,7 +128,8 @@ absl::Status Replace(const fs::path& folder, const std::vector<Artifact>& files,
   Renames renames(folder);
   renames.MoveAway(kManifestName, kept);
   for (const std::string& name : earlier.value_or(std::vector<std::string>())) {
-    if (IsPlainFileName(name)) renames.MoveAway(name, spare_name());
+    if (IsPlainFileName(name) && !sources.Contains(folder / name))
+      renames.MoveAway(name, spare_name());
   }
   if (HasOurReport(folder)) renames.MoveAway(kReportName, spare_name());
   for (size_t i = 0; i < files.size(); ++i) {
@@ -156,7 +161,15 @@ absl::Status WriteOutput(const CompileResult& result, const fs::path& folder) {
   return WriteOutput(result, folder, [](std::string_view) {});
 }
 
-absl::Status WriteOutput(const CompileResult& result, const fs::path& folder, const Warn& warn) {
+absl::Status CheckIsNoSource(const fs::path& path, const host::SourceFiles& sources) {
+  if (!sources.Contains(path)) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat("the result would replace ", Quoted(path.native()),
+                   ", which this command reads. Nothing was written. Choose another --out"));
+}
+
+absl::Status WriteOutput(const CompileResult& result, const fs::path& folder, const Warn& warn,
+                         const host::SourceFiles& sources) {
   NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
   for (const Artifact& artifact : result.artifacts) {
     if (!IsPlainFileName(artifact.name))
@@ -167,9 +180,9 @@ absl::Status WriteOutput(const CompileResult& result, const fs::path& folder, co
   files.push_back({std::string(kManifestName), SharedBytes(ToJson(result.report))});
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<host::FileLock> lock, LockFolder(folder, warn));
   std::vector<std::string> temporary;
-  absl::Status status = Replace(folder, files, warn, temporary);
+  absl::Status status = Replace(folder, files, warn, sources, temporary);
   for (const std::string& name : temporary) unlink((folder / name).c_str());
-  if (lock->is_exclusive()) RemoveTemporaryFiles(folder);
+  if (lock->is_exclusive()) RemoveTemporaryFiles(folder, sources);
   return status;
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "core/driver/result.h"
+#include "host/files/source_files.h"
 
 namespace nforge {
 
@@ -23,10 +24,14 @@ inline constexpr std::string_view kReportStart =
 // or nothing, and the manifest is there only while every file that it names is its own. Artifacts
 // of an earlier result that this one lacks are removed, and another tool's manifest.json is
 // renamed. Writers of one folder take turns. `warn` is told of a renamed manifest and of a long
-// wait.
+// wait. None of `sources` is removed, and nothing is written if one would be replaced.
 absl::Status WriteOutput(const CompileResult& result, const std::filesystem::path& folder);
 absl::Status WriteOutput(const CompileResult& result, const std::filesystem::path& folder,
-                         const std::function<void(std::string_view)>& warn);
+                         const std::function<void(std::string_view)>& warn,
+                         const host::SourceFiles& sources = {});
+
+// ALREADY_EXISTS if writing `path` would replace one of `sources`.
+absl::Status CheckIsNoSource(const std::filesystem::path& path, const host::SourceFiles& sources);
 
 }  // namespace nforge
 

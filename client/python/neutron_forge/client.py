@@ -1,6 +1,7 @@
 """The connection to a daemon. Nothing here needs PyTorch."""
 
 import contextlib
+import dataclasses
 import functools
 import ipaddress
 import itertools
@@ -132,7 +133,9 @@ class Client:
         """Compiles a .pt2, a .tflite, an ONNX model or a graph proto, which is sent whole."""
         if isinstance(file, bytes):
             return self.compile_upload(Upload().set_file(file), options)
-        return self.compile_upload(Upload().set_file(read_model(Path(file))), options, Path(file).name)
+        data, sources = read_model(Path(file))
+        result = self.compile_upload(Upload().set_file(data), options, Path(file).name)
+        return dataclasses.replace(result, sources=tuple(path.absolute() for path in sources))
 
     def compile_upload(self, upload: Upload, options: Options, name: str = "") -> Result:
         """The daemon lists the job under `name`."""

@@ -1,22 +1,39 @@
 """Reads a model's file for sending."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .errors import BadModel
 
 
-def read_model(path: Path) -> bytes:
-    """An ONNX model gets its external data, which the onnx package takes from beside it and nowhere else."""
+def read_model(path: Path) -> tuple[bytes, list[Path]]:
+    """The model, and the files that were read.
+
+    An ONNX model gets its external data, which the onnx package takes from beside it and nowhere else.
+    """
     data = path.read_bytes()
     # The first field of an ONNX model, and the key under which it names another file.
     if not data.startswith(b"\x08") or b"\x08location" not in data:
-        return data
+        return data, [path]
     try:
         import onnx
     except ImportError as error:
         raise BadModel(f"{path} has external data, and reading that needs the onnx package") from error
     try:
-        whole: bytes = onnx.load(path, format="protobuf").SerializeToString()
+        model = onnx.load_from_string(data)
+        locations = set(_locations(model))
+        onnx.load_external_data_for_model(model, str(path.absolute().parent))
     except Exception as error:
         raise BadModel(f"{path} cannot be read with its external data: {error}") from error
-    return whole
+    return model.SerializeToString(), [path, *(path.parent / location for location in locations)]
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """The files that an ONNX model's tensors name, wherever in it they are."""
+    for field, value in message.ListFields():
+        if field.name == "external_data":
+            yield from (entry.value for entry in value if entry.key == "location")
+        elif field.message_type:
+            for item in value if field.is_repeated else [value]:
+                yield from _locations(item)

@@ -8,7 +8,7 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from .errors import ForgeError
@@ -75,8 +75,15 @@ def _has_our_report(folder: Path) -> bool:
     return False
 
 
-def _replace(folder: Path, files: Mapping[str, bytes], spare_name: Callable[[], str]) -> None:
+def _is_among(path: Path, sources: Sequence[Path]) -> bool:
+    return path.exists() and any(source.exists() and path.samefile(source) for source in sources)
+
+
+def _replace(folder: Path, files: Mapping[str, bytes], sources: Sequence[Path], spare_name: Callable[[], str]) -> None:
     """`files` end with the manifest."""
+    for name in files:
+        if _is_among(folder / name, sources):
+            raise FileExistsError(f"the result would replace {folder / name}, which it was compiled from")
     staged = {name: spare_name() for name in files}
     for name, data in files.items():
         (folder / staged[name]).write_bytes(data)
@@ -91,7 +98,8 @@ def _replace(folder: Path, files: Mapping[str, bytes], spare_name: Callable[[], 
             (folder / old).rename(folder / new)
             undo.callback((folder / new).rename, folder / old)
 
-        for name in [_MANIFEST, *(earlier or []), *["report.html"] * _has_our_report(folder), *files]:
+        left_over = [name for name in earlier or [] if not _is_among(folder / name, sources)]
+        for name in [_MANIFEST, *left_over, *["report.html"] * _has_our_report(folder), *files]:
             if (folder / name).is_symlink() or (folder / name).is_file():
                 rename(name, kept if name == _MANIFEST else spare_name())
         for name in files:
@@ -101,7 +109,8 @@ def _replace(folder: Path, files: Mapping[str, bytes], spare_name: Callable[[], 
         warnings.warn(f"the manifest.json that was there is not one of ours, and is now {folder / kept}", stacklevel=4)
 
 
-def write_output(folder: Path, artifacts: Mapping[str, bytes], manifest: bytes) -> None:
+def write_output(folder: Path, artifacts: Mapping[str, bytes], manifest: bytes, sources: Sequence[Path]) -> None:
+    """None of `sources` is replaced or removed."""
     for name in artifacts:
         if not _is_plain(name):
             raise ForgeError(f"an artifact has the unsafe name {name!r}")
@@ -116,4 +125,4 @@ def write_output(folder: Path, artifacts: Mapping[str, bytes], manifest: bytes) 
         # While we hold the lock, any temporary file was left by a writer that was interrupted.
         for path in folder.glob(f".nforge-{'?' * 16}.tmp") if _lock(folder, at_end) else ():
             path.unlink(missing_ok=True)
-        _replace(folder, {**artifacts, _MANIFEST: manifest}, spare_name)
+        _replace(folder, {**artifacts, _MANIFEST: manifest}, sources, spare_name)

@@ -70,6 +70,8 @@ class Result:
     cache_hit: bool = False
     # How the model that compile() was given is called.
     input_form: "InputForm | None" = field(default=None, compare=False)
+    # The files that were read for it, which save() must not replace.
+    sources: tuple[Path, ...] = field(default=(), compare=False)
 
     @property
     def partitions(self) -> list[Partition]:
@@ -114,7 +116,7 @@ class Result:
         return DeployedModel(self)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs the .pte on ExecuTorch's runtime, with LiteRT for the NPU, and returns a tensor or a tuple of them.
+        """Runs the whole .tflite on LiteRT, or the .pte with LiteRT for the NPU, and returns a tensor or a tuple of them.
 
         The model's state carries over from call to call. With quantized_io, float inputs are quantized first, and
         the outputs are 8-bit.
@@ -130,7 +132,8 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the artifacts and manifest.json, as nforge writes its output folder."""
-        write_output(Path(folder), self.artifacts, json.dumps(_as_manifest(self.report), indent=1).encode())
+        manifest = json.dumps(_as_manifest(self.report), indent=1).encode()
+        write_output(Path(folder), self.artifacts, manifest, self.sources)
         return Path(folder)
 
     def _headline(self) -> str:
