@@ -1,13 +1,18 @@
 """Compiles a model for NXP's Neutron NPU as a build step."""
 
-# Its arguments are a command, and then after "--" pairs of a file and its copy.
+# Its arguments are a command, and then after "--" pairs of a file and its copy. With a converter, the model that
+# a board runs is model_neutron.tflite, and only the run can tell whether there is one.
 _COMMAND = """
 set -e
 flags=()
 while [ "$1" != -- ]; do flags+=("$1"); shift; done
 shift
 "${flags[@]}"
-while [ $# -gt 0 ]; do cp "$1" "$2"; shift 2; done
+while [ $# -gt 0 ]; do
+  converted=${1%.tflite}_neutron.tflite
+  if [ -e "$converted" ]; then cp "$converted" "$2"; else cp "$1" "$2"; fi
+  shift 2
+done
 """
 
 def _neutron_model_impl(ctx):
@@ -57,7 +62,8 @@ neutron_model = rule(
 
     The manifest, the program and the report are also files of their own under NAME/, in the output groups
     manifest, pte, kernels, cmake, tflite, resolver, header and report. A cc_library that depends on this can include
-    NAME/model_pte.h, or NAME/model_tflite.h and NAME/model_op_resolver.h.
+    NAME/model_pte.h, or NAME/model_tflite.h and NAME/model_op_resolver.h. NAME/model.tflite is the model that a board
+    runs: the converted one, if there is a converter.
     """,
     attrs = {
         "data": attr.label_list(allow_files = True, doc = "The external data of an ONNX model."),

@@ -7,6 +7,7 @@ import shutil
 import onnx
 import pytest
 
+from tests.converter.stand_in import StandIn
 from tests.deploy.tools import attempt, output_of
 from tests.formats.onnx_maker import small_model
 from tests.support.daemon import Daemon
@@ -68,6 +69,7 @@ def test_cmake(unpacked, project, tmp_path):
 
 
 def test_bazel(unpacked, project, tmp_path):
+    converter = StandIn(tmp_path / "sdk")
     # The header must also be found outside the root package.
     package = shutil.copytree(project, tmp_path / "workspace/app")
     project = (package / "WORKSPACE").rename(package.parent / "WORKSPACE").parent
@@ -89,5 +91,15 @@ def test_bazel(unpacked, project, tmp_path):
                 project / "bazel-bin/app/keywords",
                 daemon,
             )
+            # With a converter, the model that a board runs is the converted one. Warnings reach the log.
+            with (package / "BUILD.bazel").open("a") as build:
+                settings = (
+                    f'flags = {[converter.flag, "--keep-op=nothing"]!a}, data = ["weights.bin"], emit = ["tflite"]'
+                )
+                build.write(f'neutron_model(name = "board", src = "model.onnx", {settings})\n')
+            local = [*flags[:-1], "--spawn_strategy=local"]
+            run = attempt(*bazel, "build", "--disk_cache=", *local, "//app:board", cwd=project)
+            assert (run.returncode, "[unmatched_pattern]" in run.stderr) == (0, True), run.stderr
+            assert b"NeutronGraph" in (project / "bazel-bin/app/board/model.tflite").read_bytes()
         finally:
             attempt(*bazel, "shutdown", cwd=project)
