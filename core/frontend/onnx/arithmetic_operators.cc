@@ -102,6 +102,7 @@ void TranslateArgExtreme(SourceNode& node) {
   node.Out(node.g().Call(node.Is("ArgMax") ? "aten.argmax.default" : "aten.argmin.default",
                          {{"self", Real(node)}, {"dim", int64_t{axis}}, {"keepdim", keeps_axis}},
                          DataType::kInt64, out));
+  node.outputs.back().is_index = true;
 }
 
 void TranslateCumSum(SourceNode& node) {

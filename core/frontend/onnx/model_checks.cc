@@ -8,6 +8,8 @@
 namespace nforge::core::onnx {
 
 void CheckCompilable(const ModelProto& model) {
+  // A later opset may give an operator another meaning.
+  constexpr int kOldestOpset = 13, kNewestOpset = 29;
   constexpr std::string_view kAdvice =
       "Quantize the float model with onnxruntime.quantization.quantize_static, which fixes each "
       "activation's scale from calibration data";
@@ -26,10 +28,13 @@ void CheckCompilable(const ModelProto& model) {
   Require(is_quantized, "this model has no quantized activations, and the NPU computes in 8 bits. ",
           kAdvice);
   for (const OperatorSetIdProto& set : model.opset_import()) {
-    Require((!set.domain().empty() && set.domain() != "ai.onnx") || set.version() >= 13,
-            "this model has opset ", set.version(),
-            ", and the oldest that is read is 13. Convert it with "
-            "onnx.version_converter.convert_version");
+    if (set.domain() == "com.microsoft")
+      Require(set.version() == 1, "this model has version ", set.version(),
+              " of ONNX Runtime's operators, and only 1 is read");
+    if (!set.domain().empty() && set.domain() != "ai.onnx") continue;
+    Require(set.version() >= kOldestOpset && set.version() <= kNewestOpset, "this model has opset ",
+            set.version(), ", and those that are read are ", kOldestOpset, " to ", kNewestOpset,
+            ". Convert it with onnx.version_converter.convert_version");
   }
 }
 

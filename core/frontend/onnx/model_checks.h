@@ -9,7 +9,7 @@ namespace nforge::core::onnx {
 
 // Each throws Refusal, with advice.
 
-// Its opset is 13 or later, and its activations have fixed scales.
+// Its opset is one that the importer knows, and its activations have fixed scales.
 void CheckCompilable(const ModelProto& model);
 
 // With the sizes that the model leaves open filled in.

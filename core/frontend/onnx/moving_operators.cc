@@ -71,6 +71,20 @@ void TranslateConcat(SourceNode& node) {
   node.Out(Concat(node.g(), parts, static_cast<int>(node.Int("axis", 0))));
 }
 
+// ONNX counts a negative index from the end, and no runtime's kernel does.
+Ref CountedFromStart(GraphWriter& g, Ref index, int64_t length) {
+  const DataType type = g.type(index);
+  Require(type == DataType::kInt32 || type == DataType::kInt64, "its indices are ", Name(type));
+  const auto number = [&](int64_t value) {
+    return g.Constant(MakeConstant(type, {}, std::array{static_cast<double>(value)}));
+  };
+  const Ref is_negative = g.Call("aten.lt.Tensor", {{"self", index}, {"other", number(0)}},
+                                 DataType::kBool, g.shape(index));
+  const Ref turns = g.Call("aten._to_copy.default", {{"self", is_negative}, {"dtype", type}}, type,
+                           g.shape(index));
+  return Binary(g, "add.Tensor", index, Binary(g, "mul.Tensor", turns, number(length)));
+}
+
 void TranslateGather(SourceNode& node) {
   GraphWriter& g = node.g();
   Shape out = node.ShapeOf(0);
@@ -83,10 +97,10 @@ void TranslateGather(SourceNode& node) {
   const Ref table = quant ? g.Constant(node.Known(0).Signed().WithoutQuantization()) : node.In(0);
   Shape flat = out;
   flat[axis] = NumElements(indices);
-  Ref rows = g.Move(
-      "aten.index_select.default", table,
-      {{"self", table}, {"dim", int64_t{axis}}, {"index", Reshape(g, node.In(1), {flat[axis]})}},
-      flat);
+  Ref index = Reshape(g, node.In(1), {flat[axis]});
+  if (!node.inputs[1].is_index) index = CountedFromStart(g, index, out[axis]);
+  Ref rows = g.Move("aten.index_select.default", table,
+                    {{"self", table}, {"dim", int64_t{axis}}, {"index", index}}, flat);
   if (quant) rows = g.Dequantize(rows, {DataType::kInt8, quant->scale, quant->zero_point});
   out.insert(out.erase(out.begin() + axis), indices.begin(), indices.end());
   node.Out(Reshape(g, rows, out));
@@ -129,13 +143,15 @@ void TranslateDepthAndSpace(SourceNode& node) {
           "its input is no image, or its block size is out of range");
   const Ref x = node.In(0);
   const int64_t n = in[0], c = in[1], h = in[2], w = in[3];
+  const bool has_channels_inside = node.Text("mode", "DCR") == "DCR";
   if (node.Is("SpaceToDepth"))
-    return node.Out(Shuffle(g, x, {n, c, h / b, b, w / b, b}, {0, 3, 5, 1, 2, 4},
-                            {n, c * b * b, h / b, w / b}));
+    return node.Out(
+        Shuffle(g, x, {n, c, h / b, b, w / b, b},
+                has_channels_inside ? Permutation{0, 3, 5, 1, 2, 4} : Permutation{0, 1, 3, 5, 2, 4},
+                {n, c * b * b, h / b, w / b}));
   const Shape out = {n, c / b / b, h * b, w * b};
-  node.Out(node.Text("mode", "DCR") == "DCR"
-               ? Shuffle(g, x, {n, b, b, out[1], h, w}, {0, 3, 4, 1, 5, 2}, out)
-               : Shuffle(g, x, {n, out[1], b, b, h, w}, {0, 1, 4, 2, 5, 3}, out));
+  node.Out(has_channels_inside ? Shuffle(g, x, {n, b, b, out[1], h, w}, {0, 3, 4, 1, 5, 2}, out)
+                               : Shuffle(g, x, {n, out[1], b, b, h, w}, {0, 1, 4, 2, 5, 3}, out));
 }
 
 constexpr Translator kMovingOperators[] = {

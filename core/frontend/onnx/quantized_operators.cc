@@ -9,7 +9,6 @@ namespace {
 
 // Of a constant, from the scale at `index` and the zero point after it.
 ir::ChannelQuant ChannelsAt(const SourceNode& node, int index, const Shape& shape, int64_t& axis) {
-  Require(node.Int("block_size", 0) == 0, "it quantizes in blocks");
   const std::vector<double> scales = node.Known(index).Reals();
   Dims zero_points = node.Has(index + 1) ? node.Ints(index + 1) : Dims{0};
   if (zero_points.size() == 1) zero_points.resize(scales.size(), zero_points[0]);
@@ -44,9 +43,7 @@ Operand Quantized(GraphWriter& g, Ref x, const Affine& parameters) {
 }
 
 void TranslateQuantize(SourceNode& node) {
-  const int64_t declared = node.Int("output_dtype", 0);
-  const DataType type = node.Has(2) ? node.Known(2).type()
-                                    : (declared != 0 ? DataTypeOf(declared) : DataType::kUint8);
+  const DataType type = node.Has(2) ? node.Known(2).type() : TypeWithoutZeroPoint(node);
   if (!node.IsKnown(0))
     return node.outputs.push_back(Quantized(node.g(), node.In(0), AffineAt(node, 1, type)));
   const Shape shape = node.ShapeOf(0);
@@ -151,6 +148,11 @@ constexpr Translator kQuantizedOperators[] = {
 };
 
 }  // namespace
+
+DataType TypeWithoutZeroPoint(const SourceNode& node) {
+  const int64_t declared = node.Int("output_dtype", 0);
+  return declared != 0 ? DataTypeOf(declared) : DataType::kUint8;
+}
 
 Affine AffineAt(const SourceNode& node, int index, DataType if_absent) {
   Require(NumElements(node.ShapeOf(index)) == 1,

@@ -98,14 +98,20 @@ const Translator* FindTranslator(std::span<const Translator> family, std::string
   return nullptr;
 }
 
-void TranslateAs(std::string_view op_type, SourceNode& node) {
+const Translator* FindTranslator(std::string_view op_type) {
   for (const std::span<const Translator> family :
        {QuantizedOperators(), LayerOperators(), ArithmeticOperators(), MovingOperators(),
         RecurrentOperators()}) {
-    if (const Translator* translator = FindTranslator(family, op_type))
-      return translator->translate(node);
+    if (const Translator* translator = FindTranslator(family, op_type)) return translator;
   }
-  Refuse("the compiler does not know this operator. docs/formats.md lists those that it knows");
+  return nullptr;
+}
+
+void TranslateAs(std::string_view op_type, SourceNode& node) {
+  const Translator* translator = FindTranslator(op_type);
+  Require(translator != nullptr,
+          "the compiler does not know this operator. docs/formats.md lists those that it knows");
+  translator->translate(node);
 }
 
 }  // namespace nforge::core::onnx

@@ -19,6 +19,8 @@ struct Operand {
   // For an 8-bit tensor, what its values stand for, as far as anything says.
   std::optional<Affine> stored;
   std::string_view name;
+  // An integer tensor that cannot be negative.
+  bool is_index = false;
 };
 
 // What the translation of one node works with.
@@ -92,6 +94,8 @@ std::span<const Translator> QuantizedOperators();
 
 // Null if none of them is for this operator.
 const Translator* FindTranslator(std::span<const Translator> family, std::string_view op_type);
+// The same, among all but the folding ones.
+const Translator* FindTranslator(std::string_view op_type);
 // Translates the node as if it were another operator.
 void TranslateAs(std::string_view op_type, SourceNode& node);
 
@@ -108,6 +112,8 @@ struct SlicedAxis {
   int64_t step = 1;
 };
 std::vector<SlicedAxis> SlicedAxes(const SourceNode& node);
+// What a QuantizeLinear gives if it has no zero point.
+DataType TypeWithoutZeroPoint(const SourceNode& node);
 // Of a scale at `index` and the zero point after it, if any.
 Affine AffineAt(const SourceNode& node, int index, DataType if_absent);
 

@@ -2,6 +2,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/base/text.h"
+#include "core/frontend/onnx/attributes.h"
 #include "core/frontend/onnx/model_checks.h"
 #include "core/frontend/onnx/model_file.h"
 #include "core/frontend/onnx/onnx.h"
@@ -26,6 +27,13 @@ bool OnlyRearranges(const NodeProto& node) {
           node.op_type() != "Resize" && node.op_type() != "Concat" && node.op_type() != "Pad");
 }
 
+bool IsKnownOperator(std::string_view op_type) {
+  constexpr std::string_view kOwn[] = {"Identity", "Dropout", "Shape", "Size", "If"};
+  return FindTranslator(op_type) != nullptr ||
+         FindTranslator(FoldingOperators(), op_type) != nullptr ||
+         std::ranges::count(kOwn, op_type) > 0;
+}
+
 void FoldShape(SourceNode& node) {
   const Shape shape = node.ShapeOf(0);
   if (node.Is("Size"))
@@ -48,9 +56,7 @@ class GraphTranslator {
 
   Translation Run() && {
     AddConstants(graph_);
-    for (const NodeProto& node : graph_.node()) {
-      for (const std::string& name : node.input()) readers_[name].push_back(&node);
-    }
+    AddReaders(graph_);
     for (const ValueInfoProto& output : graph_.output()) readers_[output.name()].push_back(nullptr);
     for (const v1::InputShape& given : options_.input_shapes())
       Require(std::ranges::count(graph_.input(), given.name(), &ValueInfoProto::name) > 0,
@@ -68,6 +74,19 @@ class GraphTranslator {
   }
 
  private:
+  // A branch may read any tensor from around it, and return it.
+  void AddReaders(const GraphProto& graph) {
+    for (const NodeProto& node : graph.node()) {
+      for (const std::string& name : node.input()) readers_[name].push_back(&node);
+      for (const AttributeProto& attribute : node.attribute()) {
+        if (!attribute.has_g()) continue;
+        AddReaders(attribute.g());
+        for (const ValueInfoProto& output : attribute.g().output())
+          readers_[output.name()].push_back(nullptr);
+      }
+    }
+  }
+
   void AddConstants(const GraphProto& graph) {
     for (const TensorProto& tensor : graph.initializer())
       values_[tensor.name()] = {.known = ConstantOf(tensor), .name = tensor.name()};
@@ -121,9 +140,11 @@ class GraphTranslator {
         if (FindTranslator(QuantizedOperators(), reader->op_type()) == nullptr ||
             reader->input_size() < 3)
           return std::nullopt;
-        const Affine own = AffineAt(
-            SourceNode(g_, *reader, {Find(reader->input(1)), Find(reader->input(2))}, false), 0,
-            DataType::kUint8);
+        const SourceNode parameters(g_, *reader, {Find(reader->input(1)), Find(reader->input(2))},
+                                    false);
+        // Without a zero point, the type is for the reader's own translation to find.
+        if (!parameters.Has(1) && !parameters.Is("QuantizeLinear")) return std::nullopt;
+        const Affine own = AffineAt(parameters, 0, TypeWithoutZeroPoint(parameters));
         if (found.value_or(own) != own) return std::nullopt;
         found = own;
       }
@@ -168,10 +189,8 @@ class GraphTranslator {
         message.name().empty() && message.output_size() > 0 ? message.output(0) : message.name();
     try {
       Require(message.output_size() > 0, "it has no output");
-      Require(message.domain().empty() || message.domain() == "ai.onnx" ||
-                  message.domain() == "com.microsoft",
-              "the compiler knows no operators of the domain ",
-              Quoted(message.domain().substr(0, 100)));
+      // An unknown operator is the better error.
+      if (IsKnownOperator(message.op_type())) CheckAttributes(message);
       CostLimit::Keep(message.input_size() + message.output_size(), sizeof(Operand));
       std::vector<Operand> inputs;
       for (const std::string& input : message.input()) inputs.push_back(Find(input));
