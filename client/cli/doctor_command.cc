@@ -37,10 +37,8 @@ class Doctor {
     options.set_program(v1::PROGRAM_KIND_DEPLOYABLE);
     NFORGE_ASSIGN_OR_RETURN(const CompileResult result,
                             compiler_.Compile(core::ProbeGraph(), options, call_));
-    // An old flow is a fact of the release, and no fault of its installation.
-    for (const v1::Warning& warning : result.report.warnings()) {
-      if (warning.code() != "old_flow") return absl::AbortedError(warning.message());
-    }
+    if (!result.report.warnings().empty())
+      return absl::AbortedError(result.report.warnings(0).message());
     const auto pte =
         std::ranges::find(result.artifacts, result.report.program().pte(), &Artifact::name);
     NFORGE_ASSIGN_OR_RETURN(const v1::Inspection inspection,

@@ -4,7 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "core/backend/neutron/converter_versions.h"
 #include "core/driver/compiler.h"
+#include "core/target/target.h"
 
 namespace nforge::core {
 
@@ -14,6 +16,14 @@ std::unique_ptr<Compilation> GraphCompilation(Model model, neutron::v1::CompileO
                                               neutron::v1::ConverterInfo converter);
 std::unique_ptr<Compilation> WholeModelCompilation(Model model, neutron::v1::CompileOptions options,
                                                    neutron::v1::ConverterInfo converter);
+
+// Whether the converter would get some transposes wrong, and the options allow avoiding those.
+inline bool AvoidsOldFlow(const neutron::v1::CompileOptions& options,
+                          const neutron::v1::ConverterInfo& converter) {
+  return !converter.version().empty() && RunsOldFlow(converter) &&
+         FamilyOf(options.target()) == NpuFamily::kNeutronC &&
+         options.rewrites() != neutron::v1::REWRITES_NONE;
+}
 
 // Adds the files that the options ask for beside a conversion, named after `stem`, and lists them
 // in `entry`, a Partition or a ConvertedModel.

@@ -1,6 +1,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "core/backend/neutron/converter_versions.h"
 #include "core/backend/neutron/payload.h"
@@ -12,6 +13,7 @@
 #include "core/driver/recovery.h"
 #include "core/report/budgets.h"
 #include "core/report/describe.h"
+#include "core/target/general_rules.h"
 
 namespace nforge::core {
 namespace {
@@ -80,10 +82,14 @@ class CompilationOfGraph final : public Compilation {
   }
 
   absl::Status Replan(Pipeline& pipeline) {
-    const std::span<const Violation> barred =
-        recovery_ ? recovery_->blamed() : std::span<const Violation>();
-    NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(*graph_, options_, barred, pipeline, fit_.goal()));
-    plan_ = std::make_unique<Plan>(std::move(plan));
+    do {
+      std::vector<Violation> barred = old_flow_;
+      if (recovery_)
+        barred.insert(barred.end(), recovery_->blamed().begin(), recovery_->blamed().end());
+      NFORGE_ASSIGN_OR_RETURN(Plan plan,
+                              MakePlan(*graph_, options_, barred, pipeline, fit_.goal()));
+      plan_ = std::make_unique<Plan>(std::move(plan));
+    } while (AvoidsOldFlow(options_, converter_) && BarMiscompiledTransposes());
     if (recovery_ && plan_->partitioning.partitions.empty())
       return absl::AbortedError(absl::StrCat("no part of the model converts: ", first_failure_));
     if (converter_.version().empty() || options_.report_missed_budgets()) return absl::OkStatus();
@@ -93,6 +99,23 @@ class CompilationOfGraph final : public Compilation {
     v1::Report& report = plan_->result.report;
     const auto missed = FindMissedBudget(report, report, early, model_.graph.get());
     return missed ? absl::FailedPreconditionError(missed->message()) : absl::OkStatus();
+  }
+
+  // Whether the plan has any. The nodes that they serve then stay on the CPU.
+  bool BarMiscompiledTransposes() {
+    const size_t before = old_flow_.size();
+    absl::flat_hash_set<std::string_view> names;
+    for (int index = 0; index < std::ssize(plan_->pieces); ++index) {
+      const absl::StatusOr<litert::ModelView> model =
+          litert::ReadModel(plan_->pieces[index].model.view());
+      for (const int layer : model.ok() ? MiscompiledByOldFlow(*model) : std::vector<int>())
+        names.insert(plan_->result.report.partitions(index).layers(layer).node());
+    }
+    for (NodeId id = 0; id < graph_->size(); ++id) {
+      if (plan_->partitioning.partition_of[id] >= 0 && names.contains((*graph_)[id].name))
+        old_flow_.push_back({id, &rules::kOldFlow, OldFlowFault(converter_.version())});
+    }
+    return old_flow_.size() > before;
   }
 
   absl::StatusOr<bool> SuspectFailures(std::span<const Conversion* const> outcomes) {
@@ -124,7 +147,7 @@ class CompilationOfGraph final : public Compilation {
     NFORGE_ASSIGN_OR_RETURN(const litert::ModelView model,
                             litert::ReadModel(result.artifacts[index].data.view()));
     for (const int layer : MiscompiledByOldFlow(model)) {
-      AddWarning(result.report, "old_flow", OldFlowWarning(converter_.version(), /*can_keep=*/true),
+      AddWarning(result.report, "old_flow", OldFlowWarning(converter_.version()),
                  result.report.partitions(index).layers(layer).node());
     }
     return absl::OkStatus();
@@ -178,6 +201,7 @@ class CompilationOfGraph final : public Compilation {
   std::unique_ptr<Plan> plan_;
   // Null until a conversion fails.
   std::unique_ptr<Recovery> recovery_;
+  std::vector<Violation> old_flow_;
   std::string first_failure_;
   int rounds_ = 0;
 };
@@ -186,6 +210,9 @@ class CompilationOfGraph final : public Compilation {
 
 std::unique_ptr<Compilation> GraphCompilation(Model model, v1::CompileOptions options,
                                               v1::ConverterInfo converter) {
+  // The runtime then transposes at the partitions' edges, where most transposes are.
+  if (AvoidsOldFlow(options, converter))
+    options.set_layout_conversion(v1::LAYOUT_CONVERSION_RUNTIME);
   return std::make_unique<CompilationOfGraph>(std::move(model), std::move(options),
                                               std::move(converter));
 }

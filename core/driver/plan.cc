@@ -6,11 +6,13 @@
 #include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/frontend/float_layers.h"
 #include "core/frontend/proto/import_graph.h"
 #include "core/frontend/torch/functionalize.h"
 #include "core/graph/aten_names.h"
 #include "core/graph/print_graph.h"
 #include "core/passes/legalize/keep_on_cpu.h"
+#include "core/passes/legalize/lost_operands.h"
 #include "core/passes/partition/link_clusters.h"
 #include "core/report/describe.h"
 #include "core/target/general_rules.h"
@@ -86,8 +88,9 @@ absl::Status RunCodegen(const VerifiedGraph& graph, const FoldedConstants& const
   pipeline.Enter("codegen");
   Target target = *FindTarget(options.target());
   if (options.tflite()) target.max_transpose_rank = kMaxMicroRank;
-  const PassSettings settings = {
-      target, options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME, options.tflite(), goal};
+  const PassSettings settings = {target,
+                                 options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME,
+                                 options.tflite(), goal, options.rewrites() == v1::REWRITES_NONE};
   std::vector<Artifact>& artifacts = plan.result.artifacts;
   PartitionDescriber describer(graph, constants, plan.clusters, settings.target,
                                plan.result.report);
@@ -122,7 +125,10 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOpt
   NFORGE_ASSIGN_OR_RETURN(
       Graph graph,
       ImportGraph(translation != nullptr ? translation->graph : *model.graph, model.blobs));
-  if (translation != nullptr) translation->Label(graph);
+  if (translation != nullptr) {
+    translation->Label(graph);
+    KeepExcludedLayersInFloat(graph);
+  }
   pipeline.Made([&graph] { return ToText(graph); });
 
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("functionalize"));
@@ -134,10 +140,16 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOpt
   pipeline.Made([&graph] { return ToText(graph); });
 
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("verify_graph"));
-  return VerifiedGraph::Verify(std::move(graph));
+  NFORGE_ASSIGN_OR_RETURN(VerifiedGraph verified, VerifiedGraph::Verify(std::move(graph)));
+  // A caller that gets only partitions runs the rest of the graph as it has it.
+  const bool writes_all = options.tflite() || options.program() != v1::PROGRAM_KIND_UNSPECIFIED;
+  storage.warnings = RescueLostOperands(
+      verified, writes_all && !options.quantized_io() && options.rewrites() == v1::REWRITES_ALL);
+  return verified;
 }
 
 void DescribeTranslation(const GraphStorage& storage, v1::Report& report) {
+  report.mutable_warnings()->Add(storage.warnings.begin(), storage.warnings.end());
   if (!storage.translated) return;
   const Translation& translation = storage.translated->translation;
   report.mutable_warnings()->Add(translation.warnings.begin(), translation.warnings.end());

@@ -17,13 +17,15 @@ struct GraphStorage {
   neutron::v1::Graph rewritten;
   // Of a .tflite or ONNX file.
   std::optional<TranslatedFile> translated;
+  // Of what is wrong with the source.
+  std::vector<neutron::v1::Warning> warnings;
 };
 
 absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model,
                                         const neutron::v1::CompileOptions& options,
                                         GraphStorage& storage, Pipeline& pipeline);
 
-// Adds what the translation has to say, if there was one.
+// Adds what loading the graph has to say.
 void DescribeTranslation(const GraphStorage& storage, neutron::v1::Report& report);
 
 // A graph divided between NPU and CPU, with a LiteRT model for each partition.

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/backend/litert/generate_code.h"
+#include "core/backend/neutron/known_failures.h"
+#include "core/backend/whole_model/channel_axes.h"
 #include "core/backend/whole_model/micro.h"
 #include "core/backend/whole_model/write_document.h"
 #include "core/base/cost_limit.h"
+#include "core/base/refusal.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/driver/memory_fit.h"
@@ -52,10 +56,56 @@ absl::Status AddCpuPieces(const VerifiedGraph& graph, const FoldedConstants& con
   return absl::OkStatus();
 }
 
+// For the edges that the options make channels-last, by the node that is passed.
+std::vector<bool> ChooseChannelsLast(const VerifiedGraph& graph, const CpuProgram& cpu,
+                                     const v1::CompileOptions& options, v1::Report& report) {
+  std::vector<bool> chosen = options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME
+                                 ? whole::FindChannelsFirstImages(graph)
+                                 : std::vector<bool>(graph.size());
+  for (int i = 0; i < report.inputs_size(); ++i)
+    report.mutable_inputs(i)->set_channels_last(chosen[cpu.inputs[i].passed]);
+  for (int i = 0; i < report.outputs_size(); ++i)
+    report.mutable_outputs(i)->set_channels_last(chosen[cpu.outputs[i].passed]);
+  return chosen;
+}
+
+void DescribeHeldTensors(const whole::AssembledModel& model, v1::Report& report) {
+  absl::flat_hash_set<std::string_view> listed;
+  for (int index = 0; index < report.partitions_size(); ++index) {
+    const auto add = [&](const v1::HeldTensor& held, std::string_view node) {
+      const int in_whole = model.piece_tensors[index][held.index()];
+      if (in_whole < 0 || !listed.insert(node).second) return;
+      (*report.mutable_whole_model()->add_tensors() = held).set_index(in_whole);
+    };
+    const v1::Partition& partition = report.partitions(index);
+    for (int i = 0; i < partition.inputs_size(); ++i) {
+      // A partition's first tensors are its inputs.
+      v1::HeldTensor input;
+      input.set_node(partition.inputs(i).node());
+      input.set_index(i);
+      for (const int64_t axis :
+           partition.inputs(i).channels_last() ? ChannelsLast() : Permutation())
+        input.add_dim_order(static_cast<int32_t>(axis));
+      add(input, partition.inputs(i).node());
+    }
+    for (const v1::HeldTensor& held : partition.tensors()) add(held, held.node());
+  }
+}
+
+absl::Status AvoidKnownFailures(litert::Document& document, const Target& target,
+                                bool for_old_flow) try {
+  HideKnownFailures(document, target);
+  if (for_old_flow) PadTransposesForOldFlow(document);
+  return absl::OkStatus();
+} catch (const Refusal& refusal) {
+  return absl::InvalidArgumentError(absl::StrCat("not a valid LiteRT model: ", refusal.what()));
+}
+
 }  // namespace
 
 absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOptions options,
-                                             Pipeline& pipeline, ScratchGoal goal) {
+                                             Pipeline& pipeline, ScratchGoal goal,
+                                             bool for_old_flow) {
   options.set_tflite(true);
   GraphStorage storage;
   NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph, LoadGraph(model, options, storage, pipeline));
@@ -65,6 +115,7 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
   NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, options, {}, pipeline, goal));
   v1::Report& report = plan.result.report;
   NFORGE_RETURN_IF_ERROR(ExplainMemory(graph, options, pipeline, report));
+  DescribeTranslation(storage, report);
   if (original != nullptr &&
       (options.rewrites() == v1::REWRITES_NONE || !original->document.lost.empty())) {
     if (options.rewrites() == v1::REWRITES_NONE)
@@ -76,26 +127,29 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
                             ", which the compiler cannot write. It stays as it is."));
     return untouched;
   }
-  DescribeTranslation(storage, report);
 
   pipeline.Enter("program");
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("assemble_model"));
   const FoldedConstants constants(graph, LiteRtKernels());
   if (original == nullptr) NFORGE_RETURN_IF_ERROR(AddCpuPieces(graph, constants, plan, pipeline));
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("assemble_model"));
+  const std::vector<bool> channels_last = ChooseChannelsLast(graph, plan.cpu, options, report);
   const auto assemble = [&](const CpuProgram& cpu) {
     return whole::AssembleModel({graph, constants, plan.partitioning, cpu, plan.pieces, translation,
-                                 original,
-                                 options.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME});
+                                 original, channels_last});
   };
-  NFORGE_ASSIGN_OR_RETURN(litert::Document document, assemble(plan.cpu));
+  NFORGE_ASSIGN_OR_RETURN(whole::AssembledModel assembled, assemble(plan.cpu));
   if (const std::optional<CpuProgram> other = WithLowerPeak(graph, plan.partitioning, plan.cpu)) {
-    absl::StatusOr<litert::Document> reordered = assemble(*other);
-    if (reordered.ok() &&
-        whole::FindMicroNeeds(*reordered).arena_bytes < whole::FindMicroNeeds(document).arena_bytes)
-      document = *std::move(reordered);
+    absl::StatusOr<whole::AssembledModel> reordered = assemble(*other);
+    if (reordered.ok() && whole::FindMicroNeeds(reordered->document).arena_bytes <
+                              whole::FindMicroNeeds(assembled.document).arena_bytes)
+      assembled = *std::move(reordered);
   }
-  NFORGE_ASSIGN_OR_RETURN(SharedBytes file, whole::WriteDocument(document));
+  DescribeHeldTensors(assembled, report);
+  if (options.rewrites() != v1::REWRITES_NONE)
+    NFORGE_RETURN_IF_ERROR(
+        AvoidKnownFailures(assembled.document, *FindTarget(options.target()), for_old_flow));
+  NFORGE_ASSIGN_OR_RETURN(SharedBytes file, whole::WriteDocument(assembled.document));
   return WholeModel{std::move(plan.result), std::move(file)};
 }
 

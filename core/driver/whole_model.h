@@ -13,9 +13,11 @@ struct WholeModel {
 };
 
 // The compiler's stages, and then the assembly of partitions and CPU operators into one file.
+// `for_old_flow` keeps its transposes to those that NXP's old flow gets right.
 absl::StatusOr<WholeModel> CompileWholeModel(const Model& model,
                                              neutron::v1::CompileOptions options,
-                                             Pipeline& pipeline, ScratchGoal goal = {});
+                                             Pipeline& pipeline, ScratchGoal goal = {},
+                                             bool for_old_flow = false);
 
 // Adds the resolver and the C array for the model that the board runs, and describes it.
 absl::Status AddFirmwareFiles(const SharedBytes& deployed,

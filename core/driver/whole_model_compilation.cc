@@ -4,6 +4,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "core/backend/neutron/converter_versions.h"
+#include "core/backend/neutron/known_failures.h"
 #include "core/backend/neutron/neutron_graph.h"
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
@@ -47,15 +48,17 @@ void AddOwnReasons(const v1::Report& own, v1::Report& report) {
   }
 }
 
-// By name, since the converter may reorder the outputs. A tensor has its label or its node's name.
-void AddOwnLabels(const v1::Report& own, v1::Report& report) {
-  absl::flat_hash_map<std::string_view, std::string_view> labels;
-  for (const v1::ModelTensor& output : own.outputs())
-    labels.emplace(output.label(), output.label());
-  for (const v1::ModelTensor& output : own.outputs()) labels.emplace(output.name(), output.label());
-  for (v1::ModelTensor& output : *report.mutable_outputs()) {
-    if (const auto found = labels.find(output.name()); found != labels.end())
-      output.set_label(found->second);
+// What the file does not say of its inputs or outputs. By name, since the converter may reorder
+// them.
+void AddOwnFacts(const google::protobuf::RepeatedPtrField<v1::ModelTensor>& own,
+                 google::protobuf::RepeatedPtrField<v1::ModelTensor>& edges) {
+  absl::flat_hash_map<std::string_view, const v1::ModelTensor*> by_name;
+  for (const v1::ModelTensor& edge : own) by_name.emplace(edge.name(), &edge);
+  for (v1::ModelTensor& edge : edges) {
+    const auto found = by_name.find(edge.name());
+    if (found == by_name.end()) continue;
+    edge.set_label(found->second->label());
+    edge.set_channels_last(found->second->channels_last());
   }
 }
 
@@ -79,7 +82,8 @@ class CompilationOfWholeModel final : public Compilation {
       const bool is_tiled = fit_.goal().bytes > 0;
       if (is_tiled && first_->outcome != Conversion::kConverted)
         return TilesDoNotConvert(Explain(*first_));
-      if (is_litert() && is_rewritten() && !is_tiled && Leftovers(*first_) > std::pair(0, 1))
+      if (is_litert() && is_rewritten() && !is_tiled && Leftovers(*first_) > std::pair(0, 1) &&
+          FailuresOfOriginal().empty())
         return Convert(model_.file);
       return Finish(*first_, pipeline);
     }
@@ -98,6 +102,7 @@ class CompilationOfWholeModel final : public Compilation {
   absl::StatusOr<Step> Start(Pipeline& pipeline) {
     first_.reset();
     NFORGE_RETURN_IF_ERROR(Prepare(pipeline));
+    NFORGE_RETURN_IF_ERROR(is_rewritten() ? DescribeEdges() : CheckUntouched());
     if (converter_.version().empty()) return FinishUnconverted(pipeline);
     return Convert(own_.file);
   }
@@ -126,11 +131,11 @@ class CompilationOfWholeModel final : public Compilation {
       NFORGE_RETURN_IF_ERROR(pipeline.Begin("translate"));
       NFORGE_ASSIGN_OR_RETURN(const litert::Document document, litert::ReadDocument(model_.file));
       NFORGE_RETURN_IF_ERROR(litert::CheckCompilable(document));
-      own_.file = model_.file;
+      own_ = {.file = model_.file};
       if (!has_table || options_.rewrites() == v1::REWRITES_NONE) return absl::OkStatus();
     }
-    absl::StatusOr<WholeModel> compiled =
-        CompileWholeModel(model_, options_, pipeline, fit_.goal());
+    absl::StatusOr<WholeModel> compiled = CompileWholeModel(model_, options_, pipeline, fit_.goal(),
+                                                            AvoidsOldFlow(options_, converter_));
     if (compiled.ok()) {
       own_ = *std::move(compiled);
       if (!converter_.version().empty()) compiled_ = own_.result.report;
@@ -147,11 +152,52 @@ class CompilationOfWholeModel final : public Compilation {
     return absl::OkStatus();
   }
 
-  void DescribeEdges(const ModelView& model, v1::Report& report) const {
+  // Gives the report the inputs and outputs as the compiler's file has them.
+  absl::Status DescribeEdges() {
+    NFORGE_ASSIGN_OR_RETURN(const ModelView model, litert::ReadModel(own_.file.view()));
+    v1::Report& report = own_.result.report;
+    auto inputs = report.inputs(), outputs = report.outputs();
     DescribePorts(model, report);
-    if (!model_.graph || model_.graph->output_labels_size() != report.outputs_size()) return;
-    for (int i = 0; i < report.outputs_size(); ++i)
-      report.mutable_outputs(i)->set_label(model_.graph->output_labels(i));
+    for (auto [own, edges] :
+         {std::pair(&inputs, report.mutable_inputs()), {&outputs, report.mutable_outputs()}}) {
+      for (int i = 0; i < std::min(own->size(), edges->size()); ++i) {
+        (*edges)[i].set_label((*own)[i].label());
+        (*edges)[i].set_channels_last((*own)[i].channels_last());
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // What the converter is known to get wrong in a source .tflite, as warnings.
+  std::vector<v1::Warning> FailuresOfOriginal() const {
+    v1::Report found;
+    const absl::StatusOr<litert::Document> document = litert::ReadDocument(model_.file);
+    if (const Target* target = FindTarget(options_.target()); target != nullptr && document.ok()) {
+      for (const auto& [defect, tensor] : FindKnownFailures(*document, *target))
+        AddWarning(found, defect->code, absl::StrCat("NXP's converter ", defect->description, "."),
+                   Printable(tensor));
+    }
+    const absl::StatusOr<ModelView> view = litert::ReadModel(model_.file.view());
+    if (AvoidsOldFlow(options_, converter_) && view.ok() && !MiscompiledByOldFlow(*view).empty())
+      AddWarning(found, "old_flow", absl::StrCat("The ", OldFlowFault(converter_.version()), "."));
+    return {found.warnings().begin(), found.warnings().end()};
+  }
+
+  // A file that could not be rewritten goes on with such layers only if the user has asked for
+  // that.
+  absl::Status CheckUntouched() {
+    const std::vector<v1::Warning> failures = FailuresOfOriginal();
+    auto& warnings = *own_.result.report.mutable_warnings();
+    if (options_.rewrites() != v1::REWRITES_NONE && !failures.empty()) {
+      const auto why = std::ranges::find(warnings, "not_rewritten", &v1::Warning::code);
+      return absl::FailedPreconditionError(absl::StrCat(
+          failures[0].node(), failures[0].node().empty() ? "" : ": ", failures[0].message(), " ",
+          why != warnings.end() ? why->message() + " " : "",
+          "To convert the model all the same, use --rewrites=none"));
+    }
+    // A compile has warned of those on the NPU.
+    if (own_.result.report.partitions().empty()) warnings.Add(failures.begin(), failures.end());
+    return DescribeEdges();
   }
 
   void AddModelFile(CompileResult& result) const {
@@ -170,8 +216,6 @@ class CompilationOfWholeModel final : public Compilation {
 
   absl::StatusOr<Step> FinishUnconverted(Pipeline& pipeline) {
     CompileResult& result = own_.result;
-    NFORGE_ASSIGN_OR_RETURN(const ModelView model, litert::ReadModel(own_.file.view()));
-    DescribeEdges(model, result.report);
     AddModelFile(result);
     // The header needs to know where the model lies, and the memory map needs the arena.
     DescribeMemory(options_, result.report);
@@ -198,7 +242,8 @@ class CompilationOfWholeModel final : public Compilation {
     report.set_has_microcode(true);
     report.set_converter_version(converter_.version());
     DescribePorts(converted, report);
-    AddOwnLabels(own, report);
+    AddOwnFacts(own.inputs(), *report.mutable_inputs());
+    AddOwnFacts(own.outputs(), *report.mutable_outputs());
     DescribeOperators(original, converted, report);
     AddOwnReasons(own, report);
     if (converted.subgraphs > 1)
@@ -222,6 +267,7 @@ class CompilationOfWholeModel final : public Compilation {
     DescribeMemory(converted, options_, report);
     if (options_.tflite() || !is_litert()) {
       AddModelFile(result);
+      *report.mutable_whole_model()->mutable_tensors() = own.whole_model().tensors();
       NFORGE_RETURN_IF_ERROR(AddFirmwareFiles(conversion.model, options_, result));
     }
     return WithinBudgets(std::move(result), pipeline);

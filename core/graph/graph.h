@@ -47,7 +47,7 @@ struct Argument {
 };
 
 // The call that stands for an operator of a .tflite which is not translated. Its first argument
-// says why.
+// says why, and its second gives its MACs.
 inline constexpr std::string_view kCarriedOp = "litert.carried";
 
 struct Node {
@@ -73,6 +73,9 @@ struct Node {
   NodeId leader = kNoNode;
   // The source is one of LiteRT's 8-bit kernels, so no other may round differently in its place.
   bool is_verbatim = false;
+  // A leader whose operator no longer reads or writes the source's tensors, so it cannot be
+  // carried.
+  bool is_edited = false;
 
   std::string_view shown_op() const { return source_op.empty() ? op : source_op; }
   const TensorType& type() const { return results.front(); }

@@ -193,6 +193,10 @@ void LowerConvolution(Lowering& call) {
   TensorId x = ImageOperand(call, spatial);
   const Shape in = b.shape(x);
   CheckLimits(call, conv, in[1]);
+  conv.by_phases |=
+      transposed && call.may_rewrite() &&
+      call.target().FindFailure(
+          {conv.kind, {{in[0], in[2], in[3], in[1] / conv.groups}}, {}, conv.window}) != nullptr;
   const ir::Constant* given = CheckWeights(call, "weight", transposed ? 1 : 0);
   const std::vector<double> bias = CheckBias(call, "bias", x, given, conv.out[1]);
   if (call.failed() || given == nullptr) return;

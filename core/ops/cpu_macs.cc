@@ -40,6 +40,7 @@ int64_t EinsumDepth(std::string_view equation, const Shape& first) {
 int64_t MacsOfCpuOperator(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   const std::span<const NodeId> operands = graph.operands[id];
+  if (node.op == kCarriedOp && !node.source_op.empty()) return node.arguments[1].value.integer;
   if (operands.size() < 2 || node.results.empty()) return 0;
   const std::string_view op = AtenName(node.op);
   const auto shape = [&](size_t i) -> const Shape& {

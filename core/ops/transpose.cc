@@ -3,6 +3,7 @@
 #include "core/ops/families.h"
 #include "core/ops/inference.h"
 #include "core/ops/lowering.h"
+#include "core/ops/registry.h"
 
 namespace nforge::core {
 namespace {
@@ -69,6 +70,10 @@ void LowerShuffle(Lowering& call) {
 }
 
 }  // namespace
+
+bool IsTransposition(const Call& call) {
+  return FindOperator(call.node().op)->lower == LowerTranspose;
+}
 
 Permutation PermutationOf(const Call& call) {
   const int rank = Rank(call.in());

@@ -5,7 +5,9 @@
 
 namespace nforge::core {
 
-// What a call of permute, transpose or t does.
+// Whether it is a call of permute, transpose or t.
+bool IsTransposition(const Call& call);
+// What such a call does.
 Permutation PermutationOf(const Call& call);
 
 }  // namespace nforge::core

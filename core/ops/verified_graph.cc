@@ -116,6 +116,62 @@ bool VerifiedGraph::IsComputing(NodeId id) const {
                            : !node.op.starts_with("quantized_decomposed.");
 }
 
+void VerifiedGraph::RemoveRoundings(std::span<const NodeId> dequantizes) {
+  std::vector<bool> is_removed(size());
+  for (const NodeId id : dequantizes) is_removed[id] = true;
+  std::vector<NodeId> value_of(size());
+  for (NodeId id = 0; id < size(); ++id) {
+    value_of[id] = is_removed[id] ? value_of[operands[operands[id][0]][0]] : id;
+    if (is_removed[id] && nodes[value_of[id]].kind == Node::kCall)
+      nodes[LeaderOf(value_of[id])].is_edited = true;
+  }
+  for (const NodeId id : dequantizes) {
+    const NodeId quantize = operands[id][0];
+    is_removed[quantize] =
+        !is_output[quantize] &&
+        std::ranges::all_of(users[quantize], [&](NodeId user) { return is_removed[user]; });
+  }
+  const auto redirect = [&](Value& value) {
+    if (value.kind == Value::kNode) value.integer = value_of[value.node()];
+  };
+  Adjacency::Edges uses;
+  for (NodeId id = 0; id < size(); ++id) {
+    Node& node = nodes[id];
+    if (is_removed[id]) {
+      node = {.kind = Node::kCall,
+              .name = node.name,
+              .op = "aten._assert_tensor_metadata.default",
+              .source_op = node.source_op};
+      operators_[id] = FindOperator(node.op);
+      continue;
+    }
+    for (const NodeId operand : operands[id]) uses.emplace_back(id, value_of[operand]);
+    if (std::ranges::all_of(operands[id],
+                            [&](NodeId operand) { return value_of[operand] == operand; }))
+      continue;
+    nodes[LeaderOf(id)].is_edited = true;
+    const std::span<Argument> arguments = argument_storage.Allocate(node.arguments.size());
+    std::ranges::copy(node.arguments, arguments.begin());
+    for (Argument& argument : arguments) {
+      const std::span<Value> items = item_storage.Allocate(argument.value.items.size());
+      std::ranges::copy(argument.value.items, items.begin());
+      std::ranges::for_each(items, redirect);
+      argument.value.items = items;
+      redirect(argument.value);
+    }
+    node.arguments = arguments;
+  }
+  for (NodeId& id : outputs) id = value_of[id];
+  for (StateUpdate& update : state_updates) update.value = value_of[update.value];
+  for (NodeId id = 0; id < size(); ++id) {
+    if (is_output[id]) is_output[value_of[id]] = true;
+    if (is_removed[id]) is_output[id] = false;
+  }
+  operands = Adjacency(size(), uses);
+  for (auto& [user, operand] : uses) std::swap(user, operand);
+  users = Adjacency(size(), uses);
+}
+
 int64_t VerifiedGraph::Macs(NodeId id) const {
   if (op(id) == nullptr) return MacsOfCpuOperator(*this, id);
   return op(id)->macs != nullptr ? op(id)->macs(call(id)) : 0;

@@ -28,6 +28,10 @@ class VerifiedGraph : public Graph {
   bool IsComputing(NodeId id) const;
   int64_t Macs(NodeId id) const;
 
+  // Each of `dequantizes` reads a quantize. Its readers get that call's operand instead. Nodes keep
+  // their ids, so the calls that nothing reads any more become assertions, which do nothing.
+  void RemoveRoundings(std::span<const NodeId> dequantizes);
+
  private:
   explicit VerifiedGraph(Graph graph) : Graph(std::move(graph)) {}
 

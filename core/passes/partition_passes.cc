@@ -29,6 +29,10 @@ void FitMicro(ir::Program& program, const PassSettings& settings) {
   if (settings.for_micro) FitMicroKernels(program);
 }
 
+void Avoid(ir::Program& program, const PassSettings& settings) {
+  if (!settings.keeps_defects) AvoidDefects(program, settings.target);
+}
+
 void Tile(ir::Program& program, const PassSettings& settings) {
   TileOperators(program, settings.target, settings.goal);
 }
@@ -45,6 +49,7 @@ constexpr Pass kPasses[] = {
     {"expand_clamps", kQuantized, Plain<ExpandClamps>},
     {"choose_layouts", kQuantized, Choose},
     {"apply_layouts", kFramed, ForChip<ApplyLayouts>},
+    {"avoid_defects", kLaidOut, Avoid},
     {"fit_micro_kernels", kLaidOut, FitMicro},
     {"count_ramps", kLaidOut, Plain<CountRamps>},
     {"expand_requantization", kLaidOut, ForChip<ExpandRequantization>},
@@ -53,6 +58,7 @@ constexpr Pass kPasses[] = {
     {"order_operators", kLaidOut, ForChip<OrderOperators>},
     {kTilingPass, kLaidOut, Tile},
     {"expand_functions", kLaidOut, BuildFunctions},
+    {"limit_rescaling", kLaidOut, Plain<LimitRescaling>},
     {"guard_shared_buffers", kLaidOut, Plain<GuardSharedBuffers>},
 };
 

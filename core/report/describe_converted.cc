@@ -84,8 +84,7 @@ void WarnOfOldFlow(const ModelView& original, v1::Report& report) {
   for (const int position : MiscompiledByOldFlow(original)) {
     for (const int output : original.operators[position].outputs) {
       if (const std::string name = SourceNodeName(original, output); !on_cpu.contains(name))
-        AddWarning(report, "old_flow",
-                   OldFlowWarning(report.converter_version(), /*can_keep=*/false), name);
+        AddWarning(report, "old_flow", OldFlowWarning(report.converter_version()), name);
     }
   }
 }

@@ -158,10 +158,12 @@ void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled,
     const Shape& in = model.shape(op.inputs[0]);
     if (op.kind == ir::OpKind::kTranspose && !IsContiguous(in, op.axes))
       out.set_transposed_elements(out.transposed_elements() + NumElements(in));
-    if (const Defect* defect = target_.FindDefect(model, op)) {
+    if (const Defect* defect = target_.FindDefect(LayerForm::Of(model, op))) {
       AddWarning(report_, defect->code,
                  absl::StrCat("NXP's converter ", defect->description,
-                              ". Check this layer on the board, or use --keep-node."),
+                              defect->is_known_to_fail()
+                                  ? ". Compile without --rewrites=none to avoid that."
+                                  : ". Check this layer on the board, or use --keep-node."),
                  layer.node());
     }
   }

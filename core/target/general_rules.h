@@ -22,7 +22,8 @@ inline constexpr Rule kKeptInFloat = {
     .sentence = "The quantizer must not have left the operator in float on purpose.",
     .advice =
         "If keep_float names it, remove it there. Otherwise quantize() found that 8 bits would "
-        "ruin it, as they would a mask; see docs/python.md.",
+        "ruin it, as they would a mask; see docs/python.md. In an ONNX or .tflite model, quantize "
+        "its weights as those of the other layers are.",
     .is_self_evident = true};
 
 inline constexpr Rule kUnsupportedOperator = {
@@ -185,6 +186,20 @@ inline constexpr Rule kConverterFailed = {
     "Change the layer, or try another version of the converter. --keep-node with its name spares "
     "the search for it, and lets the result be cached."};
 
+inline constexpr Rule kKnownDefect = {
+    .code = "converter_defect",
+    .sentence = "The layer must not have a form that NXP's converter is known to get wrong.",
+    .advice = "Use a smaller kernel, or split the channels over several convolutions.",
+    .is_self_evident = true};
+
+inline constexpr Rule kOldFlow = {
+    .code = "old_flow",
+    .sentence =
+        "With a converter that runs NXP's old flow, the layer must need no transpose that this "
+        "flow gets wrong.",
+    .advice = "Use SDK 3.1.2 or later, or the Python environment of 3.1.0 or 3.1.1.",
+    .is_self_evident = true};
+
 inline constexpr const Rule* kGeneralRules[] = {
     &kCpuTarget,
     &kKeptByRequest,
@@ -216,6 +231,8 @@ inline constexpr const Rule* kGeneralRules[] = {
     &kDivisorSign,
     &kSwingingFunction,
     &kLoneSoftmax,
+    &kKnownDefect,
+    &kOldFlow,
 };
 
 }  // namespace nforge::core::rules

@@ -5,45 +5,43 @@
 namespace nforge::core {
 namespace {
 
-using ir::Op;
-using ir::Program;
 using enum ir::OpKind;
 
 // The defects are those that NXP's own tests (SDK 3.2.0) expect. Only a few failing shapes are
 // public, so each test takes in all that are like the smallest of them.
 
-bool IsLargePrelu(const Program& model, const Op& op) {
-  return op.kind == kPrelu && NumElements(model.shape(op.output)) >= NumElements({1, 43, 183});
+bool IsLargePrelu(const LayerForm& form) {
+  return form.kind == kPrelu && NumElements(form.output) >= NumElements({1, 43, 183});
 }
 
-bool BroadcastsRowToExtreme(const Program& model, const Op& op) {
-  if (op.kind != kMaximum && op.kind != kMinimum) return false;
-  const Shape& out = model.shape(op.output);
-  return std::ranges::any_of(op.inputs, [&](ir::TensorId id) {
-    const Shape& operand = model.shape(id);
-    return operand != out && NumElements(operand) > 1 && operand.back() == out.back();
+bool BroadcastsRowToExtreme(const LayerForm& form) {
+  if (form.kind != kMaximum && form.kind != kMinimum) return false;
+  return std::ranges::any_of(form.inputs, [&out = form.output](const Shape& operand) {
+    return operand != out && NumElements(operand) > 1 && !out.empty() &&
+           operand.back() == out.back();
   });
 }
 
-bool IsFullyConnectedPerChannel(const Program& /*model*/, const Op& op) {
-  return op.kind == kFullyConnected && op.filter->weights.channel_axis() >= 0;
+bool IsFullyConnectedPerChannel(const LayerForm& form) {
+  return form.kind == kFullyConnected && form.has_scale_for_each_channel;
 }
 
-bool IsPaddedAverage(const Program& /*model*/, const Op& op) {
-  return op.kind == kAveragePool && op.window.same;
+bool IsPaddedAverage(const LayerForm& form) {
+  return form.kind == kAveragePool && form.window.same;
 }
 
-bool IsLargeConvolution(const Program& model, const Op& op) {
-  if (op.kind != kConv && op.kind != kTransposeConv) return false;
-  const Shape& in = model.shape(op.inputs[0]);
-  const auto [height, width] = op.window.size;
-  return std::max(height, width) >= 4096 || height * width * in[3] >= NumElements({32, 24, 80}) ||
-         (op.kind == kTransposeConv && NumElements(in) >= NumElements({16, 8, 32, 64}));
+bool IsLargeConvolution(const LayerForm& form) {
+  if (form.kind != kConv && form.kind != kTransposeConv) return false;
+  const Shape& in = form.inputs[0];
+  const auto [height, width] = form.window.size;
+  return std::max(height, width) >= 4096 ||
+         NumElements({height, width, in[3]}) >= NumElements({32, 24, 80}) ||
+         (form.kind == kTransposeConv && NumElements(in) >= NumElements({16, 8, 32, 64}));
 }
 
-bool IsWideTransposedConvolution(const Program& /*model*/, const Op& op) {
-  return op.kind == kTransposeConv && op.window.stride == ir::Pair{2, 2} &&
-         std::ranges::min(op.window.size) >= 7;
+bool IsWideTransposedConvolution(const LayerForm& form) {
+  return form.kind == kTransposeConv && form.window.stride == ir::Pair{2, 2} &&
+         std::ranges::min(form.window.size) >= 7;
 }
 
 constexpr Defect kDefects[] = {

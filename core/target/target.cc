@@ -13,10 +13,26 @@ constexpr Target kCpu = {.name = "cpu", .runs_executorch = true};
 
 }  // namespace
 
-const Defect* Target::FindDefect(const ir::Program& model, const ir::Op& op) const {
-  const auto found = std::ranges::find_if(
-      defects, [&](const Defect& defect) { return defect.matches(model, op); });
+LayerForm LayerForm::Of(const ir::Program& model, const ir::Op& op) {
+  LayerForm form = {op.kind,
+                    {},
+                    model.shape(op.output),
+                    op.window,
+                    op.filter && op.filter->weights.channel_axis() >= 0};
+  for (const ir::TensorId input : std::span(op.inputs).first(op.filter ? 1 : op.inputs.size()))
+    form.inputs.push_back(model.shape(input));
+  return form;
+}
+
+const Defect* Target::FindDefect(const LayerForm& form) const {
+  const auto found =
+      std::ranges::find_if(defects, [&](const Defect& defect) { return defect.matches(form); });
   return found == defects.end() ? nullptr : &*found;
+}
+
+const Defect* Target::FindFailure(const LayerForm& form) const {
+  const Defect* defect = FindDefect(form);
+  return defect != nullptr && defect->is_known_to_fail() ? defect : nullptr;
 }
 
 std::span<const Target* const> Targets() {
@@ -38,6 +54,7 @@ const Target& LiteRtKernels() {
     kernels.max_filter_volume = kernels.max_softmax_channels = kernels.max_softmax_positions =
         kernels.max_softmax_elements = kernels.max_elements;
     kernels.max_transpose_rank = kMaxMicroRank;
+    kernels.defects = {};
     return kernels;
   }();
   return kKernels;

@@ -10,15 +10,31 @@
 
 namespace nforge::core {
 
-// A form of operator that NXP's converter gets wrong, or is not known to take. It is compiled, with
-// a warning.
+// As much of an operator as tells whether the converter has trouble with it. Images are
+// channels-last.
+struct LayerForm {
+  // Of an operator in a program that is laid out.
+  static LayerForm Of(const ir::Program& model, const ir::Op& op);
+
+  ir::OpKind kind = ir::OpKind::kReshape;
+  // Without a filter's weights and bias.
+  absl::InlinedVector<Shape, 2> inputs;
+  Shape output;
+  ir::Window window;
+  bool has_scale_for_each_channel = false;
+};
+
+// A form of operator that NXP's converter gets wrong, or is not known to take.
 struct Defect {
-  // Part of the public interface.
+  // Of the warning. Part of the public interface.
   std::string_view code;
   // To follow the words "NXP's converter".
   std::string_view description;
-  // For an operator of a program that is laid out.
-  bool (*matches)(const ir::Program&, const ir::Op&);
+  bool (*matches)(const LayerForm&);
+
+  // The converter gets such a form only if rewrites are off. One that is merely unattested is
+  // compiled with a warning.
+  bool is_known_to_fail() const { return code.starts_with("defect_"); }
 };
 
 enum class NpuFamily : uint8_t {
@@ -82,7 +98,9 @@ struct Target {
     return NumElements({height, width, CeilDiv(channels, macs_per_pipe), macs_per_pipe});
   }
   // Null if none matches.
-  const Defect* FindDefect(const ir::Program& model, const ir::Op& op) const;
+  const Defect* FindDefect(const LayerForm& form) const;
+  // The same, for the defects that are known to fail.
+  const Defect* FindFailure(const LayerForm& form) const;
 };
 
 // How much scratch memory a partition should take at most.

@@ -68,7 +68,7 @@ def prelu(shape):
 
 
 def maximum(*shapes):
-    return lambda b: b.call("maximum", self=b.input(shapes[0]), other=b.input(shapes[1]))
+    return lambda b: b.call("maximum", self=(x := b.input(shapes[0])), other=b.input(shapes[1], quant=x.quant))
 
 
 @pytest.mark.parametrize(
@@ -82,12 +82,16 @@ def maximum(*shapes):
         (lambda b: b.conv(b.input([1, 2, 4, 4]), 2, (7, 7), stride=2, transposed=True), ["defect_large_convolution"]),
     ],
 )
-def test_known_defects_get_a_warning(b, make, codes):
+def test_known_defects_are_avoided_unless_rewrites_are_off(b, make, codes):
     y = make(b)
-    warnings = Compiled(b.returns(b.quantized(y))).manifest["warnings"]
+    shared = y.arguments["self"].quant if "other" in y.arguments else None
+    warnings = Compiled(b.returns(b.quantized(y, shared)), "--rewrites=none").manifest["warnings"]
     assert [(w["code"], w["node"], w["origin"]["file"]) for w in warnings] == [
         (code, y.name, "model.py") for code in codes
     ]
+    compiled = Compiled(b).check()
+    is_too_large = y.arguments.get("transposed") is False
+    assert (compiled.manifest["warnings"], compiled.codes(y)) == ([], ["converter_defect"] * is_too_large)
 
 
 def test_a_mean_never_drops_an_axis_itself(b):

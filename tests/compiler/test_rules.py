@@ -274,6 +274,8 @@ def test_the_cases_cover_the_manual():
         "kept_by_request",
         "kept_in_float",
         "converter_failed",
+        "converter_defect",
+        "old_flow",
         "cpu_target",
         "recurrent_layer",
     }  # Those have tests of their own.

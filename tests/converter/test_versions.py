@@ -3,6 +3,7 @@
 import pytest
 
 from tests.converter.stand_in import StandIn
+from tests.formats.runtimes import compile_whole, largest_error, micro, operators_of, parse, random_inputs
 from tests.support.compiled import Compiled, manifest_of, nforge, run_on
 
 
@@ -25,13 +26,13 @@ def transposing(b, shape):
         ("3.1.2", "neutron_converter", False, False),
     ],
 )
-def test_the_new_flow_is_selected_or_its_lack_is_a_warning(b, tmp_path, version, module, selects, is_old):
+def test_the_new_flow_is_selected_or_the_runtime_transposes(b, tmp_path, version, module, selects, is_old):
     converter = StandIn(tmp_path / "sdk", module=module, version=f"{version}+0X1")
     run = run_on(transposing(b, [1, 3, 4, 4]), tmp_path, converter.flag)
     assert run.returncode == 0, run.stderr
     assert [run["options"].get("useNewFlowNeutronC", False) for run in converter.runs] == [selects]
-    assert [code for code, _ in warnings_of(tmp_path)] == ["old_flow"] * 2 * is_old
-    assert ("--layout-conversion runtime" in run.stdout) == is_old
+    (partition,) = manifest_of(tmp_path)["partitions"]
+    assert (warnings_of(tmp_path), "TRANSPOSE" in [layer["op"] for layer in partition["layers"]]) == ([], not is_old)
     assert nforge("doctor", converter.flag).returncode == 0
 
 
@@ -39,12 +40,40 @@ def test_the_new_flow_is_selected_or_its_lack_is_a_warning(b, tmp_path, version,
     ("shape", "flags", "count"),
     [([1, 8, 4, 4], [], 0), ([1, 8, 3, 3], [], 2), ([1, 3, 4, 4], ["--layout-conversion=runtime"], 0)],
 )
-def test_the_old_flow_is_blamed_only_where_it_is_wrong(b, tmp_path, shape, flags, count):
+def test_without_rewrites_the_old_flow_is_blamed_where_it_is_wrong(b, tmp_path, shape, flags, count):
     converter = StandIn(tmp_path / "sdk", version="2.2.1+0X1")
-    run_on(transposing(b, shape), tmp_path, converter.flag, *flags).check_returncode()
+    run_on(transposing(b, shape), tmp_path, converter.flag, "--rewrites=none", *flags).check_returncode()
     assert [code for code, node in warnings_of(tmp_path) if node] == ["old_flow"] * count
-    run_on((tmp_path / "out/partition_0.tflite").read_bytes(), tmp_path, converter.flag).check_returncode()
+    run_on(
+        (tmp_path / "out/partition_0.tflite").read_bytes(), tmp_path, converter.flag, "--rewrites=none"
+    ).check_returncode()
     assert [code for code, _ in warnings_of(tmp_path)] == ["old_flow"] * count
+
+
+def test_a_transpose_that_the_old_flow_gets_wrong_stays_on_the_cpu(b, tmp_path):
+    x = b.op("abs", self=b.input([8, 8]))
+    wrong = b.call("permute_copy", self=b.op("slice_copy.Tensor", x.quant, self=x, dim=0, end=5), dims=[1, 0])
+    converter = StandIn(tmp_path / "sdk", version="2.2.1+0X1")
+    compiled = Compiled(b.returns(b.quantized(wrong, x.quant)), converter.flag)
+    assert (compiled.codes(wrong), compiled.layers, compiled.manifest["warnings"]) == (
+        ["old_flow"],
+        ["ABS", "SLICE"],
+        [],
+    )
+
+
+def test_a_whole_model_pads_such_a_transpose(b, tmp_path):
+    graph = transposing(b, [1, 3, 5, 5])
+    plain, _ = compile_whole(graph, tmp_path)
+    converter = StandIn(tmp_path / "sdk", version="2.2.1+0X1")
+    for source in (graph, plain):
+        padded, manifest = compile_whole(source, tmp_path, converter.flag)
+        model = parse(padded).subgraphs[0]
+        transposes = [op for op, name in zip(model.operators, operators_of(padded), strict=True) if name == "TRANSPOSE"]
+        assert [sorted(model.tensors[op.inputs[0]].shape) for op in transposes] == [[8, 32]] * 2
+        rows = random_inputs(plain)
+        assert (largest_error(micro(padded, rows), micro(plain, rows)), manifest["warnings"]) == (0, [])
+        assert len(manifest["converted_model"]["input_digests"]) == 1
 
 
 def test_an_unknown_header_fails_only_where_the_header_is_known(b, converter, tmp_path):

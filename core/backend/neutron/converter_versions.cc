@@ -9,30 +9,21 @@
 #include "core/base/permutation.h"
 
 namespace nforge::core {
-namespace {
 
-// The old flow transposes between NCHW and NHWC, which swaps two groups of axes. It is right only
-// if the size of each is a multiple of this.
-constexpr int64_t kOldFlowLanes = 8;
-
-bool IsMiscompiled(const litert::ModelView& model, const litert::ModelView::Operator& op) {
-  if (op.name != "TRANSPOSE" || op.inputs.size() != 2) return false;
-  const std::vector<int64_t>& shape = model.tensors[op.inputs[0]].shape;
-  const std::string_view stored = model.tensors[op.inputs[1]].data;
-  if (stored.size() != sizeof(int32_t) * shape.size() || shape.empty()) return false;
+std::optional<Transposition> MiscompiledTransposition(const Shape& shape, std::string_view order) {
+  if (order.size() != sizeof(int32_t) * shape.size() || shape.empty()) return std::nullopt;
   std::vector<int32_t> axes(shape.size());
-  std::memcpy(axes.data(), stored.data(), stored.size());
-  const Transposition given = {{shape.begin(), shape.end()}, {axes.begin(), axes.end()}};
+  std::memcpy(axes.data(), order.data(), order.size());
+  const Transposition given = {shape, {axes.begin(), axes.end()}};
   if (!IsPermutation(given.permutation) || std::ranges::min(shape) < 1 ||
-      NumElements(given.shape) > int64_t{1} << 40)
-    return false;
-  const Shape groups = Coalesce(given).shape;
-  return Rank(groups) >= 2 && std::ranges::any_of(std::span(groups).last(2), [](int64_t size) {
-           return size % kOldFlowLanes != 0;
-         });
+      NumElements(shape) > int64_t{1} << 40)
+    return std::nullopt;
+  Transposition move = Coalesce(given);
+  const auto is_uneven = [](int64_t size) { return size % kOldFlowLanes != 0; };
+  if (Rank(move.shape) < 2 || std::ranges::none_of(std::span(move.shape).last(2), is_uneven))
+    return std::nullopt;
+  return move;
 }
-
-}  // namespace
 
 std::array<int, 3> ReleaseOf(std::string_view version) {
   std::array<int, 3> release = {};
@@ -50,22 +41,27 @@ bool RunsOldFlow(const neutron::v1::ConverterInfo& converter) {
 std::vector<int> MiscompiledByOldFlow(const litert::ModelView& model) {
   std::vector<int> positions;
   for (int i = 0; i < std::ssize(model.operators); ++i) {
-    if (IsMiscompiled(model, model.operators[i])) positions.push_back(i);
+    const litert::ModelView::Operator& op = model.operators[i];
+    if (op.name != "TRANSPOSE" || op.inputs.size() != 2) continue;
+    const litert::ModelView::Tensor& x = model.tensors[op.inputs[0]];
+    if (x.type == "int8" && MiscompiledTransposition({x.shape.begin(), x.shape.end()},
+                                                     model.tensors[op.inputs[1]].data))
+      positions.push_back(i);
   }
   return positions;
 }
 
-std::string OldFlowWarning(std::string_view version, bool can_keep) {
+std::string OldFlowFault(std::string_view version) {
   return absl::StrCat(
-      "Converter ", version,
+      "converter ", version,
       " runs NXP's old flow, which silently gives wrong results for a TRANSPOSE unless both its "
       "channels and its height x width are multiples of ",
-      kOldFlowLanes,
-      ". Use SDK 3.1.2 or later, or the Python "
-      "environment of 3.1.0 or 3.1.1. ",
-      can_keep ? "Or, for a transpose at a partition's edge, use --layout-conversion runtime, and "
-                 "for another, --keep-node."
-               : "Or change those sizes.");
+      kOldFlowLanes);
+}
+
+std::string OldFlowWarning(std::string_view version) {
+  return absl::StrCat("The ", OldFlowFault(version),
+                      ". Compile without --rewrites=none, or use SDK 3.1.2 or later.");
 }
 
 }  // namespace nforge::core

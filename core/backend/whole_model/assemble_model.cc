@@ -27,14 +27,14 @@ class ModelAssembler {
         graph_(parts.graph),
         values_(graph_, parts.constants, parts.cpu, b_),
         piece_of_(graph_.size(), -1),
-        is_written_(parts.pieces.size()) {
+        piece_tensors_(parts.pieces.size()) {
     for (int index = 0; index < std::ssize(parts.pieces); ++index) {
       for (const NodeId id : parts.pieces[index].nodes) piece_of_[id] = index;
     }
     if (parts.original != nullptr) copies_.assign(source().tensors.size(), -1);
   }
 
-  Document Run() {
+  AssembledModel Run() {
     Document document = parts_.original != nullptr ? parts_.original->document
                                                    : Document{.subgraphs = {{.name = "main"}},
                                                               .description = "Neutron Forge"};
@@ -48,20 +48,22 @@ class ModelAssembler {
     for (const ModelEdge& edge : parts_.cpu.outputs) AddOutput(edge);
     state.Write();
     std::string name = document.subgraphs[0].name;
-    document.subgraphs[0] = std::move(b_).Finish(inputs_, outputs_);
+    std::vector<int> final_index;
+    document.subgraphs[0] = std::move(b_).Finish(inputs_, outputs_, &final_index);
+    for (std::vector<int>& tensors : piece_tensors_) {
+      for (int& id : tensors) id = final_index[id];
+    }
     document.subgraphs[0].name = std::move(name);
     if (parts_.original != nullptr) KeepSignatures(document);
     std::erase_if(document.metadata, IsOutdated);
-    return document;
+    return {std::move(document), std::move(piece_tensors_)};
   }
 
   NodeId current() const { return current_; }
 
  private:
   const Document::Subgraph& source() const { return parts_.original->document.subgraphs[0]; }
-  bool IsChannelsLast(NodeId id) const {
-    return parts_.channels_last && Rank(graph_[id].type().shape) == 4;
-  }
+  bool IsChannelsLast(NodeId id) const { return parts_.channels_last[id]; }
 
   // `original` is the source's tensor, if the source is a .tflite.
   Document::Tensor DescribePort(const ModelEdge& edge, std::string_view name,
@@ -128,12 +130,12 @@ class ModelAssembler {
   }
 
   void AddPiece(int index) {
-    is_written_[index] = true;
     const Piece& piece = parts_.pieces[index];
     absl::StatusOr<Document> document = litert::ReadDocument(piece.model);
     Require(document.ok(), document.status().message());
     Document::Subgraph& model = document->subgraphs[0];
-    std::vector<int> number(model.tensors.size(), -1);
+    std::vector<int>& number = piece_tensors_[index];
+    number.assign(model.tensors.size(), -1);
     for (size_t i = 0; i < piece.inputs.size(); ++i) {
       const auto& [node, unused, channels_last] = piece.inputs[i];
       const Document::Tensor& port = model.tensors[model.inputs[i]];
@@ -163,8 +165,9 @@ class ModelAssembler {
   void AddNode(NodeId id) {
     b_.set_name(graph_[id].name);
     if (const int piece = piece_of_[id]; piece >= 0) {
-      if (graph_.Is(id, Role::kQuantize) && !is_written_[piece]) AddPiece(piece);
-    } else if (parts_.original != nullptr && graph_[id].leader != kNoNode) {
+      if (graph_.Is(id, Role::kQuantize) && piece_tensors_[piece].empty()) AddPiece(piece);
+    } else if (parts_.original != nullptr && graph_[id].leader != kNoNode &&
+               !graph_[graph_[id].leader].is_edited) {
       if (graph_[id].leader == id)
         Carry(source().operators[parts_.translation->sources[id].position]);
     } else if (values_.IsMadeOnDemand(id) || graph_.Is(id, Role::kAssertion)) {
@@ -225,7 +228,8 @@ class ModelAssembler {
   SubgraphBuilder b_;
   HeldValues values_;
   std::vector<int> piece_of_;
-  std::vector<bool> is_written_;
+  // Empty until the piece is written.
+  std::vector<std::vector<int>> piece_tensors_;
   absl::flat_hash_map<NodeId, std::vector<int>> tuples_;
   // For each tensor of the source that was carried, its copy.
   std::vector<int> copies_;
@@ -242,7 +246,7 @@ std::string_view NameWithoutNumber(std::string_view tensor) {
   return mark != std::string_view::npos && tensor[mark] == '#' ? tensor.substr(0, mark) : tensor;
 }
 
-absl::StatusOr<Document> AssembleModel(const ModelParts& parts) {
+absl::StatusOr<AssembledModel> AssembleModel(const ModelParts& parts) {
   ModelAssembler assembler(parts);
   try {
     return assembler.Run();

@@ -33,15 +33,21 @@ struct ModelParts {
   const Translation* translation = nullptr;
   // Null unless the source is a .tflite. Its operators on the CPU are then written as they came.
   const litert::Original* original = nullptr;
-  // The model takes and returns tensors of rank 4 channels-last.
-  bool channels_last = false;
+  // For each node, whether the model takes or returns it channels-last.
+  const std::vector<bool>& channels_last;
 };
 
 // A tensor that the compiler made is named after its node, with "#" and a number.
 std::string_view NameWithoutNumber(std::string_view tensor);
 
+struct AssembledModel {
+  litert::Document document;
+  // For each tensor of each piece, its index in the document's first subgraph, or -1.
+  std::vector<std::vector<int>> piece_tensors;
+};
+
 // FAILED_PRECONDITION names an operator that cannot be made of builtins.
-absl::StatusOr<litert::Document> AssembleModel(const ModelParts& parts);
+absl::StatusOr<AssembledModel> AssembleModel(const ModelParts& parts);
 
 }  // namespace nforge::core::whole
 

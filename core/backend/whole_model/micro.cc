@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "core/backend/executorch/pte/firmware.h"
+#include "core/backend/whole_model/micro_kernels.h"
 #include "core/base/text.h"
 #include "core/ir/placement.h"
 
@@ -20,67 +21,6 @@ using litert::Document;
 using litert::TensorType;
 
 constexpr int64_t kAlignment = 16;
-
-// MicroMutableOpResolver's methods, without "Add". Each is its builtin's name in other case.
-constexpr std::string_view kBuiltinMethods =
-    "Abs Add AddN ArgMax ArgMin AssignVariable AveragePool2D BatchMatMul BatchToSpaceNd "
-    "BroadcastArgs "
-    "BroadcastTo CallOnce Cast Ceil Concatenation Conv2D Cos CumSum DepthToSpace DepthwiseConv2D "
-    "Dequantize "
-    "Div DynamicUpdateSlice Elu EmbeddingLookup Equal Exp ExpandDims Fill Floor FloorDiv FloorMod "
-    "FullyConnected Gather GatherNd Greater GreaterEqual HardSwish If L2Normalization L2Pool2D "
-    "LeakyRelu Less "
-    "LessEqual Log LogicalAnd LogicalNot LogicalOr Logistic LogSoftmax Maximum MaxPool2D Mean "
-    "Minimum "
-    "MirrorPad Mul Neg NotEqual Pack Pad PadV2 Prelu Quantize ReadVariable ReduceAll ReduceMax "
-    "ReduceMin Relu "
-    "Relu6 Reshape ResizeBilinear ResizeNearestNeighbor ReverseV2 Round Rsqrt SelectV2 Shape Sin "
-    "Slice "
-    "Softmax SpaceToBatchNd SpaceToDepth Split SplitV Sqrt Square SquaredDifference Squeeze "
-    "StridedSlice Sub "
-    "Sum Svdf Tanh Transpose TransposeConv UnidirectionalSequenceLSTM Unpack VarHandle While "
-    "ZerosLike";
-
-// The custom operators of its signal library are "Signal" and the method's name.
-constexpr std::string_view kSignalMethods =
-    "Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction "
-    "FilterBankSquareRoot "
-    "Framer Irfft OverlapAdd PCAN Rfft Stacker Window";
-
-// The call that registers an operator. Empty if there is none.
-std::string Registration(std::string_view op) {
-  if (op == "NeutronGraph")
-    return "AddCustom(tflite::GetString_NEUTRON_GRAPH(), tflite::Register_NEUTRON_GRAPH())";
-  if (op == "TFLite_Detection_PostProcess") return "AddDetectionPostprocess()";
-  if (op == "CIRCULAR_BUFFER") return "AddCircularBuffer()";
-  const bool is_signal = op.starts_with("Signal");
-  const std::string plain =
-      absl::AsciiStrToUpper(absl::StrReplaceAll(op.substr(is_signal ? 6 : 0), {{"_", ""}}));
-  for (const std::string_view method :
-       absl::StrSplit(is_signal ? kSignalMethods : kBuiltinMethods, ' ')) {
-    if (absl::AsciiStrToUpper(method) == plain) return absl::StrCat("Add", method, "()");
-  }
-  return "";
-}
-
-// The gaps among the types that models really have. A kernel may lack others.
-std::optional<TensorType> UnsupportedType(const Document::Subgraph& graph,
-                                          const Document::Operator& op) {
-  using enum Builtin;
-  constexpr Builtin kFloatOnly[] = {EXP, LOG, SIN, COS, SQRT, SQUARE, NEG, FLOOR, CEIL, ROUND};
-  constexpr Builtin kAnyType[] = {CUSTOM, QUANTIZE, DEQUANTIZE, RESHAPE};
-  if (op.inputs.empty() || op.inputs[0] < 0 || op.outputs.empty() ||
-      std::ranges::count(kAnyType, op.code) > 0)
-    return std::nullopt;
-  const TensorType in = graph.tensors[op.inputs[0]].type, out = graph.tensors[op.outputs[0]].type;
-  if (in == TensorType::UINT8 ||
-      (in != TensorType::FLOAT32 && std::ranges::count(kFloatOnly, op.code) > 0))
-    return in;
-  if ((op.code == CAST || op.code == ARG_MAX || op.code == ARG_MIN) &&
-      (in == TensorType::INT64 || out == TensorType::INT64))
-    return TensorType::INT64;
-  return std::nullopt;
-}
 
 // Of the first `axes` of its axes, with `width` bytes for each element.
 int64_t BytesOf(const Document::Tensor& tensor, int64_t width, size_t axes = SIZE_MAX) {
@@ -151,12 +91,9 @@ MicroNeeds FindMicroNeeds(const Document& document) {
   std::set<std::string> operators, missing, variables;
   for (const Document::Subgraph& graph : document.subgraphs) {
     for (const Document::Operator& op : graph.operators) {
-      const std::string name = op.name();
-      if (operators.insert(name).second && Registration(name).empty()) missing.insert(name);
-      if (const std::optional<TensorType> type = UnsupportedType(graph, op);
-          type && !missing.contains(name))
-        missing.insert(
-            absl::StrCat(name, " of ", absl::AsciiStrToLower(EnumNameTensorType(*type))));
+      operators.insert(op.name());
+      if (std::string kernel = MissingKernel(graph, op); !kernel.empty())
+        missing.insert(std::move(kernel));
       if (op.code == Builtin::VAR_HANDLE)
         variables.emplace(flatbuffers::GetStringView(
             op.options.As<litert::VariableOptions>(litert::Options::Variable).name()));

@@ -1,10 +1,13 @@
 #include "core/backend/whole_model/subgraph_builder.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
+#include "core/backend/whole_model/micro_kernels.h"
 #include "core/backend/whole_model/tidy_subgraph.h"
 #include "core/base/cost_limit.h"
+#include "core/ir/stored_values.h"
 #include "core/target/target.h"
 
 namespace nforge::core::whole {
@@ -29,6 +32,19 @@ OptionsTable OptionsOf(Builtin code) {
   if (code == DIV) return plain(Options::Div);
   return code == SOFTMAX ? OptionsTable::Make(Options::Softmax, litert::CreateSoftmaxOptions, 1.0F)
                          : OptionsTable();
+}
+
+// The positions of the inputs that an operator copies its result's elements from. Empty if it
+// computes them.
+std::vector<int> MovedInputs(Builtin code, size_t count) {
+  if (code == SELECT_V2) return {1, 2};
+  if (code == PADV2) return {0, 2};
+  if (code == RESHAPE || code == TRANSPOSE || code == SLICE || code == GATHER || code == PAD ||
+      code == MIRROR_PAD)
+    return {0};
+  std::vector<int> all(code == CONCATENATION ? count : 0);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
 }
 
 }  // namespace
@@ -63,6 +79,52 @@ void SubgraphBuilder::AddKept(Document::Operator op) {
 
 int SubgraphBuilder::Add(Builtin code, std::vector<int> inputs, Document::Tensor result,
                          OptionsTable options) {
+  const std::vector<int> values = MovedInputs(code, inputs.size());
+  // On 8 bits, these three would take the scales into account, and the stored values are meant.
+  const bool reads_scales =
+      Is8Bit(litert::DataTypeOf(result.type)) && (values.size() > 1 || code == PAD);
+  if (!values.empty() && (reads_scales || !MicroRuns(code, result.type)))
+    return MoveInFloat(code, std::move(inputs), values, result, options);
+  const bool fits_float =
+      values.empty() ? code == CAST || code == ARG_MAX || code == ARG_MIN
+                     : std::ranges::all_of(values, [&](int i) { return FitsFloat(inputs[i]); });
+  const int output = AddAsItIs(code, std::move(inputs), std::move(result), std::move(options));
+  if (fits_float && type(output) == TensorType::INT32) fits_float_.insert(output);
+  return output;
+}
+
+int SubgraphBuilder::MoveInFloat(Builtin code, std::vector<int> inputs, std::span<const int> values,
+                                 const Document::Tensor& result, const OptionsTable& options) {
+  const auto moved = [&](std::vector<int> operands) {
+    for (const int i : values) operands[i] = Cast(operands[i], TensorType::FLOAT32);
+    return Cast(AddAsItIs(code, std::move(operands), {.shape = result.shape}, options),
+                result.type);
+  };
+  if (std::ranges::all_of(values, [&](int i) { return FitsFloat(inputs[i]); }))
+    return moved(std::move(inputs));
+  // The two halves of a large integer each fit.
+  constexpr double kHalf = 1 << 16;
+  std::vector<int> high = inputs;
+  for (const int i : values) {
+    high[i] = Binary(DIV, inputs[i], kHalf);
+    inputs[i] = Binary(SUB, inputs[i], Binary(MUL, high[i], kHalf));
+  }
+  const int low = moved(std::move(inputs));
+  return Binary(ADD, Binary(MUL, moved(std::move(high)), kHalf), low);
+}
+
+ir::Constant SubgraphBuilder::StoredValues(int x) const {
+  const Document::Tensor& tensor = graph_.tensors[x];
+  return {litert::DataTypeOf(tensor.type), tensor.shape, tensor.data};
+}
+
+bool SubgraphBuilder::FitsFloat(int x) const {
+  if (type(x) != TensorType::INT32 || fits_float_.contains(x)) return true;
+  return graph_.tensors[x].data.size() > 0 && StoredValues(x).RealRange().magnitude() <= 1 << 24;
+}
+
+int SubgraphBuilder::AddAsItIs(Builtin code, std::vector<int> inputs, Document::Tensor result,
+                               OptionsTable options) {
   if (NumElements(result.shape) == 0 || NumElements(result.shape) > INT32_MAX)
     Refuse("a tensor has the shape ", ToString(result.shape));
   const int output = AddTensor(std::move(result));
@@ -187,28 +249,78 @@ int SubgraphBuilder::Concat(std::vector<int> parts, int axis) {
 
 int SubgraphBuilder::Cast(int x, TensorType to) {
   if (type(x) == to) return x;
-  // TFLite Micro casts nothing to booleans.
+  if (graph_.tensors[x].data.size() > 0 && to == TensorType::FLOAT32)
+    return Constant(ir::Constant::FromReals(shape(x), StoredValues(x).Reals()));
+  // Older releases of TFLite Micro cast nothing to booleans. All know uint8 only in a QUANTIZE from
+  // or to int8.
   if (to == TensorType::BOOL) return Binary(NOT_EQUAL, Cast(x, TensorType::FLOAT32), 0.0);
+  if (type(x) == TensorType::UINT8) {
+    if (graph_.tensors[x].scales.empty()) {
+      graph_.tensors[x].scales = {1};
+      graph_.tensors[x].zero_points = {0};
+    }
+    Document::Tensor shifted = Like(x, shape(x));
+    shifted.type = TensorType::INT8;
+    shifted.zero_points[0] -= 128;
+    const int wide =
+        Binary(ADD, Cast(Add(QUANTIZE, {x}, std::move(shifted)), TensorType::INT32), 128.0);
+    fits_float_.insert(wide);
+    return Cast(wide, to);
+  }
+  if (to == TensorType::UINT8) {
+    const int shifted =
+        Add(CAST, {Binary(SUB, Cast(x, TensorType::INT32), 128.0)},
+            {.type = TensorType::INT8, .shape = shape(x), .scales = {1}, .zero_points = {-128}});
+    return Add(QUANTIZE, {shifted},
+               {.type = to, .shape = shape(x), .scales = {1}, .zero_points = {0}});
+  }
   return Add(CAST, {x}, {.type = to, .shape = shape(x)});
+}
+
+Shape SubgraphBuilder::MergeAxes(std::span<int> operands, const Shape& out) {
+  if (Rank(out) <= 4) return out;
+  Shape merged;
+  std::vector<Shape> shapes(operands.size());
+  for (int axis = 0; axis < Rank(out); ++axis) {
+    if (out[axis] == 1) continue;
+    const auto size = [&](size_t i) { return PadToRank(shape(operands[i]), Rank(out))[axis]; };
+    bool is_alike = !merged.empty();
+    for (size_t i = 0; is_alike && i < operands.size(); ++i)
+      is_alike = (shapes[i].back() == 1) == (size(i) == 1);
+    if (!is_alike) {
+      merged.push_back(1);
+      for (Shape& own : shapes) own.push_back(1);
+    }
+    merged.back() *= out[axis];
+    for (size_t i = 0; i < operands.size(); ++i) shapes[i].back() *= size(i);
+  }
+  for (size_t i = 0; i < operands.size(); ++i) operands[i] = Reshape(operands[i], shapes[i]);
+  return merged;
 }
 
 int SubgraphBuilder::Binary(Builtin code, int a, int b) {
   constexpr Builtin kComparisons[] = {EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL};
-  if (type(a) != type(b)) {
-    const TensorType common = type(a) == TensorType::FLOAT32 || type(b) == TensorType::FLOAT32
-                                  ? TensorType::FLOAT32
-                                  : TensorType::INT32;
-    a = Cast(a, common);
-    b = Cast(b, common);
-  }
-  return Add(code, {a, b},
-             {.type = std::ranges::count(kComparisons, code) > 0 ? TensorType::BOOL : type(a),
-              .shape = Broadcasted(shape(a), shape(b))});
+  // Kernels for narrower integers take them for quantized values.
+  TensorType common = type(a) == TensorType::FLOAT32 || type(b) == TensorType::FLOAT32
+                          ? TensorType::FLOAT32
+                          : TensorType::INT32;
+  if (code == LOGICAL_AND || code == LOGICAL_OR) common = TensorType::BOOL;
+  if (!MicroRuns(code, common)) common = TensorType::FLOAT32;
+  const Shape out = Broadcasted(shape(a), shape(b));
+  int operands[] = {Cast(a, common), Cast(b, common)};
+  const Shape merged = MergeAxes(operands, out);
+  return Reshape(
+      Add(code, {operands[0], operands[1]},
+          {.type = std::ranges::count(kComparisons, code) > 0 ? TensorType::BOOL : common,
+           .shape = merged}),
+      out);
 }
 
 int SubgraphBuilder::Select(int condition, int a, int b) {
   const Shape out = Broadcasted(shape(condition), Broadcasted(shape(a), shape(b)));
-  return Add(SELECT_V2, {Cast(condition, TensorType::BOOL), a, Cast(b, type(a))}, Like(a, out));
+  int operands[] = {Cast(condition, TensorType::BOOL), a, Cast(b, type(a))};
+  const Shape merged = MergeAxes(operands, out);
+  return Reshape(Add(SELECT_V2, {operands[0], operands[1], operands[2]}, Like(a, merged)), out);
 }
 
 int SubgraphBuilder::Clamp(int x, ir::Interval bounds) {
@@ -243,7 +355,8 @@ int SubgraphBuilder::MatMul(int a, int b) {
              OptionsTable::Make(Options::BatchMatMul, litert::CreateDefaultOptions));
 }
 
-Document::Subgraph SubgraphBuilder::Finish(std::vector<int> inputs, std::vector<int> outputs) && {
+Document::Subgraph SubgraphBuilder::Finish(std::vector<int> inputs, std::vector<int> outputs,
+                                           std::vector<int>* final_index) && {
   graph_.inputs = std::move(inputs);
   graph_.outputs = std::move(outputs);
   RemoveUnusedOperators(graph_, is_kept_);
@@ -256,7 +369,8 @@ Document::Subgraph SubgraphBuilder::Finish(std::vector<int> inputs, std::vector<
     }
     AddOperator(std::move(operators[i]));
   }
-  RemoveUnusedTensors(graph_);
+  std::vector<int> number = RemoveUnusedTensors(graph_);
+  if (final_index != nullptr) *final_index = std::move(number);
   return std::move(graph_);
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "core/base/refusal.h"
 #include "core/frontend/litert/document.h"
 #include "core/ir/constant.h"
@@ -34,6 +35,7 @@ class SubgraphBuilder {
   // It is kept even if nothing reads its outputs.
   void AddKept(Document::Operator op);
   void AddOperator(Document::Operator op);
+  // If TFLite Micro lacks the kernel for an integer or boolean type, the values pass through float.
   int Add(Builtin code, std::vector<int> inputs, Document::Tensor result,
           OptionsTable options = {});
 
@@ -55,7 +57,11 @@ class SubgraphBuilder {
   int Unary(Builtin code, int x) { return Add(code, {x}, Like(x, shape(x))); }
   // A comparison gives booleans.
   int Binary(Builtin code, int a, int b);
-  int Binary(Builtin code, int a, double b) { return Binary(code, a, Scalar(b, type(a))); }
+  int Binary(Builtin code, int a, double b) {
+    return Binary(
+        code, a,
+        Scalar(b, type(a) == litert::TensorType::FLOAT32 ? type(a) : litert::TensorType::INT32));
+  }
   int Select(int condition, int a, int b);
   int Clamp(int x, ir::Interval bounds);
   // The axes stay, with size 1.
@@ -65,12 +71,27 @@ class SubgraphBuilder {
   int MatMul(int a, int b);
 
   // Drops what the outputs do not need, and keeps LiteRT from overwriting what is still needed.
-  Document::Subgraph Finish(std::vector<int> inputs, std::vector<int> outputs) &&;
+  // `final_index` gets each tensor's index in the result, or -1.
+  Document::Subgraph Finish(std::vector<int> inputs, std::vector<int> outputs,
+                            std::vector<int>* final_index = nullptr) &&;
 
  private:
+  int AddAsItIs(Builtin code, std::vector<int> inputs, Document::Tensor result,
+                OptionsTable options = {});
+  // `values` are the positions of the inputs that the result's elements come from.
+  int MoveInFloat(Builtin code, std::vector<int> inputs, std::span<const int> values,
+                  const Document::Tensor& result, const OptionsTable& options);
+  bool FitsFloat(int x) const;
+  ir::Constant StoredValues(int x) const;
+  // Some kernels broadcast along four axes only. This merges the axes that an elementwise
+  // operator's operands broadcast along alike, and returns the result's shape.
+  Shape MergeAxes(std::span<int> operands, const Shape& out);
+
   Document::Subgraph graph_;
   std::string name_;
   std::vector<bool> is_kept_;
+  // The int32 tensors whose values float32 is known to hold exactly.
+  absl::flat_hash_set<int> fits_float_;
   // The input of the TRANSPOSE that made a tensor, and its order.
   absl::flat_hash_map<int, std::pair<int, Permutation>> transposed_;
 };

@@ -24,7 +24,7 @@ void RemoveUnusedOperators(Document::Subgraph& graph, const std::vector<bool>& i
   graph.operators = std::move(used);
 }
 
-void RemoveUnusedTensors(Document::Subgraph& graph) {
+std::vector<int> RemoveUnusedTensors(Document::Subgraph& graph) {
   std::vector<Document::Tensor> all = std::exchange(graph.tensors, {});
   std::vector<int> number(all.size(), -1);
   const auto renumber = [&](std::vector<int>& ids) {
@@ -42,6 +42,7 @@ void RemoveUnusedTensors(Document::Subgraph& graph) {
     for (std::vector<int>* ids : {&op.inputs, &op.intermediates, &op.outputs}) renumber(*ids);
   }
   renumber(graph.outputs);
+  return number;
 }
 
 std::vector<std::vector<int>> FindEndangeredInputs(const Document::Subgraph& graph) {

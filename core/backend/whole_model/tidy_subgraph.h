@@ -9,8 +9,8 @@ namespace nforge::core::whole {
 
 // An operator is unused if no output and no kept operator depends on it.
 void RemoveUnusedOperators(litert::Document::Subgraph& graph, const std::vector<bool>& is_kept);
-// TFLite Micro refuses a tensor that nothing uses.
-void RemoveUnusedTensors(litert::Document::Subgraph& graph);
+// TFLite Micro refuses a tensor that nothing uses. Returns each tensor's new index, or -1.
+std::vector<int> RemoveUnusedTensors(litert::Document::Subgraph& graph);
 
 // For each operator, the inputs that LiteRT would overwrite although they are still needed under
 // another name. GuardSharedBuffers has the reason, and does the same inside one partition.

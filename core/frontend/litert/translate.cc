@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "core/base/text.h"
+#include "core/frontend/litert/costs.h"
 #include "core/frontend/litert/source_operator.h"
 #include "core/frontend/litert/variables.h"
 #include "core/graph/limits.h"
@@ -36,7 +38,8 @@ core::TensorType TypeOf(const Document::Tensor& tensor) {
 class SubgraphTranslator {
  public:
   SubgraphTranslator(Document& document, const v1::CompileOptions& options)
-      : graph_(document.subgraphs[0]),
+      : document_(document),
+        graph_(document.subgraphs[0]),
         options_(options),
         variables_(document),
         values_(graph_.tensors.size()),
@@ -139,6 +142,37 @@ class SubgraphTranslator {
 
   int64_t OpenAxes(int id) const { return std::ranges::count(graph_.tensors[id].open_shape, -1); }
 
+  // Adds the constants that a carried operator needs to `operands`, as plain bytes, and returns its
+  // MACs. A subgraph counts once, for the first operator that calls it.
+  int64_t AddCosts(const Document::Operator& carried, std::vector<Ref>& operands) {
+    int64_t macs = 0;
+    std::vector<std::pair<const Document::Subgraph*, const Document::Operator*>> open = {
+        {&graph_, &carried}};
+    while (!open.empty()) {
+      const auto [graph, op] = open.back();
+      open.pop_back();
+      macs = std::min(macs + std::min(MacsOf(*graph, *op), kMaxTensorElements),
+                      kMaxTensorElements << 8);
+      for (const int id : op->inputs) {
+        if (id < 0 || graph->tensors[id].data.size() == 0) continue;
+        const Document::Tensor& tensor = graph->tensors[id];
+        Ref& bytes = carried_constants_[tensor.data.data()];
+        if (!bytes)
+          bytes = g_.Name(
+              g_.Constant({DataType::kUint8, {std::ssize(tensor.data.view())}, tensor.data}),
+              tensor.name);
+        operands.push_back(bytes);
+      }
+      for (const int index : CalledSubgraphs(*op)) {
+        if (index < 0 || index >= std::ssize(document_.subgraphs) || !called_.insert(index).second)
+          continue;
+        for (const Document::Operator& inner : document_.subgraphs[index].operators)
+          open.emplace_back(&document_.subgraphs[index], &inner);
+      }
+    }
+    return macs;
+  }
+
   void Carry(const Document::Operator& op, std::string_view why, bool has_stale_shape) {
     std::vector<Ref> operands = variables_.Predecessors(op);
     for (const int id : op.inputs) {
@@ -146,13 +180,14 @@ class SubgraphTranslator {
     }
     // A call without operands would count as a constant, so it is given the model's input.
     if (operands.empty()) operands.push_back(values_[graph_.inputs[0]]);
+    const int64_t macs = AddCosts(op, operands);
     std::vector<core::TensorType> results;
     results.reserve(op.outputs.size());
     for (const int id : op.outputs) results.push_back(TypeOf(graph_.tensors[id]));
     // Results are picked from a tuple, and one without results must be followed all the same.
     results.resize(std::max<size_t>(results.size(), 2), {DataType::kBool});
     const std::vector<Ref> items =
-        g_.Tuple(kCarriedOp, {{"why", why}, {"operands", operands}}, results);
+        g_.Tuple(kCarriedOp, {{"why", why}, {"macs", macs}, {"operands", operands}}, results);
 
     constexpr Builtin kSizedByData[] = {
         WHERE, UNIQUE, NON_MAX_SUPPRESSION_V4, NON_MAX_SUPPRESSION_V5, RANGE, IF, WHILE};
@@ -167,6 +202,7 @@ class SubgraphTranslator {
     if (HasEffects(graph_, op)) kept_.push_back(items[0]);
   }
 
+  const Document& document_;
   Document::Subgraph& graph_;
   const v1::CompileOptions& options_;
   GraphWriter g_;
@@ -175,6 +211,9 @@ class SubgraphTranslator {
   // The tensor may have another shape than the file says, or nothing writes it.
   std::vector<bool> is_unsure_;
   std::vector<Ref> kept_;
+  // The data of the constants that carried operators read, and the subgraphs that they call.
+  absl::flat_hash_map<const char*, Ref> carried_constants_;
+  absl::flat_hash_set<int> called_ = {0};
 };
 
 }  // namespace

@@ -44,9 +44,10 @@ void WithCopiedChannels(ir::Program& model, const Op& op) {
 void ConvolveFullyConnected(ir::Program& model, const Target& target) {
   model.ReplaceOps(
       [&target](const ir::Program& program, const Op& op) {
-        return op.kind == kFullyConnected && op.filter->weights.channel_axis() >= 0 &&
-               target.FilterVolume(1, 1, program.shape(op.inputs[0])[1]) <=
-                   target.max_filter_volume;
+        if (op.kind != kFullyConnected || op.filter->weights.channel_axis() < 0) return false;
+        const int64_t depth = program.shape(op.inputs[0])[1];
+        return target.FilterVolume(1, 1, depth) <= target.max_filter_volume &&
+               target.FindFailure({kConv, {{1, 1, 1, depth}}}) == nullptr;
       },
       AsConvolution);
 }

@@ -35,6 +35,14 @@ void ConvolveFullyConnected(ir::Program& model, const Target& target);
 // A depthwise convolution with several outputs for each of several channels gets copies of them.
 void RemoveDepthMultipliers(ir::Program& model);
 
+// Replaces the PRELU, MAXIMUM and MINIMUM that the target's converter is known to get wrong, by
+// operators that give the same bits.
+void AvoidDefects(ir::Program& model, const Target& target);
+
+// XNNPACK, which LiteRT uses by default, refuses a filter that rescales its sums by 256 or more.
+// Every sum but 0 then saturates the result, as it does with a factor just below.
+void LimitRescaling(ir::Program& model);
+
 // Replaces what TFLite Micro has no kernel for: a concatenation of more than ten tensors, the
 // clamps to [0, 1] and [-1, 1], EXP and LOG.
 void FitMicroKernels(ir::Program& model);

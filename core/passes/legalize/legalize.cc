@@ -51,6 +51,7 @@ class Legalizer {
         NFORGE_RETURN_IF_ERROR(pipeline.Made(sketch_));
         NFORGE_RETURN_IF_ERROR(pipeline.Begin("quantize"));
         quantized = Quantize(sketch_, target_, level_, violations_);
+        if (level_ > RewriteLevel::kNone) CheckConvolutions(quantized.program);
       }
       if (AnyRootCause(nodes)) {
         BlameNeighbours(nodes);
@@ -195,6 +196,19 @@ class Legalizer {
     for (const NodeId id : nodes) {
       if (is_main(id))
         violations_.push_back({id, &rules::kFloatChain, absl::StrCat("there are ", count)});
+    }
+  }
+
+  // The other forms that the converter gets wrong are replaced later. Cutting a convolution into
+  // smaller ones would round their partial sums.
+  void CheckConvolutions(const ir::Program& program) {
+    for (const ir::Op& op : program.ops) {
+      if (op.kind != ir::OpKind::kConv) continue;
+      const LayerForm form = {
+          op.kind, {Permute(program.shape(op.inputs[0]), ChannelsLast())}, {}, op.window};
+      if (const Defect* defect = target_.FindFailure(form))
+        violations_.push_back({op.source, &rules::kKnownDefect,
+                               absl::StrCat("NXP's converter ", defect->description)});
     }
   }
 

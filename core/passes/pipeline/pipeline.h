@@ -31,6 +31,8 @@ struct PassSettings {
   // It becomes part of a whole model, which TFLite Micro must be able to run.
   bool for_micro = false;
   ScratchGoal goal;
+  // Forms that the converter is known to get wrong stay, because rewrites are off.
+  bool keeps_defects = false;
 };
 
 // A pass that changes a program in place.
