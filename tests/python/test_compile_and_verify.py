@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import neutron_forge as nf
+from tests.formats.runtimes import parse
 from tests.python import models
 from tests.python.models import Lambda, samples
 from tests.support.litert import Model
@@ -127,3 +128,22 @@ def test_the_header_has_what_the_program_gives(program, inputs, tmp_path, quanti
     assert torch.equal(
         torch.cat([output.ravel() for output in Preview(result.pte)(x.view(1, 3, 6, 6), y.view(1, 4, 6, 6))]), expected
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"layout_conversion": "runtime"}, {"quantized_io": True}])
+def test_the_checks_run_the_whole_tflite(options):
+    model, data = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 5, 1)).eval(), samples((1, 3, 6, 7))
+    program = nf.quantize(model, data)
+    result = nf.compile(program, target="imx95", **options)
+    verification = nf.verify(program, data, result)
+    assert (verification.ok, verification.ran_tflite, len(verification.layers)) == (True, True, 4)
+    assert nf.accuracy(model, program, data, result).outputs[0].snr > 25
+    assert result.run(*data[0]).shape == (1, 5, 4, 5)
+
+    whole = parse(result.tflite)
+    (weights,) = [b.data.tobytes() for b in whole.buffers if b.data is not None and len(b.data) == 4 * 27]
+    wrong = result.tflite.replace(weights, weights[::-1])
+    broken = dataclasses.replace(result, artifacts={**result.artifacts, "model.tflite": wrong})
+    assert nf.verify(program, data, broken).first_divergence.module in ("0", "1")
+    assert nf.accuracy(model, program, data, broken).outputs[0].snr < 10
+    assert not torch.equal(broken.run(*data[0]), result.run(*data[0]))

@@ -88,7 +88,7 @@ def accuracy(
     labels: dict[int, Any] = {}
     count = 0
     for sample in counted(itertools.chain([first], samples), "accuracy"):
-        outputs = list(map(real, result.report.outputs, deployed(sample.inputs)))
+        outputs = list(map(real, deployed.outputs, deployed(sample.inputs)))
         both = beside.run(sample.inputs, deployed.held, outputs)
         count += 1
         if metric:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from .errors import RequirementNotMet
 from .layers import layer_of, nodes_of_layer
 from .operators import is_dequantize, is_quantize, module_of
 from .progress import counted
+from .proto.report_pb2 import ModelTensor
 from .result import Result, printable
 from .running.deployed import DeployedModel, held_or_own, real, stored
 from .running.evaluation import Evaluator
@@ -95,8 +96,9 @@ class Verification:
     samples: list[tuple[list[Array], list[Array]]] = field(default_factory=list)
     # Layers whose result cannot be seen, because it is fused or on the CPU. The next layer's comparison covers them.
     merged: list[str] = field(default_factory=list)
-    # False if PyTorch stood in for ExecuTorch's runtime.
+    # If neither, PyTorch stood in for the CPU's part.
     ran_pte: bool = False
+    ran_tflite: bool = False
     # The samples were also run one after the other, because the model has state.
     ran_sequence: bool = False
 
@@ -128,11 +130,16 @@ class Verification:
             names = ", ".join(self.merged[:5]) + ", ..." * (len(self.merged) > 5)
             lines += [printable(f"{len(self.merged)} more were compared together with the layer after them: {names}")]
         runtime = "ExecuTorch's runtime" if self.ran_pte else "PyTorch, for lack of a .pte or of ExecuTorch"
-        return "\n".join([*lines, f"The CPU's part ran on {runtime}"])
+        ran = "The whole model.tflite ran on LiteRT" if self.ran_tflite else f"The CPU's part ran on {runtime}"
+        return "\n".join([*lines, ran])
 
 
 def _array(tensor: torch.Tensor) -> Array:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
+
+
+def _on_board(edges: Sequence[ModelTensor], tensors: Iterable[torch.Tensor]) -> list[Array]:
+    return [_array(x.movedim(1, -1) if edge.channels_last else x) for edge, x in zip(edges, tensors, strict=True)]
 
 
 def _histogram(stored: torch.Tensor) -> tuple[Array, Array]:
@@ -162,7 +169,6 @@ class _Comparison:
     """Runs the deployed model beside PyTorch, and gathers the errors."""
 
     def __init__(self, program: ExportedProgram, result: Result) -> None:
-        self._report = result.report
         self.deployed = DeployedModel(result, program)
         # The second gets the deployed model's value after each layer, so that rounding does not add up.
         self._free = Evaluator(program)
@@ -177,7 +183,7 @@ class _Comparison:
         # The CPU's work after the last layer, and the whole way from the inputs.
         self.tails, self.outputs = ([Error(n.name, module_of(n)) for n in self._free.outputs] for _ in range(2))
         for errors in (self.tails, self.outputs):
-            for error, edge in zip(errors, self._report.outputs, strict=False):
+            for error, edge in zip(errors, self.deployed.outputs, strict=False):
                 error.label = edge.label
         self._delegated = {name for partition in result.partitions for name in partition.nodes}
         # Layers that run in strips leave no whole tensor behind, so several are compared as one.
@@ -217,7 +223,7 @@ class _Comparison:
     def run(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         outputs = self.deployed(inputs)
         (guided, _), free = self._run_guided(inputs, compares=True), self._free(inputs)
-        for i, (node, edge) in enumerate(zip(self._free.outputs, self._report.outputs, strict=True)):
+        for i, (node, edge) in enumerate(zip(self._free.outputs, self.deployed.outputs, strict=True)):
             _compare(self.tails[i], node, real(edge, outputs[i]), guided[i])
             _compare(self.outputs[i], node, real(edge, outputs[i]), free[i])
         return outputs
@@ -289,7 +295,7 @@ def verify(
     max_steps: float = 3,
     max_relative: float = 0.06,
 ) -> Verification:
-    """Runs the model as a board would: the .pte on ExecuTorch's runtime, with LiteRT for the NPU.
+    """Runs the model as a board would: a whole .tflite on LiteRT, or the .pte with LiteRT for the NPU.
 
     `result` is what compile() gave for `program`. Without it, the program is compiled with the defaults.
     """
@@ -301,7 +307,9 @@ def verify(
         raise ValueError("inputs is empty")
     report = result.report
     verification = Verification(max_steps, max_relative, comparison.outputs, ran_pte=comparison.deployed.runs_pte)
-    verification.ran_sequence = bool(report.states) and len(samples) > 1
+    verification.ran_tflite = comparison.deployed.runs_tflite
+    has_state = bool(report.states) or "READ_VARIABLE" in report.whole_model.operators
+    verification.ran_sequence = has_state and len(samples) > 1
 
     def runs(what: str) -> Iterator[tuple[Sequence[Any], bool]]:
         """Each sample from the initial state, and then all as one sequence. The flag tells which."""
@@ -315,9 +323,11 @@ def verify(
     for sample, is_alone in runs("verify"):
         outputs = comparison.run(sample)
         if is_alone:
-            passed_in = map(stored, report.inputs, (x for x in sample if isinstance(x, torch.Tensor)))
-            passed_out = map(stored, report.outputs, outputs)
-            verification.samples.append((list(map(_array, passed_in)), list(map(_array, passed_out))))
+            passed_in = map(stored, comparison.deployed.inputs, (x for x in sample if isinstance(x, torch.Tensor)))
+            passed_out = map(stored, comparison.deployed.outputs, outputs)
+            verification.samples.append(
+                (_on_board(comparison.deployed.inputs, passed_in), _on_board(comparison.deployed.outputs, passed_out))
+            )
     verification.layers = [comparison.layers[n] for n in comparison.quantizes if n in comparison.layers]
     verification.layers += comparison.tails
     verification.merged = [layer_of(n).name for n in comparison.quantizes if n not in comparison.layers]

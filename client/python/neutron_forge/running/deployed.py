@@ -13,7 +13,8 @@ from ..errors import BadModel, RequirementNotMet
 from ..operators import is_quantize
 from ..proto.report_pb2 import ModelTensor
 from .evaluation import Evaluator
-from .litert import PartitionRunner
+from .litert import Array, PartitionRunner
+from .whole_model import WholeModelRunner
 
 if TYPE_CHECKING:
     from ..result import Result
@@ -37,7 +38,8 @@ def real(edge: ModelTensor, x: torch.Tensor) -> torch.Tensor:
 
 
 class DeployedModel:
-    """The CPU's part runs on ExecuTorch's runtime if there is a .pte and that is installed, and else in PyTorch.
+    """A whole .tflite runs on LiteRT. Otherwise the CPU's part runs on ExecuTorch's runtime if there is a .pte and
+    that is installed, and else in PyTorch.
 
     `program` is what was compiled. With it, `held` has the 8-bit tensors of the last call by node: the partitions'
     ports, and what LiteRT holds inside them.
@@ -45,45 +47,63 @@ class DeployedModel:
 
     def __init__(self, result: "Result", program: ExportedProgram | None = None) -> None:
         self._report = result.report
-        self._runners = [PartitionRunner(p, result.artifacts[p.litert]) for p in result.partitions]
+        self.inputs: Sequence[ModelTensor] = result.report.inputs
+        self.outputs: Sequence[ModelTensor] = result.report.outputs
+        self.runs_tflite = bool(result.report.whole_model.tflite)
+        partitions = [] if self.runs_tflite else result.partitions
+        self._runners = [PartitionRunner(p, result.artifacts[p.litert]) for p in partitions]
         self._types = {node.name: node.meta.get("val") for node in program.graph.nodes} if program else {}
         self._shapes = {name: list(x.shape) for name, x in self._types.items() if isinstance(x, torch.Tensor)}
         named = [port.node for p in result.partitions for port in (*p.inputs, *p.outputs)]
-        named += [tensor.node for p in result.partitions for tensor in p.tensors]
+        named += [tensor.node for model in (*result.partitions, result.report.whole_model) for tensor in model.tensors]
         if program and (strange := [name for name in named if name not in self._types]):
             raise BadModel(f"the result is not of this program, which has no node {strange[0]!r}")
         self.held: dict[str, torch.Tensor] = {}
         self.runs_pte = result.report.HasField("program") and importlib.util.find_spec("executorch") is not None
         self._cpu: Any
-        if self.runs_pte:
+        if self.runs_tflite:
+            self._cpu = WholeModelRunner(result.report, result.artifacts[result.report.whole_model.tflite])
+            self.inputs, self.outputs = self._cpu.inputs, self._cpu.outputs
+        elif result.report.HasField("converted_model"):
+            raise RequirementNotMet("only a board runs a converted model. Compile with emit='tflite'", self._report)
+        elif self.runs_pte:
             from .pte import PteRunner
 
             self._cpu = PteRunner(result.pte, self._call_delegate)
         elif program:
             self._cpu = Evaluator(program)
         else:
-            raise RequirementNotMet("running a model needs its .pte (see the option emit) and ExecuTorch", self._report)
+            raise RequirementNotMet("running a model needs a .tflite, or a .pte and ExecuTorch; see emit", self._report)
 
     def reset(self) -> None:
         self._cpu.reset()
 
     def __call__(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        """Takes the flat inputs. With quantized_io, the outputs of a .pte are 8-bit."""
+        """Takes the flat inputs. With quantized_io, the outputs of a .pte or a .tflite are 8-bit."""
         self.held = {}
         inputs = [torch.tensor(x) if isinstance(x, np.ndarray) else x for x in inputs]
-        if not self.runs_pte:
+        if not self.runs_pte and not self.runs_tflite:
             return self._run_in_pytorch(inputs)
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
-        if len(tensors) != len(self._report.inputs):
-            raise ValueError(f"the program takes {len(self._report.inputs)} inputs, and got {len(tensors)}")
-        outputs: list[torch.Tensor] = self._cpu(list(map(stored, self._report.inputs, tensors)))
+        if len(tensors) != len(self.inputs):
+            raise ValueError(f"the program takes {len(self.inputs)} inputs, and got {len(tensors)}")
+        tensors = list(map(stored, self.inputs, tensors))
+        if self.runs_pte:
+            outputs: list[torch.Tensor] = self._cpu(tensors)
+            return outputs
+        outputs = [torch.from_numpy(np.array(y)) for y in self._cpu.run([x.numpy() for x in tensors])]
+        if self._types:
+            self._hold(self._cpu.held_tensors(self._shapes))
         return outputs
+
+    def _hold(self, tensors: dict[str, Array]) -> None:
+        for name, values in tensors.items():
+            self.held[name] = _as_type(torch.from_numpy(values), self._types[name].dtype)
 
     def _run_partition(self, runner: PartitionRunner, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         outputs = [torch.from_numpy(np.array(x)) for x in runner.run([x.numpy() for x in inputs])]
         if self._types:
-            for name, values in runner.held_tensors(self._shapes).items():
-                self.held[name] = _as_type(torch.from_numpy(values), self._types[name].dtype)
+            self._hold(runner.held_tensors(self._shapes))
             ports = (*runner.partition.inputs, *runner.partition.outputs)
             self.held |= {port.node: x for port, x in zip(ports, [*inputs, *outputs], strict=True)}
         return outputs

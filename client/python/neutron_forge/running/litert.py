@@ -7,7 +7,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from numpy.typing import NDArray
 
-from ..proto.report_pb2 import Partition, Port
+from ..proto.report_pb2 import HeldTensor, Partition, Port
 
 Array = NDArray[Any]
 
@@ -17,16 +17,33 @@ def _shift(port: Port) -> int:
     return 128 if port.data_type == "uint8" else 0
 
 
+def open_model(model: bytes) -> Interpreter:
+    interpreter = Interpreter(
+        model_content=model,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        experimental_preserve_all_tensors=True,
+    )
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def held_tensors(
+    interpreter: Interpreter, tensors: Sequence[HeldTensor], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, Array]:
+    """After a run: the stored int8 values of the nodes in `shapes` that the model holds, in the graph's order."""
+    held = {}
+    for tensor in tensors:
+        shape = shapes[tensor.node] or [1]
+        order = list(tensor.dim_order or range(len(shape)))
+        stored = interpreter.get_tensor(tensor.index).reshape([shape[axis] for axis in order])
+        held[tensor.node] = stored.transpose(np.argsort(order)).reshape(shapes[tensor.node])
+    return held
+
+
 class PartitionRunner:
     def __init__(self, partition: Partition, model: bytes) -> None:
         self.partition = partition
-        self._interpreter = Interpreter(
-            model_content=model,
-            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-            experimental_preserve_all_tensors=True,
-        )
-        self._interpreter.allocate_tensors()
-        self._tensors = self._interpreter.get_tensor_details()
+        self._interpreter = open_model(model)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Takes and returns the ports as the graph has them."""
@@ -46,11 +63,4 @@ class PartitionRunner:
         return outputs
 
     def held_tensors(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Array]:
-        """After a run: the stored int8 values of the nodes in `shapes` that the model holds, in the graph's order."""
-        held = {}
-        for tensor in self.partition.tensors:
-            shape = shapes[tensor.node] or [1]
-            order = list(tensor.dim_order or range(len(shape)))
-            stored = self._interpreter.get_tensor(tensor.index).reshape([shape[axis] for axis in order])
-            held[tensor.node] = stored.transpose(np.argsort(order)).reshape(shapes[tensor.node])
-        return held
+        return held_tensors(self._interpreter, self.partition.tensors, shapes)
