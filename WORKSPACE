@@ -46,6 +46,7 @@ system_libs(
             "gtest_main",
             "gmock",
         ],
+        "highway": ["libhwy"],
         "miniz": ["miniz"],
         "prometheus": ["prometheus-cpp-core"],
         "protobuf": ["protobuf"],

@@ -26,6 +26,7 @@ dependencies:
   - bzip2=1.0.8
   - libdeflate=1.25
   - simdjson=4.6.11
+  - libhwy=1.4.0
   - onnx=1.21.0  # For its schema.
   - libseccomp=2.6.0
   - python=3.12

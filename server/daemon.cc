@@ -339,8 +339,9 @@ absl::Status RunDaemon(const DaemonConfig& config) {
   NFORGE_ASSIGN_OR_RETURN(
       const std::unique_ptr<WorkerPool> processes,
       WorkerPool::Start(config.service.workers + Services::kExtraIntakeThreads, limits, telemetry));
-  Workers workers({config.quarantine_seconds, config.engine.verify_passes}, *processes, *sandbox,
-                  telemetry);
+  Workers workers(
+      {config.quarantine_seconds, config.engine.verify_passes, config.engine.sample_threads},
+      *processes, *sandbox, telemetry);
   host::EngineSettings settings = config.engine;
   settings.isolation = &workers;
   settings.cache.shared = shared.get();

@@ -36,8 +36,8 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
   app.set_version_flag("--version", FullVersion());
   app.require_subcommand(1);
   Program program = {app, connect};
-  for (const auto add : {AddCompileCommand, AddInspectCommand, AddDiffCommand, AddDoctorCommand,
-                         AddExplainMissCommand, AddServerCommands})
+  for (const auto add : {AddCompileCommand, AddRunCommand, AddInspectCommand, AddDiffCommand,
+                         AddDoctorCommand, AddExplainMissCommand, AddServerCommands})
     add(program);
   host::ExpandHomeInPaths(app);
   try {

@@ -33,6 +33,7 @@ struct Program {
 
 // Each is in the file of its name.
 void AddCompileCommand(Program& program);
+void AddRunCommand(Program& program);
 void AddInspectCommand(Program& program);
 void AddDoctorCommand(Program& program);
 void AddDiffCommand(Program& program);

@@ -11,6 +11,7 @@
 #include "client/cli/model_file.h"
 #include "client/cli/option_flags.h"
 #include "client/cli/pass_dumps.h"
+#include "client/cli/samples_file.h"
 #include "client/cli/summary.h"
 #include "client/library/output.h"
 #include "client/report/report_page.h"
@@ -30,6 +31,7 @@ struct CompileFlags {
   int jobs = 0;
   bool report = false;
   std::string dump_folder;
+  std::string calibration, validation;
   Delivery delivery;
   Backend backend;
   neutron::v1::CompileOptions options;
@@ -164,6 +166,18 @@ std::string AsJson(std::span<Outcome> outcomes, const CompileFlags& flags,
   return absl::StrCat("[", absl::StrJoin(items, ","), "]\n");
 }
 
+Failure AddSamples(CompileFlags& flags, CallOptions& call) {
+  for (const auto& [path, option] :
+       {std::pair(flags.calibration, &neutron::v1::CompileOptions::mutable_calibration),
+        {flags.validation, &neutron::v1::CompileOptions::mutable_validation}}) {
+    if (path.empty()) continue;
+    SharedBytes bytes;
+    if (Failure failure = ReadSamplesFile(path, flags.delivery.sources, bytes)) return failure;
+    AttachSamples(std::move(bytes), path, *(flags.options.*option)(), call);
+  }
+  return {};
+}
+
 ExitCode RunCompile(Program& program, CompileFlags& flags) {
   Console& console = program.console;
   const auto usage = [&console](std::string_view message) {
@@ -184,6 +198,8 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
     flags.backend.DumpPasses(std::bind_front(&PassDumps::Write, &dumps));
   }
   if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
+  CallOptions shared_call = {flags.job};
+  if (const Failure failure = AddSamples(flags, shared_call)) return console.Fail(failure);
   if (flags.job.detach() && flags.backend.remote() == nullptr)
     return usage("--detach needs a daemon");
 
@@ -201,8 +217,10 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
         console.Progress(absl::StrCat(
             count > 1 ? absl::StrCat("[", done.load(), "/", count, "] ") : "", name, ": ", stage));
       };
-      Outcome& outcome = outcomes[i] =
-          CompileFile(flags, path, folders[i], {flags.job, show, name}, console);
+      CallOptions call = shared_call;
+      call.on_progress = show;
+      call.name = name;
+      Outcome& outcome = outcomes[i] = CompileFile(flags, path, folders[i], call, console);
       if (!outcome.failure) continue;
       console.Error(outcome.failure,
                     count > 1 || outcome.failure.code == ExitCode::kBadGraph ? path : "");
@@ -249,6 +267,22 @@ void AddCompileCommand(Program& program) {
       .add_option("--dump-passes", flags.dump_folder, "Write what each pass makes into this folder")
       ->type_name("DIR")
       ->excludes("--server");
+  command.option_defaults()->group("Accuracy");
+  // An empty path would skip the work without a word.
+  const auto has_path = [](const std::string& path) {
+    return std::string(path.empty() ? "the path is empty" : "");
+  };
+  command
+      .add_option(
+          "--calibration", flags.calibration,
+          "Quantize a float model on these samples: an .npz or .npy file, or a folder of them")
+      ->check(has_path)
+      ->type_name("FILE");
+  command
+      .add_option("--validation", flags.validation,
+                  "Run the result beside the source on these samples")
+      ->check(has_path)
+      ->type_name("FILE");
   AddCompilerFlags(command, flags.options);
   AddJobFlags(command, flags.job);
 }

@@ -43,6 +43,18 @@ v1::InputShape ParseInputShape(std::string_view text) {
 
 }  // namespace
 
+void AddInputShapeFlag(CLI::App& app, v1::CompileOptions& options) {
+  app.add_option_function<std::vector<std::string>>(
+         "--input-shape",
+         [&options](const auto& given) {
+           for (const std::string& text : given)
+             *options.add_input_shapes() = ParseInputShape(text);
+         },
+         "Fix the open sizes of an ONNX input, as in image=1x3x96x96")
+      ->allow_extra_args(false)
+      ->type_name("NAME=SHAPE");
+}
+
 void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
   app.option_defaults()->group("Compiler");
   std::vector<std::string_view> targets;
@@ -81,15 +93,7 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
       "--quantized-io", [&options] { options.set_quantized_io(true); },
       "Take and return 8-bit tensors instead of floats");
 
-  app.add_option_function<std::vector<std::string>>(
-         "--input-shape",
-         [&options](const auto& given) {
-           for (const std::string& text : given)
-             *options.add_input_shapes() = ParseInputShape(text);
-         },
-         "Fix the open sizes of an ONNX input, as in image=1x3x96x96")
-      ->allow_extra_args(false)
-      ->type_name("NAME=SHAPE");
+  AddInputShapeFlag(app, options);
 
   const auto emit = [&options](const std::vector<std::string>& forms) {
     const auto wanted = [&forms](std::string_view form) {
@@ -109,6 +113,15 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
       ->allow_extra_args(false)
       ->check(CLI::IsMember({"pte", "preview-pte", "tflite", "c-header"}))
       ->type_name("");
+
+  app.option_defaults()->group("Accuracy");
+  add_patterns("--keep-float", options.mutable_keep_float(),
+               "With --calibration, leave the layers in float whose name contains this");
+  app.add_option_function<double>(
+         "--min-snr", [&options](double decibels) { options.set_min_snr_db(decibels); },
+         "The least signal to noise of an output. With --calibration, layers stay in float to "
+         "reach it")
+      ->type_name("DB");
 
   app.option_defaults()->group("Conversion");
   v1::ConverterOptions& converter = *options.mutable_converter();

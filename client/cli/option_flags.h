@@ -11,6 +11,9 @@ namespace nforge {
 void AddCompilerFlags(CLI::App& app, neutron::v1::CompileOptions& options);
 void AddJobFlags(CLI::App& app, neutron::v1::JobOptions& job);
 
+// It is among the compiler's flags too.
+void AddInputShapeFlag(CLI::App& app, neutron::v1::CompileOptions& options);
+
 }  // namespace nforge
 
 #endif  // NFORGE_CLIENT_CLI_OPTION_FLAGS_H_

@@ -1,5 +1,5 @@
-#ifndef CLIENT_CLI_PASS_DUMPS_H_
-#define CLIENT_CLI_PASS_DUMPS_H_
+#ifndef NFORGE_CLIENT_CLI_PASS_DUMPS_H_
+#define NFORGE_CLIENT_CLI_PASS_DUMPS_H_
 
 #include <filesystem>
 #include <string_view>
@@ -27,4 +27,4 @@ class PassDumps {
 
 }  // namespace nforge
 
-#endif  // CLIENT_CLI_PASS_DUMPS_H_
+#endif  // NFORGE_CLIENT_CLI_PASS_DUMPS_H_

@@ -41,6 +41,7 @@ class Summary {
     // For the CPU target, every operator has the reason that the headline gives.
     if (verbose_ || report_.target() != "cpu") WriteFallbacks();
     WriteDerivedRanges();
+    WriteAccuracy();
     WriteEdges();
     WriteWarnings();
     WriteFiles(out_folder);
@@ -197,6 +198,34 @@ class Summary {
     for (const v1::DerivedRange& range : report_.derived_ranges()) {
       Line("  ", Locate(range.node(), range.origin()), range.constant() ? ", its constant" : "",
            absl::StrFormat(": [%.4g, %.4g]", range.min(), range.max()));
+    }
+  }
+
+  void WriteAccuracy() {
+    if (!report_.has_accuracy()) return;
+    const v1::Accuracy& accuracy = report_.accuracy();
+    Line("\nAccuracy on ",
+         Counted(accuracy.samples(),
+                 accuracy.on_calibration_samples() ? "calibration sample" : "validation sample"),
+         accuracy.on_calibration_samples() ? " (--validation measures it on others):" : ":");
+    for (int i = 0; i < std::min(accuracy.outputs_size(), limit_); ++i) {
+      const v1::Accuracy::Output& output = accuracy.outputs(i);
+      if (output.max_error() == 0) {
+        Line("  ", Printable(output.name()), ": the same as the source's");
+        continue;
+      }
+      Line("  ", Printable(output.name()),
+           absl::StrFormat(": %.1f dB signal to noise", output.snr_db()),
+           output.has_top_class_agreement() ? absl::StrFormat(", the same top class in %.1f%%",
+                                                              100 * output.top_class_agreement())
+                                            : "");
+    }
+    WriteRest(accuracy.outputs_size());
+    if (!accuracy.worst_layers().empty()) Line("  The layers that lose the most:");
+    for (int i = 0; i < std::min(accuracy.worst_layers_size(), verbose_ ? limit_ : 3); ++i) {
+      const v1::Accuracy::Layer& layer = accuracy.worst_layers(i);
+      Line("    ", Locate(layer.node(), layer.origin()),
+           absl::StrFormat(": %.1f dB on its own", layer.own_snr_db()));
     }
   }
 

@@ -1,5 +1,5 @@
-#ifndef CLIENT_LIBRARY_EARLIER_RESULT_H_
-#define CLIENT_LIBRARY_EARLIER_RESULT_H_
+#ifndef NFORGE_CLIENT_LIBRARY_EARLIER_RESULT_H_
+#define NFORGE_CLIENT_LIBRARY_EARLIER_RESULT_H_
 
 #include <filesystem>
 #include <optional>
@@ -13,4 +13,4 @@ std::optional<std::vector<std::string>> FilesNamedBy(const std::filesystem::path
 
 }  // namespace nforge
 
-#endif  // CLIENT_LIBRARY_EARLIER_RESULT_H_
+#endif  // NFORGE_CLIENT_LIBRARY_EARLIER_RESULT_H_

@@ -39,6 +39,8 @@ class LocalCompiler final : public Compiler, private host::Observer {
     NFORGE_ASSIGN_OR_RETURN(host::Request request, engine_->Check(std::string(host::kDefaultTenant),
                                                                   !model.graph, options, call.job));
     request.model = model;
+    request.model.blobs.insert(call.samples.begin(), call.samples.end());
+    request.on_progress = call.on_progress;
     std::future<v1::CacheKey> key;
     if (engine_->needs_key()) {
       host::Engine::SetKey(request, core::DigestModel(model));

@@ -2,6 +2,8 @@
 #define NFORGE_CLIENT_LIBRARY_OUTGOING_MODEL_H_
 
 #include <functional>
+#include <map>
+#include <string>
 #include <string_view>
 
 #include "core/frontend/model.h"
@@ -17,6 +19,11 @@ class OutgoingModel {
   static absl::StatusOr<OutgoingModel> From(std::string_view file);
 
   const neutron::v1::Blob& file() const { return file_; }
+
+  // The daemon may ask for these too.
+  void AddBlobs(const std::map<std::string, SharedBytes>& blobs) {
+    blobs_.insert(blobs.begin(), blobs.end());
+  }
 
   // Cuts the rest of a blob into chunks, compressed while that pays. False if `write` fails, or if
   // the model has no such blob.

@@ -159,7 +159,8 @@ class GrpcCompiler final : public RemoteCompiler {
   // A retry sends the same request. It finds its blobs uploaded, and its work running or cached.
   absl::StatusOr<Reply> Stream(std::string_view file, const v1::CompileOptions& options,
                                const CallOptions& call, bool detach) {
-    NFORGE_ASSIGN_OR_RETURN(const OutgoingModel model, OutgoingModel::From(file));
+    NFORGE_ASSIGN_OR_RETURN(OutgoingModel model, OutgoingModel::From(file));
+    model.AddBlobs(call.samples);
     v1::CompileStreamRequest first;
     *first.mutable_start()->mutable_file() = model.file();
     *first.mutable_start()->mutable_options() = options;

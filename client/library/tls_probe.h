@@ -1,5 +1,5 @@
-#ifndef CLIENT_LIBRARY_TLS_PROBE_H_
-#define CLIENT_LIBRARY_TLS_PROBE_H_
+#ifndef NFORGE_CLIENT_LIBRARY_TLS_PROBE_H_
+#define NFORGE_CLIENT_LIBRARY_TLS_PROBE_H_
 
 #include <string>
 
@@ -11,4 +11,4 @@ bool AsksForCertificate(const std::string& address);
 
 }  // namespace nforge
 
-#endif  // CLIENT_LIBRARY_TLS_PROBE_H_
+#endif  // NFORGE_CLIENT_LIBRARY_TLS_PROBE_H_

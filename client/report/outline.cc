@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/frontend/litert/read_model.h"
 #include "core/frontend/translate_file.h"
+#include "core/litert/read_model.h"
 #include "core/report/describe_converted.h"
 
 namespace nforge {

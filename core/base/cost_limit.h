@@ -1,5 +1,5 @@
-#ifndef CORE_BASE_COST_LIMIT_H_
-#define CORE_BASE_COST_LIMIT_H_
+#ifndef NFORGE_CORE_BASE_COST_LIMIT_H_
+#define NFORGE_CORE_BASE_COST_LIMIT_H_
 
 #include <cstdint>
 #include <stdexcept>
@@ -40,4 +40,4 @@ class CostLimit {
 
 }  // namespace nforge
 
-#endif  // CORE_BASE_COST_LIMIT_H_
+#endif  // NFORGE_CORE_BASE_COST_LIMIT_H_

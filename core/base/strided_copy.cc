@@ -71,12 +71,24 @@ void CopyBytePlane(const char* in, int64_t readable, Axis rows, Axis columns, ch
   }
 }
 
+void CopyWordPlane(const char* in, Axis rows, Axis columns, char* out) {
+  // So many lines of the input stay in the cache while the rows use them up.
+  constexpr int64_t kBlock = 64;
+  for (int64_t begin = 0; begin < columns.size; begin += kBlock) {
+    const int64_t end = std::min(begin + kBlock, columns.size);
+    for (int64_t r = 0; r < rows.size; ++r) {
+#pragma GCC unroll 8
+      for (int64_t c = begin; c < end; ++c)
+        std::memcpy(out + 4 * (r * columns.size + c), in + r * rows.stride + c * columns.stride, 4);
+    }
+  }
+}
+
 }  // namespace
 
 void StridedCopy(const char* in, const Shape& shape, const Dims& strides, int element_bytes,
                  char* out) {
   if (NumElements(shape) == 0) return;
-  // An element's bytes are one more axis, so that one routine serves every type.
   absl::InlinedVector<Axis, 10> axes(2);
   const auto append = [&axes](Axis axis) {
     if (axis.size == 1) return;
@@ -87,15 +99,22 @@ void StridedCopy(const char* in, const Shape& shape, const Dims& strides, int el
     }
   };
   for (int i = 0; i < Rank(shape); ++i) append({shape[i], strides[i] * element_bytes});
-  append({element_bytes, 1});
+  // An element's bytes are one more axis, so that one routine serves every type. Words that are
+  // not side by side have their own.
+  const bool moves_words = element_bytes == 4 && axes.back().stride != 4;
+  if (!moves_words) append({element_bytes, 1});
 
   const int outer = static_cast<int>(axes.size()) - 2;
   Dims index(outer, 0);
   int64_t offset = 0, extent = 1;
   for (const Axis& axis : axes) extent += (axis.size - 1) * std::max<int64_t>(axis.stride, 0);
   for (int axis = 0; axis >= 0;) {
-    CopyBytePlane(in + offset, extent - offset, axes[outer], axes[outer + 1], out);
-    out += axes[outer].size * axes[outer + 1].size;
+    if (moves_words) {
+      CopyWordPlane(in + offset, axes[outer], axes[outer + 1], out);
+    } else {
+      CopyBytePlane(in + offset, extent - offset, axes[outer], axes[outer + 1], out);
+    }
+    out += axes[outer].size * axes[outer + 1].size * (moves_words ? 4 : 1);
     for (axis = outer - 1; axis >= 0; --axis) {
       offset += axes[axis].stride;
       if (++index[axis] < axes[axis].size) break;

@@ -145,6 +145,8 @@ void CompleteCacheKey(const v1::CompileOptions& options, const v1::ConverterInfo
   v1::ConverterOptions& of_converter = *key.mutable_options()->mutable_converter();
   of_converter.clear_version();
   of_converter.clear_skip();
+  if (options.has_validation()) key.mutable_options()->mutable_validation()->clear_name();
+  if (options.has_calibration()) key.mutable_options()->mutable_calibration()->clear_name();
   key.set_compiler(FullVersion());
   if (converter != nullptr)
     key.set_converter(absl::StrCat(converter->version(), " (", converter->route(), ")"));

@@ -8,6 +8,7 @@
 #include "core/base/status_macros.h"
 #include "core/driver/compilations.h"
 #include "core/driver/options.h"
+#include "core/driver/validation.h"
 #include "core/driver/version.h"
 #include "core/report/describe.h"
 
@@ -29,6 +30,11 @@ std::string_view Contents(const v1::Report& report) {
 
 }  // namespace
 
+Compilation::Compilation(Model model, v1::CompileOptions options, v1::ConverterInfo converter)
+    : model_(std::move(model)), options_(std::move(options)), converter_(std::move(converter)) {}
+
+Compilation::~Compilation() = default;
+
 std::unique_ptr<Compilation> Compilation::Create(Model model, v1::CompileOptions options,
                                                  v1::ConverterInfo converter) {
   const auto create =
@@ -45,6 +51,9 @@ absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> c
   const CostLimit limit(model_bytes_);
   if (!options_.input_shapes().empty() && !IsOnnx(model_.file.view()))
     return absl::InvalidArgumentError("input shapes are for an ONNX model. This model's are fixed");
+  if (!validation_) {
+    NFORGE_ASSIGN_OR_RETURN(validation_, Validation::Create(model_, options_, pipeline));
+  }
   NFORGE_ASSIGN_OR_RETURN(Step step, Continue(std::move(conversions), pipeline));
   if (auto* result = std::get_if<CompileResult>(&step)) {
     v1::Report& report = result->report;

@@ -15,6 +15,8 @@
 
 namespace nforge::core {
 
+class Validation;
+
 // The compiler at work on one model. NXP's converter takes minutes and a process, so this neither
 // runs it nor waits for it: it returns the models that it needs converted, and goes on when it is
 // given the outcomes.
@@ -30,7 +32,7 @@ class Compilation {
   static std::unique_ptr<Compilation> Create(Model model, neutron::v1::CompileOptions options,
                                              neutron::v1::ConverterInfo converter);
 
-  virtual ~Compilation() = default;
+  virtual ~Compilation();
 
   // Takes one verified conversion for each model of the last step. A result depends on nothing but
   // what ComputeCacheKey covers, so its report has no origins; AttachOrigins adds them.
@@ -38,8 +40,7 @@ class Compilation {
 
  protected:
   Compilation(Model model, neutron::v1::CompileOptions options,
-              neutron::v1::ConverterInfo converter)
-      : model_(std::move(model)), options_(std::move(options)), converter_(std::move(converter)) {}
+              neutron::v1::ConverterInfo converter);
 
   // Leaves the report's heading to Advance.
   virtual absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
@@ -48,6 +49,8 @@ class Compilation {
   const Model model_;
   const neutron::v1::CompileOptions options_;
   const neutron::v1::ConverterInfo converter_;
+  // Null without samples.
+  std::unique_ptr<Validation> validation_;
 
  private:
   std::string other_version_;

@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/backend/executorch/kernels/assemble_program.h"
+#include "core/backend/executorch/assemble_program.h"
 #include "core/backend/executorch/pte/firmware.h"
 #include "core/backend/executorch/pte/write_program.h"
 #include "core/backend/neutron/payload.h"

@@ -1,10 +1,12 @@
 #include "core/driver/options.h"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/graph/limits.h"
@@ -93,7 +95,30 @@ absl::Status NormalizeInputShapes(google::protobuf::RepeatedPtrField<v1::InputSh
   return absl::OkStatus();
 }
 
+absl::Status CheckSamples(const v1::CompileOptions& options) {
+  for (const v1::Blob& blob : SampleBlobs(options)) {
+    if (blob.size() == 0 || blob.sha256().size() != kSha256Bytes)
+      return absl::InvalidArgumentError("samples need a size, and a digest of 32 bytes");
+    if (blob.size() > kMaxSampleBytes)
+      return absl::InvalidArgumentError("the samples are over the limit of 2 GiB");
+  }
+  if (!options.keep_float().empty() && !options.has_calibration())
+    return absl::InvalidArgumentError("--keep-float needs --calibration");
+  if (options.has_min_snr_db() &&
+      (SampleBlobs(options).empty() || !std::isfinite(options.min_snr_db())))
+    return absl::InvalidArgumentError(
+        "--min-snr needs a finite number, and --calibration or --validation");
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+std::vector<v1::Blob> SampleBlobs(const v1::CompileOptions& options) {
+  std::vector<v1::Blob> blobs;
+  if (options.has_calibration()) blobs.push_back(options.calibration().blob());
+  if (options.has_validation()) blobs.push_back(options.validation().blob());
+  return blobs;
+}
 
 absl::Status UnknownTarget(std::string_view name) {
   std::string known;
@@ -122,6 +147,8 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, 
     options.set_layout_conversion(v1::LAYOUT_CONVERSION_MODEL);
   NFORGE_RETURN_IF_ERROR(NormalizePatterns(*options.mutable_keep_nodes_on_cpu()));
   NFORGE_RETURN_IF_ERROR(NormalizePatterns(*options.mutable_keep_operators_on_cpu()));
+  NFORGE_RETURN_IF_ERROR(NormalizePatterns(*options.mutable_keep_float()));
+  NFORGE_RETURN_IF_ERROR(CheckSamples(options));
   return options;
 }
 

@@ -1,6 +1,8 @@
 #ifndef NFORGE_CORE_DRIVER_OPTIONS_H_
 #define NFORGE_CORE_DRIVER_OPTIONS_H_
 
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "neutron/v1/options.pb.h"
 
@@ -10,6 +12,9 @@ namespace nforge::core {
 // and without repeats. `is_file` is for a .tflite or ONNX model.
 absl::StatusOr<neutron::v1::CompileOptions> NormalizeOptions(neutron::v1::CompileOptions options,
                                                              bool is_file = false);
+
+// The blobs that the options name.
+std::vector<neutron::v1::Blob> SampleBlobs(const neutron::v1::CompileOptions& options);
 
 absl::Status UnknownTarget(std::string_view name);
 

@@ -19,6 +19,9 @@ void ForEachDiagnostic(v1::Report& report, const Visit& visit) {
   for (auto& fallback : *report.mutable_fallbacks()) visit(fallback);
   for (auto& warning : *report.mutable_warnings()) visit(warning);
   for (auto& range : *report.mutable_derived_ranges()) visit(range);
+  if (report.has_accuracy()) {
+    for (auto& layer : *report.mutable_accuracy()->mutable_worst_layers()) visit(layer);
+  }
   if (!IsProfiling(report)) return;
   for (auto& partition : *report.mutable_partitions()) {
     for (auto& layer : *partition.mutable_layers()) visit(layer);
@@ -42,7 +45,7 @@ Origins FindOrigins(const v1::Graph& graph, v1::Report& report) {
 }  // namespace
 
 bool NeedsOrigins(const v1::Report& report) {
-  return IsProfiling(report) ||
+  return IsProfiling(report) || report.has_accuracy() ||
          report.fallbacks_size() + report.warnings_size() + report.derived_ranges_size() > 0;
 }
 

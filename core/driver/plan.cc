@@ -113,12 +113,14 @@ absl::Status RunCodegen(const VerifiedGraph& graph, const FoldedConstants& const
 }  // namespace
 
 absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOptions& options,
-                                        GraphStorage& storage, Pipeline& pipeline) {
+                                        GraphStorage& storage, Pipeline& pipeline,
+                                        bool takes_float) {
   pipeline.Enter("import");
   const Translation* translation = nullptr;
   if (!model.graph) {
     NFORGE_RETURN_IF_ERROR(pipeline.Begin("translate"));
-    NFORGE_ASSIGN_OR_RETURN(TranslatedFile translated, TranslateFile(model.file, options));
+    NFORGE_ASSIGN_OR_RETURN(TranslatedFile translated,
+                            TranslateFile(model.file, options, takes_float));
     translation = &storage.translated.emplace(std::move(translated)).translation;
   }
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("import"));
@@ -173,6 +175,35 @@ absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptio
   NFORGE_RETURN_IF_ERROR(RunPartition(graph, options, std::move(violations), plan, pipeline));
   NFORGE_RETURN_IF_ERROR(RunCodegen(graph, constants, options, goal, plan, pipeline));
   return plan;
+}
+
+absl::Status AddCpuPieces(const VerifiedGraph& graph, const FoldedConstants& constants, Plan& plan,
+                          Pipeline& pipeline) {
+  if (plan.result.report.totals().delegated_nodes() ==
+      plan.result.report.totals().computing_nodes())
+    return absl::OkStatus();
+  std::vector<Violation> ignored;
+  NFORGE_ASSIGN_OR_RETURN(
+      std::vector<Cluster> clusters,
+      Legalize(graph, constants, LiteRtKernels(), RewriteLevel::kExact, ignored, pipeline));
+  for (int index = 0; index < std::ssize(clusters); ++index) {
+    const Cluster& cluster = clusters[index];
+    const ir::Program& sketch = cluster.program;
+    // With several of both, something between an output and an input might have to run first.
+    if (!std::ranges::all_of(cluster.nodes, [&](NodeId id) { return plan.cpu.runs[id]; }) ||
+        std::ranges::none_of(cluster.nodes, [&](NodeId id) { return graph.IsComputing(id); }) ||
+        (sketch.inputs.size() > 1 && sketch.outputs.size() > 1))
+      continue;
+    Partition part = {{index}};
+    for (const ir::Port& port : sketch.inputs) part.inputs.push_back(port.node);
+    for (const ir::Port& port : sketch.outputs) part.outputs.push_back(port.node);
+    NFORGE_ASSIGN_OR_RETURN(const CompiledPartition compiled,
+                            GenerateCode(LinkClusters(graph, part, clusters), graph,
+                                         {.target = LiteRtKernels(), .for_micro = true}, pipeline));
+    plan.pieces.push_back(
+        {compiled.model.bytes, compiled.program.inputs, compiled.program.outputs, cluster.nodes});
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace nforge::core

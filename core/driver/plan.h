@@ -23,7 +23,8 @@ struct GraphStorage {
 
 absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model,
                                         const neutron::v1::CompileOptions& options,
-                                        GraphStorage& storage, Pipeline& pipeline);
+                                        GraphStorage& storage, Pipeline& pipeline,
+                                        bool takes_float = false);
 
 // Adds what loading the graph has to say.
 void DescribeTranslation(const GraphStorage& storage, neutron::v1::Report& report);
@@ -46,6 +47,11 @@ absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph,
                               const neutron::v1::CompileOptions& options,
                               std::span<const Violation> barred, Pipeline& pipeline,
                               ScratchGoal goal = {});
+
+// A cluster that the NPU does not take may still suit LiteRT's 8-bit kernels. Those must round no
+// more than the graph does.
+absl::Status AddCpuPieces(const VerifiedGraph& graph, const FoldedConstants& constants, Plan& plan,
+                          Pipeline& pipeline);
 
 }  // namespace nforge::core
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/driver/options.h"
-#include "core/frontend/litert/read_model.h"
+#include "core/litert/read_model.h"
 #include "tests/support/graph_maker.h"
 
 namespace nforge::core {

@@ -25,37 +25,6 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-// A cluster that the NPU does not take may still suit LiteRT's 8-bit kernels. Those must round no
-// more than the graph does.
-absl::Status AddCpuPieces(const VerifiedGraph& graph, const FoldedConstants& constants, Plan& plan,
-                          Pipeline& pipeline) {
-  if (plan.result.report.totals().delegated_nodes() ==
-      plan.result.report.totals().computing_nodes())
-    return absl::OkStatus();
-  std::vector<Violation> ignored;
-  NFORGE_ASSIGN_OR_RETURN(
-      std::vector<Cluster> clusters,
-      Legalize(graph, constants, LiteRtKernels(), RewriteLevel::kExact, ignored, pipeline));
-  for (int index = 0; index < std::ssize(clusters); ++index) {
-    const Cluster& cluster = clusters[index];
-    const ir::Program& sketch = cluster.program;
-    // With several of both, something between an output and an input might have to run first.
-    if (!std::ranges::all_of(cluster.nodes, [&](NodeId id) { return plan.cpu.runs[id]; }) ||
-        std::ranges::none_of(cluster.nodes, [&](NodeId id) { return graph.IsComputing(id); }) ||
-        (sketch.inputs.size() > 1 && sketch.outputs.size() > 1))
-      continue;
-    Partition part = {{index}};
-    for (const ir::Port& port : sketch.inputs) part.inputs.push_back(port.node);
-    for (const ir::Port& port : sketch.outputs) part.outputs.push_back(port.node);
-    NFORGE_ASSIGN_OR_RETURN(const CompiledPartition compiled,
-                            GenerateCode(LinkClusters(graph, part, clusters), graph,
-                                         {.target = LiteRtKernels(), .for_micro = true}, pipeline));
-    plan.pieces.push_back(
-        {compiled.model.bytes, compiled.program.inputs, compiled.program.outputs, cluster.nodes});
-  }
-  return absl::OkStatus();
-}
-
 // For the edges that the options make channels-last, by the node that is passed.
 std::vector<bool> ChooseChannelsLast(const VerifiedGraph& graph, const CpuProgram& cpu,
                                      const v1::CompileOptions& options, v1::Report& report) {
@@ -69,13 +38,25 @@ std::vector<bool> ChooseChannelsLast(const VerifiedGraph& graph, const CpuProgra
   return chosen;
 }
 
-void DescribeHeldTensors(const whole::AssembledModel& model, v1::Report& report) {
+absl::Status AvoidKnownFailures(litert::Document& document, const Target& target,
+                                bool for_old_flow) try {
+  HideKnownFailures(document, target);
+  if (for_old_flow) PadTransposesForOldFlow(document);
+  return absl::OkStatus();
+} catch (const Refusal& refusal) {
+  return absl::InvalidArgumentError(absl::StrCat("not a valid LiteRT model: ", refusal.what()));
+}
+
+}  // namespace
+
+void DescribeHeldTensors(const whole::AssembledModel& model, const v1::Report& report,
+                         v1::WholeModel& described) {
   absl::flat_hash_set<std::string_view> listed;
   for (int index = 0; index < report.partitions_size(); ++index) {
     const auto add = [&](const v1::HeldTensor& held, std::string_view node) {
       const int in_whole = model.piece_tensors[index][held.index()];
       if (in_whole < 0 || !listed.insert(node).second) return;
-      (*report.mutable_whole_model()->add_tensors() = held).set_index(in_whole);
+      (*described.add_tensors() = held).set_index(in_whole);
     };
     const v1::Partition& partition = report.partitions(index);
     for (int i = 0; i < partition.inputs_size(); ++i) {
@@ -91,17 +72,6 @@ void DescribeHeldTensors(const whole::AssembledModel& model, v1::Report& report)
     for (const v1::HeldTensor& held : partition.tensors()) add(held, held.node());
   }
 }
-
-absl::Status AvoidKnownFailures(litert::Document& document, const Target& target,
-                                bool for_old_flow) try {
-  HideKnownFailures(document, target);
-  if (for_old_flow) PadTransposesForOldFlow(document);
-  return absl::OkStatus();
-} catch (const Refusal& refusal) {
-  return absl::InvalidArgumentError(absl::StrCat("not a valid LiteRT model: ", refusal.what()));
-}
-
-}  // namespace
 
 absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOptions options,
                                              Pipeline& pipeline, ScratchGoal goal,
@@ -145,7 +115,7 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
                               whole::FindMicroNeeds(assembled.document).arena_bytes)
       assembled = *std::move(reordered);
   }
-  DescribeHeldTensors(assembled, report);
+  DescribeHeldTensors(assembled, report, *report.mutable_whole_model());
   if (options.rewrites() != v1::REWRITES_NONE)
     NFORGE_RETURN_IF_ERROR(
         AvoidKnownFailures(assembled.document, *FindTarget(options.target()), for_old_flow));

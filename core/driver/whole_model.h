@@ -1,6 +1,7 @@
 #ifndef NFORGE_CORE_DRIVER_WHOLE_MODEL_H_
 #define NFORGE_CORE_DRIVER_WHOLE_MODEL_H_
 
+#include "core/backend/whole_model/assemble_model.h"
 #include "core/driver/compiler.h"
 
 namespace nforge::core {
@@ -18,6 +19,10 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model,
                                              neutron::v1::CompileOptions options,
                                              Pipeline& pipeline, ScratchGoal goal = {},
                                              bool for_old_flow = false);
+
+// Lists where the model holds the tensors of the report's partitions.
+void DescribeHeldTensors(const whole::AssembledModel& model, const neutron::v1::Report& report,
+                         neutron::v1::WholeModel& described);
 
 // Adds the resolver and the C array for the model that the board runs, and describes it.
 absl::Status AddFirmwareFiles(const SharedBytes& deployed,

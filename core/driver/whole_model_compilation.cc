@@ -12,6 +12,7 @@
 #include "core/driver/compilations.h"
 #include "core/driver/memory_fit.h"
 #include "core/driver/options.h"
+#include "core/driver/validation.h"
 #include "core/driver/whole_model.h"
 #include "core/frontend/litert/translate.h"
 #include "core/report/describe.h"
@@ -211,6 +212,12 @@ class CompilationOfWholeModel final : public Compilation {
     v1::Report& own = converter_.version().empty() ? result.report : compiled_;
     if (fit_.Tighten(own, result.report)) return Start(pipeline);
     NFORGE_RETURN_IF_ERROR(fit_.Conclude(own, result, model_.graph.get()));
+    if (validation_) {
+      NFORGE_ASSIGN_OR_RETURN(
+          const Runnable deployed,
+          ReadBack(own_.file, converter_.version().empty() ? result.report : own_.result.report));
+      NFORGE_RETURN_IF_ERROR(validation_->Check(deployed, pipeline, result.report));
+    }
     return result;
   }
 

@@ -1,5 +1,5 @@
-#ifndef CORE_FRONTEND_FLOAT_LAYERS_H_
-#define CORE_FRONTEND_FLOAT_LAYERS_H_
+#ifndef NFORGE_CORE_FRONTEND_FLOAT_LAYERS_H_
+#define NFORGE_CORE_FRONTEND_FLOAT_LAYERS_H_
 
 #include "core/graph/graph.h"
 
@@ -12,4 +12,4 @@ void KeepExcludedLayersInFloat(Graph& translated);
 
 }  // namespace nforge::core
 
-#endif  // CORE_FRONTEND_FLOAT_LAYERS_H_
+#endif  // NFORGE_CORE_FRONTEND_FLOAT_LAYERS_H_

@@ -16,7 +16,8 @@ struct TranslatedFile {
 
 // Of a Model's `file`. The result points into it.
 absl::StatusOr<TranslatedFile> TranslateFile(const SharedBytes& file,
-                                             const neutron::v1::CompileOptions& options);
+                                             const neutron::v1::CompileOptions& options,
+                                             bool takes_float = false);
 
 }  // namespace nforge::core
 

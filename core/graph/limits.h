@@ -16,6 +16,11 @@ inline constexpr int kMaxListDepth = 8;
 inline constexpr int kMaxGraphRank = 16;
 inline constexpr int64_t kMaxTensorElements = int64_t{1} << 40;
 
+// As a file, and again when they are unpacked.
+inline constexpr uint64_t kMaxSampleBytes = (uint64_t{2} << 30) - 1;
+// The samples of one request times the multiply-accumulates of its model.
+inline constexpr double kMaxSampleWork = 1e13;
+
 }  // namespace nforge::core
 
 #endif  // NFORGE_CORE_GRAPH_LIMITS_H_

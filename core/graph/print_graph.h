@@ -1,5 +1,5 @@
-#ifndef CORE_GRAPH_PRINT_GRAPH_H_
-#define CORE_GRAPH_PRINT_GRAPH_H_
+#ifndef NFORGE_CORE_GRAPH_PRINT_GRAPH_H_
+#define NFORGE_CORE_GRAPH_PRINT_GRAPH_H_
 
 #include <string>
 
@@ -14,4 +14,4 @@ std::string ToText(const Graph& graph);
 
 }  // namespace nforge::core
 
-#endif  // CORE_GRAPH_PRINT_GRAPH_H_
+#endif  // NFORGE_CORE_GRAPH_PRINT_GRAPH_H_

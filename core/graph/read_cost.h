@@ -1,5 +1,5 @@
-#ifndef CORE_GRAPH_READ_COST_H_
-#define CORE_GRAPH_READ_COST_H_
+#ifndef NFORGE_CORE_GRAPH_READ_COST_H_
+#define NFORGE_CORE_GRAPH_READ_COST_H_
 
 #include <cstdint>
 
@@ -24,4 +24,4 @@ struct ReadCost {
 
 }  // namespace nforge::core
 
-#endif  // CORE_GRAPH_READ_COST_H_
+#endif  // NFORGE_CORE_GRAPH_READ_COST_H_

@@ -1,5 +1,5 @@
-#ifndef CORE_IR_LIVENESS_H_
-#define CORE_IR_LIVENESS_H_
+#ifndef NFORGE_CORE_IR_LIVENESS_H_
+#define NFORGE_CORE_IR_LIVENESS_H_
 
 #include <algorithm>
 #include <cstdint>
@@ -41,4 +41,4 @@ class Liveness {
 
 }  // namespace nforge::core::ir
 
-#endif  // CORE_IR_LIVENESS_H_
+#endif  // NFORGE_CORE_IR_LIVENESS_H_

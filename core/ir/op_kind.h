@@ -1,5 +1,5 @@
-#ifndef CORE_IR_OP_KIND_H_
-#define CORE_IR_OP_KIND_H_
+#ifndef NFORGE_CORE_IR_OP_KIND_H_
+#define NFORGE_CORE_IR_OP_KIND_H_
 
 #include <cstdint>
 #include <initializer_list>
@@ -184,4 +184,4 @@ class OpKinds {
 
 }  // namespace nforge::core::ir
 
-#endif  // CORE_IR_OP_KIND_H_
+#endif  // NFORGE_CORE_IR_OP_KIND_H_

@@ -1,5 +1,5 @@
-#ifndef CORE_IR_SHAPE_RULES_H_
-#define CORE_IR_SHAPE_RULES_H_
+#ifndef NFORGE_CORE_IR_SHAPE_RULES_H_
+#define NFORGE_CORE_IR_SHAPE_RULES_H_
 
 #include "core/ir/program.h"
 
@@ -11,4 +11,4 @@ bool ShapesFit(const Program& program, const Op& op);
 
 }  // namespace nforge::core::ir
 
-#endif  // CORE_IR_SHAPE_RULES_H_
+#endif  // NFORGE_CORE_IR_SHAPE_RULES_H_

@@ -1,5 +1,5 @@
-#ifndef CORE_IR_STORED_VALUES_H_
-#define CORE_IR_STORED_VALUES_H_
+#ifndef NFORGE_CORE_IR_STORED_VALUES_H_
+#define NFORGE_CORE_IR_STORED_VALUES_H_
 
 #include <cstdint>
 
@@ -33,4 +33,4 @@ auto WithStorageOf(DataType type, Visit visit) {
 
 }  // namespace nforge::core::ir
 
-#endif  // CORE_IR_STORED_VALUES_H_
+#endif  // NFORGE_CORE_IR_STORED_VALUES_H_

@@ -1,5 +1,5 @@
-#ifndef CORE_IR_TEXT_FORM_H_
-#define CORE_IR_TEXT_FORM_H_
+#ifndef NFORGE_CORE_IR_TEXT_FORM_H_
+#define NFORGE_CORE_IR_TEXT_FORM_H_
 
 #include <string>
 #include <string_view>
@@ -24,4 +24,4 @@ absl::StatusOr<Program> ParseProgram(std::string_view text);
 
 }  // namespace nforge::core::ir
 
-#endif  // CORE_IR_TEXT_FORM_H_
+#endif  // NFORGE_CORE_IR_TEXT_FORM_H_

@@ -1,5 +1,5 @@
-#ifndef CORE_IR_VERIFY_H_
-#define CORE_IR_VERIFY_H_
+#ifndef NFORGE_CORE_IR_VERIFY_H_
+#define NFORGE_CORE_IR_VERIFY_H_
 
 #include "absl/status/status.h"
 #include "core/ir/program.h"
@@ -12,4 +12,4 @@ absl::Status Verify(const Program& program);
 
 }  // namespace nforge::core::ir
 
-#endif  // CORE_IR_VERIFY_H_
+#endif  // NFORGE_CORE_IR_VERIFY_H_

@@ -177,4 +177,10 @@ int64_t VerifiedGraph::Macs(NodeId id) const {
   return op(id)->macs != nullptr ? op(id)->macs(call(id)) : 0;
 }
 
+bool IsQuantized(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return !node.is_static && node.op.starts_with("quantized_decomposed.");
+  });
+}
+
 }  // namespace nforge::core

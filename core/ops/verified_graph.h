@@ -38,6 +38,9 @@ class VerifiedGraph : public Graph {
   std::vector<const Operator*> operators_;
 };
 
+// Whether it rounds any value that depends on its inputs, or takes such values.
+bool IsQuantized(const Graph& graph);
+
 }  // namespace nforge::core
 
 #endif  // NFORGE_CORE_OPS_VERIFIED_GRAPH_H_

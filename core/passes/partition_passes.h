@@ -1,5 +1,5 @@
-#ifndef CORE_PASSES_PARTITION_PASSES_H_
-#define CORE_PASSES_PARTITION_PASSES_H_
+#ifndef NFORGE_CORE_PASSES_PARTITION_PASSES_H_
+#define NFORGE_CORE_PASSES_PARTITION_PASSES_H_
 
 #include <span>
 
@@ -18,4 +18,4 @@ ScratchGoal ChooseAim(const ir::Program& program, const Target& target, ScratchG
 
 }  // namespace nforge::core
 
-#endif  // CORE_PASSES_PARTITION_PASSES_H_
+#endif  // NFORGE_CORE_PASSES_PARTITION_PASSES_H_

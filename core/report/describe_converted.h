@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "core/frontend/litert/read_model.h"
+#include "core/litert/read_model.h"
 #include "neutron/v1/report.pb.h"
 
 namespace nforge::core {

@@ -75,10 +75,7 @@ void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quant
 }
 
 void WarnIfNotQuantized(const VerifiedGraph& graph, v1::Report& report) {
-  const auto quantizes = [](const Node& node) {
-    return node.op.starts_with("quantized_decomposed.");
-  };
-  if (std::ranges::any_of(graph.nodes, quantizes)) return;
+  if (IsQuantized(graph)) return;
   AddWarning(report, "not_quantized",
              "The graph is not quantized, and the NPU computes in 8 bits only. Quantize the model "
              "with neutron_forge.quantize(model, samples), or with another int8 quantizer through "

@@ -1,7 +1,7 @@
 #ifndef NFORGE_CORE_REPORT_MEMORY_MAP_H_
 #define NFORGE_CORE_REPORT_MEMORY_MAP_H_
 
-#include "core/frontend/litert/read_model.h"
+#include "core/litert/read_model.h"
 #include "core/passes/partition/cpu_program.h"
 #include "neutron/v1/report.pb.h"
 

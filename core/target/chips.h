@@ -1,5 +1,5 @@
-#ifndef CORE_TARGET_CHIPS_H_
-#define CORE_TARGET_CHIPS_H_
+#ifndef NFORGE_CORE_TARGET_CHIPS_H_
+#define NFORGE_CORE_TARGET_CHIPS_H_
 
 #include "core/target/target.h"
 
@@ -12,4 +12,4 @@ Target NeutronS(std::string_view name);
 
 }  // namespace nforge::core
 
-#endif  // CORE_TARGET_CHIPS_H_
+#endif  // NFORGE_CORE_TARGET_CHIPS_H_

@@ -1,5 +1,5 @@
-#ifndef CORE_TARGET_TARGET_H_
-#define CORE_TARGET_TARGET_H_
+#ifndef NFORGE_CORE_TARGET_TARGET_H_
+#define NFORGE_CORE_TARGET_TARGET_H_
 
 #include <cstdint>
 #include <span>
@@ -135,4 +135,4 @@ NpuFamily FamilyOf(std::string_view name);
 
 }  // namespace nforge::core
 
-#endif  // CORE_TARGET_TARGET_H_
+#endif  // NFORGE_CORE_TARGET_TARGET_H_

@@ -1,5 +1,5 @@
-#ifndef HOST_CONVERTER_CHOOSE_CONVERTER_H_
-#define HOST_CONVERTER_CHOOSE_CONVERTER_H_
+#ifndef NFORGE_HOST_CONVERTER_CHOOSE_CONVERTER_H_
+#define NFORGE_HOST_CONVERTER_CHOOSE_CONVERTER_H_
 
 #include <span>
 
@@ -14,4 +14,4 @@ absl::StatusOr<const Converter*> ChooseConverter(std::span<const Converter> conv
 
 }  // namespace nforge::host
 
-#endif  // HOST_CONVERTER_CHOOSE_CONVERTER_H_
+#endif  // NFORGE_HOST_CONVERTER_CHOOSE_CONVERTER_H_

@@ -1,5 +1,5 @@
-#ifndef HOST_CONVERTER_PROBE_H_
-#define HOST_CONVERTER_PROBE_H_
+#ifndef NFORGE_HOST_CONVERTER_PROBE_H_
+#define NFORGE_HOST_CONVERTER_PROBE_H_
 
 #include "host/converter/converter.h"
 
@@ -16,4 +16,4 @@ absl::StatusOr<Converter> ProbePython(const std::filesystem::path& python,
 
 }  // namespace nforge::host
 
-#endif  // HOST_CONVERTER_PROBE_H_
+#endif  // NFORGE_HOST_CONVERTER_PROBE_H_

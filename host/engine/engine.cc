@@ -116,7 +116,9 @@ class Engine::CompileTask final : public Task {
     core::Pipeline pipeline({.check = check,
                              .clock = SecondsNow,
                              .dump = engine_.dump_pass_,
-                             .verify = engine_.verify_passes_});
+                             .verify = engine_.verify_passes_,
+                             .threads = engine_.sample_threads_,
+                             .progress = request_.on_progress});
     absl::StatusOr<core::Compilation::Step> step = compilation_->Advance(
         rounds_.empty() ? std::vector<core::Conversion>() : rounds_.back(), pipeline);
     ReportTimes(pipeline.TakeTimes(), engine_.observer_);
@@ -151,6 +153,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& set
                        settings.cache.shared != nullptr || !settings.converters.empty();
   engine->isolation_ = settings.isolation;
   engine->verify_passes_ = settings.verify_passes;
+  engine->sample_threads_ = settings.sample_threads;
   engine->dump_pass_ = settings.dump_pass;
   NFORGE_ASSIGN_OR_RETURN(engine->cache_, Cache::Open(settings.cache, observer));
   NFORGE_ASSIGN_OR_RETURN(engine->converters_,
@@ -266,6 +269,7 @@ v1::GetCapabilitiesResponse Engine::Capabilities() const {
   v1::Limits& limits = *capabilities.mutable_limits();
   limits.set_file_bytes(core::kMaxGraphFileBytes);
   limits.set_weight_bytes(core::kMaxWeightBytes);
+  limits.set_sample_bytes(core::kMaxSampleBytes);
   limits.set_nodes(core::kMaxNodes);
   limits.set_list_depth(core::kMaxListDepth);
   return capabilities;

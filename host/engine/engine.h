@@ -26,6 +26,8 @@ struct EngineSettings {
   ProcessLimits converter_limits;
   // Check the program after every pass. It changes no result, and is in no key.
   bool verify_passes = false;
+  // For each compile that runs samples. It changes no result.
+  int sample_threads = 1;
   // Gets what each pass made, as text.
   std::function<void(std::string_view pass, std::string_view text)> dump_pass;
   // Null to compile in this process. It must outlive the engine.
@@ -90,6 +92,7 @@ class Engine {
   Isolation* isolation_ = nullptr;
   bool needs_key_ = true;
   bool verify_passes_ = false;
+  int sample_threads_ = 1;
   decltype(EngineSettings::dump_pass) dump_pass_;
   std::unique_ptr<Cache> cache_;
   std::vector<Converter> converters_;

@@ -1,5 +1,5 @@
-#ifndef HOST_ENGINE_ISOLATION_H_
-#define HOST_ENGINE_ISOLATION_H_
+#ifndef NFORGE_HOST_ENGINE_ISOLATION_H_
+#define NFORGE_HOST_ENGINE_ISOLATION_H_
 
 #include "core/driver/compiler.h"
 #include "host/converter/converter.h"
@@ -25,6 +25,8 @@ struct Request {
   neutron::v1::JobOptions job;
   const Converter* converter = nullptr;
   neutron::v1::CacheKey key;
+  // For a compile in this process. It may be null.
+  std::function<void(std::string_view)> on_progress;
 };
 
 // How a daemon keeps a client's model out of its own process.
@@ -38,4 +40,4 @@ class Isolation : public ConverterGuard {
 
 }  // namespace nforge::host
 
-#endif  // HOST_ENGINE_ISOLATION_H_
+#endif  // NFORGE_HOST_ENGINE_ISOLATION_H_

@@ -1,5 +1,5 @@
-#ifndef HOST_ENGINE_JOB_STAGE_H_
-#define HOST_ENGINE_JOB_STAGE_H_
+#ifndef NFORGE_HOST_ENGINE_JOB_STAGE_H_
+#define NFORGE_HOST_ENGINE_JOB_STAGE_H_
 
 #include <string>
 
@@ -16,4 +16,4 @@ inline std::string Name(neutron::v1::JobStage stage) {
 
 }  // namespace nforge::host
 
-#endif  // HOST_ENGINE_JOB_STAGE_H_
+#endif  // NFORGE_HOST_ENGINE_JOB_STAGE_H_

@@ -1,5 +1,5 @@
-#ifndef HOST_FILES_SHAREABLE_H_
-#define HOST_FILES_SHAREABLE_H_
+#ifndef NFORGE_HOST_FILES_SHAREABLE_H_
+#define NFORGE_HOST_FILES_SHAREABLE_H_
 
 #include <filesystem>
 #include <optional>
@@ -32,4 +32,4 @@ std::optional<MemoryFilePlace> FindMemoryFile(std::string_view bytes);
 
 }  // namespace nforge::host
 
-#endif  // HOST_FILES_SHAREABLE_H_
+#endif  // NFORGE_HOST_FILES_SHAREABLE_H_

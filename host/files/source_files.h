@@ -1,5 +1,5 @@
-#ifndef HOST_FILES_SOURCE_FILES_H_
-#define HOST_FILES_SOURCE_FILES_H_
+#ifndef NFORGE_HOST_FILES_SOURCE_FILES_H_
+#define NFORGE_HOST_FILES_SOURCE_FILES_H_
 
 #include <sys/types.h>
 
@@ -26,4 +26,4 @@ class SourceFiles {
 
 }  // namespace nforge::host
 
-#endif  // HOST_FILES_SOURCE_FILES_H_
+#endif  // NFORGE_HOST_FILES_SOURCE_FILES_H_

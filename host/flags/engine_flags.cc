@@ -61,7 +61,17 @@ void AddCacheFlags(CLI::App& app, CacheSettings& settings) {
   AddSize(app, "--cache-size", settings.disk_bytes, "Limit of that folder (default: 10GiB)");
 }
 
+void AddThreadsFlag(CLI::App& app, int& threads) {
+  // More would mostly cost memory, since each thread holds a model's tensors.
+  threads = std::min(UsableCores(), 16);
+  app.add_option("--sample-threads", threads,
+                 "Threads that run a model's samples (default: the cores, up to 16)")
+      ->check(CLI::Range(1, 256).description(""))
+      ->type_name("N");
+}
+
 void AddPassFlags(CLI::App& app, EngineSettings& settings) {
+  AddThreadsFlag(app, settings.sample_threads);
   app.add_flag("--verify-passes", settings.verify_passes,
                "Check the compiler's program after every pass")
       ->envname("NFORGE_VERIFY_PASSES");

@@ -32,6 +32,7 @@ void RefuseSwallowedFlags(const CLI::App& app, std::span<char* const> words);
 
 // The flags that nforged and `nforge --local` share.
 void AddCacheFlags(CLI::App& app, CacheSettings& settings);
+void AddThreadsFlag(CLI::App& app, int& threads);
 void AddPassFlags(CLI::App& app, EngineSettings& settings);
 void AddConverterFlags(CLI::App& app, EngineSettings& settings);
 

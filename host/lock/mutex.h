@@ -1,5 +1,5 @@
-#ifndef HOST_LOCK_MUTEX_H_
-#define HOST_LOCK_MUTEX_H_
+#ifndef NFORGE_HOST_LOCK_MUTEX_H_
+#define NFORGE_HOST_LOCK_MUTEX_H_
 
 #include <mutex>
 
@@ -35,4 +35,4 @@ class ABSL_SCOPED_LOCKABLE Lock {
 
 }  // namespace nforge
 
-#endif  // HOST_LOCK_MUTEX_H_
+#endif  // NFORGE_HOST_LOCK_MUTEX_H_

@@ -1,5 +1,5 @@
-#ifndef HOST_OBSERVER_CLOCK_H_
-#define HOST_OBSERVER_CLOCK_H_
+#ifndef NFORGE_HOST_OBSERVER_CLOCK_H_
+#define NFORGE_HOST_OBSERVER_CLOCK_H_
 
 #include <chrono>
 
@@ -18,4 +18,4 @@ inline Clock::duration Duration(double seconds) {
 
 }  // namespace nforge
 
-#endif  // HOST_OBSERVER_CLOCK_H_
+#endif  // NFORGE_HOST_OBSERVER_CLOCK_H_

@@ -1,5 +1,5 @@
-#ifndef HOST_POOL_GUARDED_H_
-#define HOST_POOL_GUARDED_H_
+#ifndef NFORGE_HOST_POOL_GUARDED_H_
+#define NFORGE_HOST_POOL_GUARDED_H_
 
 #include <exception>
 #include <new>
@@ -31,4 +31,4 @@ auto Guarded(const Function& function) -> std::conditional_t<std::is_void_v<decl
 
 }  // namespace nforge::host
 
-#endif  // HOST_POOL_GUARDED_H_
+#endif  // NFORGE_HOST_POOL_GUARDED_H_

@@ -1,5 +1,5 @@
-#ifndef HOST_PROCESS_CONFINEMENT_H_
-#define HOST_PROCESS_CONFINEMENT_H_
+#ifndef NFORGE_HOST_PROCESS_CONFINEMENT_H_
+#define NFORGE_HOST_PROCESS_CONFINEMENT_H_
 
 #include <memory>
 #include <string>
@@ -20,4 +20,4 @@ struct Confinement {
 
 }  // namespace nforge::host
 
-#endif  // HOST_PROCESS_CONFINEMENT_H_
+#endif  // NFORGE_HOST_PROCESS_CONFINEMENT_H_

@@ -1,6 +1,7 @@
 #include "server/sandbox/filters.h"
 
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -77,6 +78,11 @@ absl::StatusOr<std::string> WorkerFilter() {
       "read write recvmsg sendmsg poll ppoll close brk mmap mremap munmap mprotect madvise futex "
       "sched_yield clock_gettime clock_nanosleep getrandom getpid gettid rt_sigaction "
       "rt_sigprocmask rt_sigreturn restart_syscall exit exit_group");
+  // Threads, and no processes. A filter cannot read clone3's flags, so the C library must use
+  // clone.
+  filter.Add(SCMP_ACT_ALLOW, "set_robust_list rseq");
+  filter.Add(SCMP_ACT_ERRNO(ENOSYS), "clone3");
+  filter.AddIf(SCMP_ACT_ALLOW, "clone", {0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD});
   // For abort().
   filter.AddIf(SCMP_ACT_ALLOW, "tgkill", {0, SCMP_CMP_EQ, static_cast<scmp_datum_t>(getpid()), 0});
   return filter.Instructions();

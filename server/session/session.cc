@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/driver/options.h"
 #include "core/driver/origins.h"
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
@@ -257,8 +258,14 @@ absl::Status Session::LookUp() {
   }
   NFORGE_RETURN_IF_ERROR(services_.workers.Admit(request_));
   job_id_ = facts_.id;
-  if (!services_.scheduler.Join(MakeSubmission(), shared_from_this()))
-    return Gather(std::shared_ptr(model_)->blobs, &Session::Submit);
+  if (!services_.scheduler.Join(MakeSubmission(), shared_from_this())) {
+    std::vector<v1::Blob> blobs = model_->blobs;
+    for (const v1::Blob& samples : core::SampleBlobs(request_.options)) {
+      if (std::ranges::count(blobs, samples.sha256(), &v1::Blob::sha256) == 0)
+        blobs.push_back(samples);
+    }
+    return Gather(blobs, &Session::Submit);
+  }
   Queued();
   return absl::OkStatus();
 }

@@ -69,7 +69,9 @@ absl::StatusOr<core::Compilation::Step> Replay(const Order::Compile& order, core
 absl::Status Compile(const Order::Compile& order, core::Model model,
                      std::span<const SharedBytes> parts, Reply& reply, Frame& out) {
   const char* const whole_file = model.file.data();
-  core::Pipeline pipeline({.clock = SecondsNow, .verify = order.verify_passes()});
+  core::Pipeline pipeline({.clock = SecondsNow,
+                           .verify = order.verify_passes(),
+                           .threads = std::max(order.sample_threads(), 1)});
   const absl::StatusOr<core::Compilation::Step> step =
       Replay(order, std::move(model), parts, pipeline);
   for (const auto& [stage, pass, seconds] : pipeline.TakeTimes()) {

@@ -45,12 +45,14 @@ absl::Status StatusOf(const Reply& reply) {
 }
 
 Frame CompileOrder(const host::Request& request,
-                   std::span<const std::vector<core::Conversion>> rounds, bool verify_passes) {
+                   std::span<const std::vector<core::Conversion>> rounds,
+                   const Workers::Settings& settings) {
   Order order = OrderFor(request.file);
   Order::Compile& compile = *order.mutable_compile();
   *compile.mutable_options() = request.options;
   if (request.converter != nullptr) *compile.mutable_converter() = request.converter->info;
-  compile.set_verify_passes(verify_passes);
+  compile.set_verify_passes(settings.verify_passes);
+  compile.set_sample_threads(settings.sample_threads);
   Frame frame = {{}, request.file.bytes};
   for (const auto& [digest, bytes] : request.model.blobs) {
     compile.add_blob_digests(digest);
@@ -121,7 +123,7 @@ absl::StatusOr<core::Compilation::Step> Workers::Advance(
   // It may have been in the queue when its twin failed.
   NFORGE_RETURN_IF_ERROR(Admit(request));
   auto [parts, is_harmful] =
-      workplace_.Do(CompileOrder(request, rounds, verify_passes_), SubjectOf(request), check);
+      workplace_.Do(CompileOrder(request, rounds, settings_), SubjectOf(request), check);
   if (is_harmful) quarantine_.Add(SubjectOf(request), parts.status());
   NFORGE_ASSIGN_OR_RETURN(const Reply reply, TakeReply(parts));
   std::vector<core::PassTime> times;

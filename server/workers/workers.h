@@ -18,11 +18,12 @@ class Workers final : public host::Isolation {
   struct Settings {
     double quarantine_seconds = 60;
     bool verify_passes = false;
+    int sample_threads = 1;
   };
 
   Workers(const Settings& settings, Workplace& workplace, Sandbox& sandbox,
           host::Observer& observer)
-      : verify_passes_(settings.verify_passes),
+      : settings_(settings),
         workplace_(workplace),
         sandbox_(sandbox),
         observer_(observer),
@@ -45,7 +46,7 @@ class Workers final : public host::Isolation {
                            const Channel::Check& check) override;
 
  private:
-  const bool verify_passes_;
+  const Settings settings_;
   Workplace& workplace_;
   Sandbox& sandbox_;
   host::Observer& observer_;

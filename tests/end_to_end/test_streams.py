@@ -1,13 +1,16 @@
 """nforge with standard streams and input files that are not as usual."""
 
 import os
+import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.compiled import NFORGE, files_in, nforge, run_on
 from tests.support.daemon import wait_until
+from tests.support.protos import ROOT
 from tests.support.samples import find, heavy_network
 
 
@@ -31,9 +34,9 @@ def test_standard_input_may_be_a_socket(graph, tmp_path, blocking):
 
 
 def test_an_input_that_is_truncated_meanwhile_is_a_file_error(converter, tmp_path):
-    (model := tmp_path / "graph.pb").write_bytes(heavy_network(1).SerializeToString())
+    model = Path(shutil.copy(min((ROOT / "tests/pt2/releases").glob("*.pt2")), tmp_path))
     converter.hold()
-    # The report reads the file again.
+    # Only an archive is mapped, and the report reads it again.
     command = [NFORGE, "compile", model, "--out", tmp_path / "out", "--report", converter.flag]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         wait_until(lambda: converter.runs)

@@ -156,7 +156,7 @@ def test_the_table_says_what_runs(kind, tmp_path, capfd):
 
 
 def test_the_cases_cover_the_table():
-    table = (ROOT / "core/backend/whole_model/micro_kernels.cc").read_text().split("kBuiltinKernels[] =")[1]
+    table = (ROOT / "core/builtins/micro_kernels.cc").read_text().split("kBuiltinKernels[] =")[1]
     methods = set(" ".join(re.findall(r'"([\w ]+)"', table.split("};")[0])).split()) - set(NOT_PROBED.split())
     assert {method.upper() for method in methods} <= {kind.replace("_", "") for kind in FORMS}
 

@@ -5,9 +5,12 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "core/base/refusal.h"
 #include "core/driver/cache_key.h"
 #include "core/driver/compiler.h"
 #include "core/driver/origins.h"
+#include "core/driver/runnables.h"
+#include "core/evaluate/runner.h"
 #include "core/frontend/proto/parse_cost.h"
 
 namespace nforge::core {
@@ -18,12 +21,28 @@ inline void Expect(bool holds, std::string_view detail) {
   std::abort();
 }
 
+// Runs the model once, on whatever a fresh Runner holds, unless that would take long.
+inline void RunAnything(const Model& model) try {
+  const CostLimit limit(SizeOf(model));
+  Pipeline pipeline;
+  const auto source = SourceModel::Load(model, {}, pipeline);
+  if (!source.ok()) return;
+  const auto executable = evaluate::Executable::Prepare((*source)->runnable().document);
+  if (executable.ok() && executable->work() < 1 << 24 && executable->runner_bytes() < 1 << 24)
+    evaluate::Runner(*executable).Run();
+} catch (const Refusal&) {
+  return;
+} catch (const CostLimit::Exceeded&) {
+  return;
+}
+
 // What the daemon does with a file. A refusal is fine, and an internal error is a finding.
 inline void CompileAnything(std::string_view file, size_t variant) {
   namespace v1 = neutron::v1;
   ReadCost cost = {.limit = uint64_t{1} << 32};
   const absl::StatusOr<Model> model = ReadModel(SharedBytes::Borrow(file), FileForm::kAny, cost);
   if (!model.ok()) return;
+  if (variant % 2 == 0) RunAnything(*model);
   v1::CompileOptions options;
   options.set_rewrites(variant % 7 == 0 ? v1::REWRITES_NONE : v1::REWRITES_ALL);
   options.set_layout_conversion(variant % 3 == 0 ? v1::LAYOUT_CONVERSION_RUNTIME

@@ -1,10 +1,12 @@
 """python -m tests.fuzz.seeds FOLDER: writes a first corpus for each fuzzer."""
 
+import io
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import torch
 from google.protobuf import json_format
 
@@ -56,6 +58,14 @@ def converter_outputs(scratch):
     yield b"error: x\nCycle estimation   = 456 (cycles)\nTotal data    = 16,512 (bytes)\n"
 
 
+def samples():
+    values = np.arange(12).reshape(2, 2, 3)
+    for array in (values, np.asfortranarray(values / 2), values.astype(">f2"), values > 3):
+        for save in (np.save, np.savez, np.savez_compressed):
+            save(file := io.BytesIO(), array)
+            yield file.getvalue()
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         corpora = {
@@ -63,6 +73,7 @@ def main():
             "pt2": archives(Path(scratch)),
             "litert": test_litert_operators.models(),
             "onnx": test_onnx_operators.models(),
+            "samples": samples(),
             "converter_output": converter_outputs(Path(scratch)),
         }
         for name, inputs in corpora.items():

@@ -1,5 +1,5 @@
-#ifndef CORE_BACKEND_LITERT_GENERATE_CODE_H_
-#define CORE_BACKEND_LITERT_GENERATE_CODE_H_
+#ifndef NFORGE_CORE_BACKEND_LITERT_GENERATE_CODE_H_
+#define NFORGE_CORE_BACKEND_LITERT_GENERATE_CODE_H_
 
 #include "core/backend/litert/write_model.h"
 #include "core/passes/pipeline/pipeline.h"
@@ -18,4 +18,4 @@ absl::StatusOr<CompiledPartition> GenerateCode(ir::Program program, const Graph&
 
 }  // namespace nforge::core
 
-#endif  // CORE_BACKEND_LITERT_GENERATE_CODE_H_
+#endif  // NFORGE_CORE_BACKEND_LITERT_GENERATE_CODE_H_

@@ -6,8 +6,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "core/backend/litert/encode_operator.h"
 #include "core/base/cost_limit.h"
+#include "core/litert/encode_operator.h"
 
 namespace nforge::core::litert {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/base/permutation.h"
-#include "core/frontend/litert/read_model.h"
+#include "core/litert/read_model.h"
 #include "neutron/v1/report.pb.h"
 
 namespace nforge::core {

@@ -4,7 +4,7 @@
 
 #include "core/backend/neutron/converter_versions.h"
 #include "core/base/refusal.h"
-#include "core/frontend/litert/source_operator.h"
+#include "core/litert/in_float.h"
 
 namespace nforge::core {
 namespace {
@@ -40,45 +40,6 @@ const Defect* FailureOf(const Document::Subgraph& graph, const Document::Operato
                         const Target& target) {
   const std::optional<LayerForm> form = FormOf(graph, op);
   return form ? target.FindFailure(*form) : nullptr;
-}
-
-int AddTensor(Document::Subgraph& graph, Document::Tensor tensor) {
-  const int index = static_cast<int>(graph.tensors.size());
-  absl::StrAppend(&tensor.name, "#", index);
-  graph.tensors.push_back(std::move(tensor));
-  return index;
-}
-
-SharedBytes RealValuesOf(const Document::Tensor& tensor) {
-  ir::Constant stored = litert::ConstantOf(tensor);
-  if (!Is8Bit(stored.type())) {
-    Require(tensor.scales.size() == 1 ||
-                (Rank(tensor.shape) == 1 && tensor.scales.size() == tensor.shape[0]),
-            "a bias's scales do not fit its shape");
-    stored =
-        stored.WithQuantization({tensor.scales, std::vector<int32_t>(tensor.scales.size())}, 0);
-  }
-  return ir::Constant::FromReals(tensor.shape, stored.Reals()).RowMajor();
-}
-
-void AddInFloat(Document::Subgraph& graph, Document::Operator op) {
-  for (int& id : op.inputs) {
-    if (id < 0 || graph.tensors[id].scales.empty()) continue;
-    const Document::Tensor stored = graph.tensors[id];
-    const int real = AddTensor(graph, {.name = stored.name, .shape = stored.shape});
-    if (stored.data.size() > 0) {
-      graph.tensors[real].data = RealValuesOf(stored);
-    } else {
-      graph.operators.push_back({Builtin::DEQUANTIZE, {id}, {real}});
-    }
-    id = real;
-  }
-  const int result = op.outputs[0];
-  const int real =
-      AddTensor(graph, {.name = graph.tensors[result].name, .shape = graph.tensors[result].shape});
-  op.outputs = {real};
-  graph.operators.push_back(std::move(op));
-  graph.operators.push_back({Builtin::QUANTIZE, {real}, {result}});
 }
 
 // `move` is coalesced.

@@ -1,10 +1,10 @@
-#ifndef CORE_BACKEND_NEUTRON_KNOWN_FAILURES_H_
-#define CORE_BACKEND_NEUTRON_KNOWN_FAILURES_H_
+#ifndef NFORGE_CORE_BACKEND_NEUTRON_KNOWN_FAILURES_H_
+#define NFORGE_CORE_BACKEND_NEUTRON_KNOWN_FAILURES_H_
 
 #include <string>
 #include <vector>
 
-#include "core/frontend/litert/document.h"
+#include "core/litert/document.h"
 #include "core/target/target.h"
 
 namespace nforge::core {
@@ -28,4 +28,4 @@ void PadTransposesForOldFlow(litert::Document& document);
 
 }  // namespace nforge::core
 
-#endif  // CORE_BACKEND_NEUTRON_KNOWN_FAILURES_H_
+#endif  // NFORGE_CORE_BACKEND_NEUTRON_KNOWN_FAILURES_H_

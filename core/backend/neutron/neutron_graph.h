@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/frontend/litert/read_model.h"
+#include "core/litert/read_model.h"
 #include "neutron/v1/report.pb.h"
 
 namespace nforge::core {

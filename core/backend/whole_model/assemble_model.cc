@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "core/backend/whole_model/float_call.h"
 #include "core/backend/whole_model/held_values.h"
 #include "core/backend/whole_model/state.h"
 #include "core/base/text.h"
+#include "core/builtins/float_call.h"
 #include "core/ops/quantization.h"
 #include "core/passes/partition/schedule.h"
 
@@ -25,6 +25,7 @@ class ModelAssembler {
   explicit ModelAssembler(const ModelParts& parts)
       : parts_(parts),
         graph_(parts.graph),
+        b_(parts.runtime),
         values_(graph_, parts.constants, parts.cpu, b_),
         piece_of_(graph_.size(), -1),
         piece_tensors_(parts.pieces.size()) {
@@ -48,15 +49,22 @@ class ModelAssembler {
     for (const ModelEdge& edge : parts_.cpu.outputs) AddOutput(edge);
     state.Write();
     std::string name = document.subgraphs[0].name;
+    std::vector<std::pair<int, Permutation>> node_tensors;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const auto [tensor, channels_last] = values_.Peek(id);
+      node_tensors.push_back(channels_last ? std::pair(tensor, ChannelsLast())
+                                           : b_.Untransposed(tensor));
+    }
     std::vector<int> final_index;
     document.subgraphs[0] = std::move(b_).Finish(inputs_, outputs_, &final_index);
     for (std::vector<int>& tensors : piece_tensors_) {
       for (int& id : tensors) id = final_index[id];
     }
+    for (auto& [id, order] : node_tensors) id = id < 0 ? id : final_index[id];
     document.subgraphs[0].name = std::move(name);
     if (parts_.original != nullptr) KeepSignatures(document);
     std::erase_if(document.metadata, IsOutdated);
-    return {std::move(document), std::move(piece_tensors_)};
+    return {std::move(document), std::move(piece_tensors_), std::move(node_tensors)};
   }
 
   NodeId current() const { return current_; }
@@ -182,8 +190,8 @@ class ModelAssembler {
       const auto tensor_of = [this](NodeId operand) {
         return b_.Cast(values_.Plain(operand), HeldType(graph_[operand].type().type));
       };
-      values_.Set(id,
-                  {(tuples_[id] = BuildFloatCall(graph_, id, parts_.constants, b_, tensor_of))[0]});
+      values_.Set(id, {(tuples_[id] = builtins::BuildFloatCall(graph_, id, parts_.constants, b_,
+                                                               tensor_of))[0]});
     }
   }
 
@@ -253,7 +261,9 @@ absl::StatusOr<AssembledModel> AssembleModel(const ModelParts& parts) {
   } catch (const Refusal& refusal) {
     const Node& node = parts.graph[std::max(assembler.current(), 0)];
     return absl::FailedPreconditionError(absl::StrCat(
-        "node ", Quoted(node.name), ": a .tflite needs builtin kernels",
+        "node ", Quoted(node.name),
+        parts.runtime == builtins::Runtime::kBoard ? ": a .tflite needs builtin kernels"
+                                                   : ": running the model needs kernels",
         node.shown_op().empty() ? "" : " for ", Printable(node.shown_op()), ", and ",
         Printable(refusal.what(), 1000), ". docs/formats.md says what the CPU can run there"));
   }

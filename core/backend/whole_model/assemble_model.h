@@ -4,8 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "core/builtins/folded_constants.h"
+#include "core/builtins/subgraph_builder.h"
 #include "core/frontend/litert/translate.h"
-#include "core/passes/legalize/folded_constants.h"
 #include "core/passes/partition/cpu_program.h"
 
 namespace nforge::core::whole {
@@ -35,6 +36,7 @@ struct ModelParts {
   const litert::Original* original = nullptr;
   // For each node, whether the model takes or returns it channels-last.
   const std::vector<bool>& channels_last;
+  builtins::Runtime runtime = builtins::Runtime::kBoard;
 };
 
 // A tensor that the compiler made is named after its node, with "#" and a number.
@@ -44,6 +46,8 @@ struct AssembledModel {
   litert::Document document;
   // For each tensor of each piece, its index in the document's first subgraph, or -1.
   std::vector<std::vector<int>> piece_tensors;
+  // For each node, the tensor there that holds it, or -1, and the order of its axes.
+  std::vector<std::pair<int, Permutation>> node_tensors;
 };
 
 // FAILED_PRECONDITION names an operator that cannot be made of builtins.

@@ -1,5 +1,5 @@
-#ifndef CORE_BACKEND_WHOLE_MODEL_CHANNEL_AXES_H_
-#define CORE_BACKEND_WHOLE_MODEL_CHANNEL_AXES_H_
+#ifndef NFORGE_CORE_BACKEND_WHOLE_MODEL_CHANNEL_AXES_H_
+#define NFORGE_CORE_BACKEND_WHOLE_MODEL_CHANNEL_AXES_H_
 
 #include <vector>
 
@@ -14,4 +14,4 @@ std::vector<bool> FindChannelsFirstImages(const VerifiedGraph& graph);
 
 }  // namespace nforge::core::whole
 
-#endif  // CORE_BACKEND_WHOLE_MODEL_CHANNEL_AXES_H_
+#endif  // NFORGE_CORE_BACKEND_WHOLE_MODEL_CHANNEL_AXES_H_

@@ -1,6 +1,6 @@
 #include "core/backend/whole_model/held_values.h"
 
-#include "core/backend/whole_model/float_call.h"
+#include "core/builtins/float_call.h"
 #include "core/ops/quantization.h"
 
 namespace nforge::core::whole {

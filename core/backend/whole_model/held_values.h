@@ -4,11 +4,19 @@
 #include <vector>
 
 #include "core/backend/executorch/kernels/overflow.h"
-#include "core/backend/whole_model/subgraph_builder.h"
-#include "core/passes/legalize/folded_constants.h"
+#include "core/builtins/float_call.h"
+#include "core/builtins/folded_constants.h"
+#include "core/builtins/subgraph_builder.h"
 #include "core/passes/partition/cpu_program.h"
 
 namespace nforge::core::whole {
+
+using builtins::Builtin;
+using builtins::Document;
+using builtins::HeldType;
+using builtins::Options;
+using builtins::OptionsTable;
+using builtins::SubgraphBuilder;
 
 // Which tensor of the model holds each node's value, and the conversions to what a reader wants.
 // Constants and dequantized values are made only when they are read.
@@ -34,6 +42,8 @@ class HeldValues {
   bool IsMadeOnDemand(NodeId id) const;
   void Set(NodeId id, Held held) { held_[id] = held; }
   Held Get(NodeId id);
+  // Without making it. The tensor is -1 if there is none yet.
+  Held Peek(NodeId id) const { return held_[id]; }
 
   // In the node's own type and shape, or channels-last.
   int Plain(NodeId id, bool channels_last = false);

@@ -9,8 +9,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "core/backend/executorch/pte/firmware.h"
-#include "core/backend/whole_model/micro_kernels.h"
 #include "core/base/text.h"
+#include "core/builtins/micro_kernels.h"
 #include "core/ir/placement.h"
 
 namespace nforge::core::whole {
@@ -92,7 +92,7 @@ MicroNeeds FindMicroNeeds(const Document& document) {
   for (const Document::Subgraph& graph : document.subgraphs) {
     for (const Document::Operator& op : graph.operators) {
       operators.insert(op.name());
-      if (std::string kernel = MissingKernel(graph, op); !kernel.empty())
+      if (std::string kernel = builtins::MissingKernel(graph, op); !kernel.empty())
         missing.insert(std::move(kernel));
       if (op.code == Builtin::VAR_HANDLE)
         variables.emplace(flatbuffers::GetStringView(
@@ -108,7 +108,7 @@ MicroNeeds FindMicroNeeds(const Document& document) {
 std::string WriteOpResolver(const MicroNeeds& needs) {
   std::string calls;
   for (const std::string& op : needs.operators) {
-    if (const std::string call = Registration(op); !call.empty()) {
+    if (const std::string call = builtins::Registration(op); !call.empty()) {
       absl::StrAppend(&calls, "  TF_LITE_ENSURE_STATUS(resolver.", call, ");\n");
     } else {
       // In quotes, no name can end the comment or continue it.

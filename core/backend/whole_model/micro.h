@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/frontend/litert/document.h"
+#include "core/litert/document.h"
 
 namespace nforge::core::whole {
 

@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/base/cost_limit.h"
-#include "core/frontend/litert/attachments.h"
+#include "core/litert/attachments.h"
 
 namespace nforge::core::whole {
 namespace {

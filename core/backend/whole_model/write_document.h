@@ -2,7 +2,7 @@
 #define NFORGE_CORE_BACKEND_WHOLE_MODEL_WRITE_DOCUMENT_H_
 
 #include "absl/status/statusor.h"
-#include "core/frontend/litert/document.h"
+#include "core/litert/document.h"
 
 namespace nforge::core::whole {
 

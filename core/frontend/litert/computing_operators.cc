@@ -1,6 +1,7 @@
 #include "core/frontend/litert/source_operator.h"
 #include "core/frontend/translation/layers.h"
 #include "core/frontend/translation/movement.h"
+#include "core/litert/shapes.h"
 
 namespace nforge::core::litert {
 namespace {
@@ -125,19 +126,6 @@ void TranslateBilinear(SourceOperator& op) {
   Require(size.size() == 2, "it needs a height and a width");
   op.Result(ChannelsLastAgain(
       g, ResizeBilinear(g, ChannelsFirst(g, op.Moved()), size, options.align_corners())));
-}
-
-// The samples that LiteRT's kernel picks along one axis. It computes in single precision.
-Dims NearestSamples(const ResizeNearestOptions& options, int64_t length, int64_t count) {
-  const int64_t corner = options.align_corners() && count > 1 ? 1 : 0;
-  const float step = static_cast<float>(length - corner) / static_cast<float>(count - corner);
-  Dims samples;
-  for (int64_t i = 0; i < count; ++i) {
-    const float at = (static_cast<float>(i) + (options.half_pixel_centers() ? 0.5F : 0)) * step;
-    samples.push_back(
-        std::min(static_cast<int64_t>(options.align_corners() ? std::round(at) : at), length - 1));
-  }
-  return samples;
 }
 
 void TranslateNearest(SourceOperator& op) {

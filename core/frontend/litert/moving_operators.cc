@@ -156,8 +156,19 @@ void TranslateDepthAndSpace(SourceOperator& op) {
 void TranslateBatchAndSpace(SourceOperator& op) {
   GraphWriter& g = op.g();
   Ref x = op.Moved();
-  const Dims block = op.Ints(1);
-  const auto [before, after] = ReadAmounts(op, 2);
+  Dims block = op.Ints(1);
+  auto [before, after] = ReadAmounts(op, 2);
+  // A sequence is an image that is one column wide.
+  const bool is_sequence = g.rank(x) == 3 && block.size() == 1 && before.size() == 1;
+  if (is_sequence) {
+    x = Reshape(g, x, {g.shape(x)[0], g.shape(x)[1], 1, g.shape(x)[2]});
+    block.push_back(1);
+    before.push_back(0);
+    after.push_back(0);
+  }
+  const auto result = [&](Ref y) {
+    op.Result(is_sequence ? Reshape(g, y, {g.shape(y)[0], g.shape(y)[1], g.shape(y)[3]}) : y);
+  };
   Require(g.rank(x) == 4 && block.size() == 2 && before.size() == 2 &&
               std::ranges::min(block) > 0 && std::ranges::max(block) <= 4096,
           "it does not work on images");
@@ -167,11 +178,11 @@ void TranslateBatchAndSpace(SourceOperator& op) {
   const Shape in = g.shape(x);
   const int64_t n = in[0], h = in[1], w = in[2], c = in[3];
   if (op.code() == SPACE_TO_BATCH_ND)
-    return op.Result(Shuffle(g, x, {n * (h / bh), bh, w / bw, bw, c}, {1, 3, 0, 2, 4},
-                             {n * bh * bw, h / bh, w / bw, c}));
+    return result(Shuffle(g, x, {n * (h / bh), bh, w / bw, bw, c}, {1, 3, 0, 2, 4},
+                          {n * bh * bw, h / bh, w / bw, c}));
   x = Shuffle(g, x, {bh, bw, n / bh / bw * h, w, c}, {2, 0, 3, 1, 4},
               {n / bh / bw, h * bh, w * bw, c});
-  op.Result(Pad(g, x, {0, -before[0], -before[1], 0}, {0, -after[0], -after[1], 0}));
+  result(Pad(g, x, {0, -before[0], -before[1], 0}, {0, -after[0], -after[1], 0}));
 }
 
 void TranslateReverse(SourceOperator& op) {

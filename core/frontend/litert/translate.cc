@@ -4,10 +4,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "core/base/text.h"
-#include "core/frontend/litert/costs.h"
+#include "core/evaluate/fold.h"
 #include "core/frontend/litert/source_operator.h"
 #include "core/frontend/litert/variables.h"
 #include "core/graph/limits.h"
+#include "core/litert/costs.h"
 
 namespace nforge::core::litert {
 namespace {
@@ -43,7 +44,7 @@ class SubgraphTranslator {
         options_(options),
         variables_(document),
         values_(graph_.tensors.size()),
-        is_unsure_(graph_.tensors.size()) {}
+        is_unsure_(evaluate::ResolveShapes(graph_, evaluate::Folding::kSizes)) {}
 
   Translation Run(std::vector<NodeId>& nodes) && {
     Require(!graph_.inputs.empty() && !graph_.outputs.empty(), "it has no inputs or no outputs");
@@ -78,10 +79,11 @@ class SubgraphTranslator {
       if (id < 0 || values_[id]) continue;
       const Document::Tensor& tensor = graph_.tensors[id];
       is_unsure_[id] = tensor.data.size() == 0 && !tensor.is_variable;
+      if (is_unsure_[id]) is_read_early_.insert(id);
     }
     for (const int id : op.outputs)
-      Require(!values_[id] && !is_unsure_[id], "tensor ", Quoted(graph_.tensors[id].name),
-              " is written twice, or after it is read");
+      Require(!values_[id] && !is_read_early_.contains(id), "tensor ",
+              Quoted(graph_.tensors[id].name), " is written twice, or after it is read");
     const std::string name = op.outputs.empty() ? op.name() : graph_.tensors[op.outputs[0]].name;
     const bool is_int8 =
         !op.outputs.empty() && graph_.tensors[op.outputs[0]].type == TensorType::INT8;
@@ -101,46 +103,21 @@ class SubgraphTranslator {
     constexpr Builtin kOfState[] = {CALL_ONCE, VAR_HANDLE, READ_VARIABLE, ASSIGN_VARIABLE};
     Require(std::ranges::count(kOfState, op.code) == 0, "it keeps the model's state");
     const Translator* translator = FindTranslator(op.code);
-    if (translator == nullptr || HasEffects(graph_, op)) Refuse("it is ", op.name());
+    if (translator == nullptr || evaluate::HasEffects(graph_, op)) Refuse("it is ", op.name());
     if (options_.rewrites() == v1::REWRITES_NONE && !translator->is_attested)
       Refuse("it is ", op.name(), ", and rewrites are off");
-    Require(!ReadsUnsure(op) && !HasOpenShape(op), "a shape is known only when the model runs");
+    Require(!AnyUnsure(op.inputs) && !AnyUnsure(op.outputs),
+            "a shape is known only when the model runs");
     Require(std::ranges::any_of(op.inputs, [this](int id) { return id >= 0 && values_[id]; }),
             "it reads constants only");
     translator->translate(source);
     Require(source.results().size() == op.outputs.size(), "it has too many outputs");
     for (size_t i = 0; i < op.outputs.size(); ++i) values_[op.outputs[i]] = source.results()[i];
-    if (op.code == RESHAPE || op.code == EXPAND_DIMS) FixShape(op);
   }
 
-  // Whatever computed the shape is no longer needed, also if the operator stays on the CPU.
-  void FixShape(Document::Operator& op) {
-    if (op.inputs.size() != 2 || op.inputs[1] < 0 || !values_[op.inputs[1]]) return;
-    const Shape shape = graph_.tensors[op.outputs[0]].shape;
-    const std::vector<int32_t> sizes(shape.begin(), shape.end());
-    op = {RESHAPE, {op.inputs[0], static_cast<int>(graph_.tensors.size())}, op.outputs};
-    graph_.tensors.push_back(
-        {.type = TensorType::INT32,
-         .shape = {Rank(shape)},
-         .data =
-             ir::Constant::FromValues<int32_t>(DataType::kInt32, {Rank(shape)}, sizes).RowMajor()});
-    values_.emplace_back();
-    is_unsure_.push_back(false);
+  bool AnyUnsure(const std::vector<int>& ids) const {
+    return std::ranges::any_of(ids, [this](int id) { return id >= 0 && is_unsure_[id]; });
   }
-
-  bool ReadsUnsure(const Document::Operator& op) const {
-    return std::ranges::any_of(op.inputs, [this](int id) { return id >= 0 && is_unsure_[id]; });
-  }
-
-  // An open batch size is what the inputs have. Any other depends on the data.
-  bool HasOpenShape(const Document::Operator& op) const {
-    const bool inputs_are_fixed =
-        std::ranges::none_of(op.inputs, [this](int id) { return id >= 0 && OpenAxes(id) > 0; });
-    return inputs_are_fixed && op.code != RESHAPE &&
-           std::ranges::any_of(op.outputs, [this](int id) { return OpenAxes(id) > 0; });
-  }
-
-  int64_t OpenAxes(int id) const { return std::ranges::count(graph_.tensors[id].open_shape, -1); }
 
   // Adds the constants that a carried operator needs to `operands`, as plain bytes, and returns its
   // MACs. A subgraph counts once, for the first operator that calls it.
@@ -189,17 +166,13 @@ class SubgraphTranslator {
     const std::vector<Ref> items =
         g_.Tuple(kCarriedOp, {{"why", why}, {"macs", macs}, {"operands", operands}}, results);
 
-    constexpr Builtin kSizedByData[] = {
-        WHERE, UNIQUE, NON_MAX_SUPPRESSION_V4, NON_MAX_SUPPRESSION_V5, RANGE, IF, WHILE};
-    const bool is_unsure = has_stale_shape || ReadsUnsure(op) || HasOpenShape(op) ||
-                           std::ranges::count(kSizedByData, op.code) > 0;
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       const Document::Tensor& tensor = graph_.tensors[op.outputs[i]];
       values_[op.outputs[i]] = g_.Name(items[i], tensor.name);
-      is_unsure_[op.outputs[i]] = is_unsure || (op.code == CUSTOM && tensor.shape.empty());
+      if (has_stale_shape || AnyUnsure(op.inputs)) is_unsure_[op.outputs[i]] = true;
     }
     variables_.Note(op, items[0]);
-    if (HasEffects(graph_, op)) kept_.push_back(items[0]);
+    if (evaluate::HasEffects(graph_, op)) kept_.push_back(items[0]);
   }
 
   const Document& document_;
@@ -210,6 +183,7 @@ class SubgraphTranslator {
   std::vector<Ref> values_;
   // The tensor may have another shape than the file says, or nothing writes it.
   std::vector<bool> is_unsure_;
+  absl::flat_hash_set<int> is_read_early_;
   std::vector<Ref> kept_;
   // The data of the constants that carried operators read, and the subgraphs that they call.
   absl::flat_hash_map<const char*, Ref> carried_constants_;
@@ -218,7 +192,7 @@ class SubgraphTranslator {
 
 }  // namespace
 
-absl::Status CheckCompilable(const Document& document) {
+absl::Status CheckCompilable(const Document& document, bool takes_float) {
   constexpr std::pair<std::string_view, std::string_view> kCompiled[] = {
       {"NeutronGraph",
        "this model has been converted already. Pass the original, or describe this one with "
@@ -233,7 +207,7 @@ absl::Status CheckCompilable(const Document& document) {
     if (std::ranges::count(graph.operators, code, &Document::Operator::custom_code) > 0)
       return absl::InvalidArgumentError(error);
   }
-  if (std::ranges::none_of(graph.tensors, [](const Document::Tensor& tensor) {
+  if (!takes_float && std::ranges::none_of(graph.tensors, [](const Document::Tensor& tensor) {
         return !tensor.scales.empty() && tensor.scales[0] != 0 && tensor.data.size() == 0;
       })) {
     return absl::InvalidArgumentError(

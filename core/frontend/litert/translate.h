@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/frontend/litert/document.h"
 #include "core/frontend/translation/translation.h"
+#include "core/litert/document.h"
 #include "neutron/v1/options.pb.h"
 
 namespace nforge::core::litert {
@@ -17,8 +17,8 @@ struct Original {
   std::vector<NodeId> nodes;
 };
 
-// INVALID_ARGUMENT for a model that is compiled already, or not quantized.
-absl::Status CheckCompilable(const Document& document);
+// INVALID_ARGUMENT for a model that is compiled already, or unless `takes_float`, not quantized.
+absl::Status CheckCompilable(const Document& document, bool takes_float = false);
 
 // Translates the first subgraph of `original.document`, and sets `original.nodes`. An operator that
 // cannot be translated becomes a call of kCarriedOp.

@@ -1,5 +1,6 @@
 #include "core/frontend/litert/variables.h"
 
+#include "core/evaluate/fold.h"
 #include "core/frontend/litert/source_operator.h"
 
 namespace nforge::core::litert {
@@ -14,16 +15,6 @@ std::string NameOfVariable(const Document::Operator& handle) {
 
 }  // namespace
 
-bool HasEffects(const Document::Subgraph& graph, const Document::Operator& op) {
-  constexpr Builtin kUnknown[] = {
-      CUSTOM, CALL, CALL_ONCE, IF, WHILE, RANDOM_UNIFORM, RANDOM_STANDARD_NORMAL, MULTINOMIAL};
-  return op.outputs.empty() || std::ranges::count(kUnknown, op.code) > 0 ||
-         std::ranges::any_of(op.inputs, [&graph](int id) {
-           return id >= 0 &&
-                  (graph.tensors[id].is_variable || graph.tensors[id].type == TensorType::RESOURCE);
-         });
-}
-
 Variables::Variable* Variables::VariableOf(const Document::Operator& op) {
   if ((op.code != READ_VARIABLE && op.code != ASSIGN_VARIABLE) || op.inputs.empty()) return nullptr;
   const auto found = handles_.find(op.inputs[0]);
@@ -31,7 +22,7 @@ Variables::Variable* Variables::VariableOf(const Document::Operator& op) {
 }
 
 std::vector<Ref> Variables::Predecessors(const Document::Operator& op) {
-  if (!HasEffects(document_.subgraphs[0], op)) return {};
+  if (!evaluate::HasEffects(document_.subgraphs[0], op)) return {};
   const Variable* variable = VariableOf(op);
   std::vector<Ref> before =
       variable != nullptr ? std::vector{variable->last_access} : since_barrier_;
@@ -45,7 +36,7 @@ void Variables::Note(const Document::Operator& op, Ref node) {
     handles_[op.outputs[0]] = &variables_[NameOfVariable(op)];
   if (Variable* variable = VariableOf(op)) {
     since_barrier_.push_back(variable->last_access = node);
-  } else if (HasEffects(document_.subgraphs[0], op)) {
+  } else if (evaluate::HasEffects(document_.subgraphs[0], op)) {
     barrier_ = node;
     since_barrier_.clear();
   }

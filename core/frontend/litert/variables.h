@@ -5,13 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "core/frontend/litert/document.h"
 #include "core/frontend/translation/graph_writer.h"
+#include "core/litert/document.h"
 
 namespace nforge::core::litert {
-
-// Whether an operator may read or change something beside its tensors.
-bool HasEffects(const Document::Subgraph& graph, const Document::Operator& op);
 
 // The state variables of a model's first subgraph.
 class Variables {

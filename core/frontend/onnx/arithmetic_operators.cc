@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "core/frontend/onnx/old_opsets.h"
 #include "core/frontend/onnx/source_node.h"
 #include "core/frontend/translation/layers.h"
 #include "core/frontend/translation/movement.h"
@@ -24,7 +25,14 @@ void Function(SourceNode& node, std::string_view op, GraphWriter::Argument argum
 }
 
 Ref Combined(const SourceNode& node, std::string_view name) {
-  Ref x = Real(node);
+  const DataType type = node.g().type(node.In(0));
+  const bool is_integer = type == DataType::kInt32 || type == DataType::kInt64;
+  if (is_integer && node.Is("Div"))
+    return node.g().Call(
+        "aten.div.Tensor_mode",
+        {{"self", node.In(0)}, {"other", node.In(1)}, {"rounding_mode", std::string_view("trunc")}},
+        type, CommonShape(node));
+  Ref x = is_integer ? node.In(0) : Real(node);
   for (int i = 1; i < node.input_count(); ++i) x = Binary(node.g(), name, x, node.In(i));
   return x;
 }
@@ -105,6 +113,23 @@ void TranslateArgExtreme(SourceNode& node) {
   node.outputs.back().is_index = true;
 }
 
+void TranslateFloatSoftmax(SourceNode& node) {
+  GraphWriter& g = node.g();
+  const Shape in = node.ShapeOf(0);
+  const bool is_flattened = node.Attribute(kFirstAxis) != nullptr;
+  const int axis = RequireAxis(node.Int(is_flattened ? kFirstAxis : "axis", -1), Rank(in));
+  Shape rows = in;
+  if (is_flattened) {
+    rows.resize(axis);
+    rows.push_back(Product(in, axis, Rank(in)));
+  }
+  node.Out(
+      Reshape(g,
+              Softmax(g, Reshape(g, node.In(0), rows), axis,
+                      node.Is("Softmax") ? "aten._softmax.default" : "aten._log_softmax.default"),
+              in));
+}
+
 void TranslateCumSum(SourceNode& node) {
   const Dims axes = node.Ints(1);
   Require(axes.size() == 1 && node.Int("exclusive", 0) == 0 && node.Int("reverse", 0) == 0,
@@ -183,12 +208,11 @@ constexpr Translator kArithmeticOperators[] = {
     {"Floor", [](SourceNode& n) { Function(n, "floor"); }},
     {"Ceil", [](SourceNode& n) { Function(n, "ceil"); }},
     {"Round", [](SourceNode& n) { Function(n, "round"); }},
-    {"Softmax",
-     [](SourceNode& n) { n.Out(Softmax(n.g(), n.In(0), static_cast<int>(n.Int("axis", -1)))); }},
-    {"LogSoftmax",
+    {"Softmax LogSoftmax", TranslateFloatSoftmax},
+    {"IsNaN",
      [](SourceNode& n) {
-       n.Out(Softmax(n.g(), n.In(0), static_cast<int>(n.Int("axis", -1)),
-                     "aten._log_softmax.default"));
+       n.inputs = {{.node = Real(n)}, {.node = Real(n)}};
+       Compare(n, "aten.ne.Tensor");
      }},
     {"ReduceMean", [](SourceNode& n) { n.Out(Reduced(n, "mean.dim", n.In(0))); }},
     {"ReduceSum", [](SourceNode& n) { n.Out(Reduced(n, "sum.dim_IntList", n.In(0))); }},

@@ -34,6 +34,8 @@ constexpr std::pair<std::string_view, std::string_view> kAttributes[] = {
      "RMSNormalization LpNormalization Softmax QLinearSoftmax LogSoftmax Split",
      "axis:i"},
     {"QLinearSoftmax", "opset:i"},
+    {"Softmax LogSoftmax", "first_axis:i"},
+    {"GatherElements", "axis:i"},
     {"ArgMax ArgMin", "keepdims:i select_last_index=0|1"},
     {"ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare "
      "QLinearReduceMean",
@@ -69,7 +71,7 @@ constexpr std::pair<std::string_view, std::string_view> kAttributes[] = {
      "antialias=0|1 axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside=0|1 "
      "extrapolation_value:f "
      "keep_aspect_ratio_policy:s mode:s "
-     "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil"},
+     "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil|simple"},
     {"Shape", "end:i start:i"},
     {"Split", "num_outputs:i"},
     {"Transpose", "perm:I"},

@@ -1,5 +1,5 @@
-#ifndef CORE_FRONTEND_ONNX_ATTRIBUTES_H_
-#define CORE_FRONTEND_ONNX_ATTRIBUTES_H_
+#ifndef NFORGE_CORE_FRONTEND_ONNX_ATTRIBUTES_H_
+#define NFORGE_CORE_FRONTEND_ONNX_ATTRIBUTES_H_
 
 #include "core/frontend/onnx/source_node.h"
 
@@ -11,4 +11,4 @@ void CheckAttributes(const NodeProto& node);
 
 }  // namespace nforge::core::onnx
 
-#endif  // CORE_FRONTEND_ONNX_ATTRIBUTES_H_
+#endif  // NFORGE_CORE_FRONTEND_ONNX_ATTRIBUTES_H_

@@ -3,6 +3,7 @@
 #include <functional>
 #include <numeric>
 
+#include "core/evaluate/fold.h"
 #include "core/frontend/onnx/source_node.h"
 
 namespace nforge::core::onnx {
@@ -10,65 +11,88 @@ namespace {
 
 using ir::Constant;
 
-// The real values of an input, broadcast to `shape`.
-std::vector<double> Spread(const Constant& x, const Shape& shape) {
-  return x.Reshaped(PadToRank(x.shape(), Rank(shape))).Expanded(shape).Reals();
+using enum litert::Builtin;
+using litert::Builtin;
+using OptionsTable = litert::Document::OptionsTable;
+
+// The evaluator computes on float32, int64 and booleans.
+DataType WorkingType(DataType type) {
+  if (IsFloat(type)) return DataType::kFloat32;
+  return type == DataType::kBool ? type : DataType::kInt64;
 }
 
-void Map(SourceNode& node, double (*function)(double)) {
-  std::vector<double> values = node.Known(0).Reals();
-  std::ranges::transform(values, values.begin(), function);
-  node.Out(MakeConstant(RealType(node.Known(0)), node.ShapeOf(0), values));
+Constant Converted(const Constant& x, DataType type) {
+  return x.type() == type && x.quantization() == nullptr ? x
+                                                         : MakeConstant(type, x.shape(), x.Reals());
 }
 
-void Combine(SourceNode& node, absl::FunctionRef<double(double, double)> function,
-             bool compares = false) {
-  const Shape shape = CommonShape(node);
-  std::vector<double> values = Spread(node.Known(0), shape);
+// `type` is that of the result.
+Constant Computed(Builtin code, const std::vector<Constant>& operands, DataType type,
+                  OptionsTable options = {}) {
+  return Converted(evaluate::Compute(code, operands, WorkingType(type), std::move(options)), type);
+}
+
+Constant Working(const SourceNode& node, int index) {
+  return Converted(node.Known(index), WorkingType(RealType(node.Known(index))));
+}
+
+// Applies a float function, or folds all inputs from the left.
+template <Builtin kCode>
+void FoldAs(SourceNode& node) {
+  constexpr Builtin kGivingMasks[] = {EQUAL,         LESS,        LESS_EQUAL, GREATER,
+                                      GREATER_EQUAL, LOGICAL_AND, LOGICAL_OR};
+  const DataType own = RealType(node.Known(0)),
+                 type = kCode == POW ? DataType::kFloat32 : WorkingType(own);
+  const bool gives_mask = std::ranges::count(kGivingMasks, kCode) > 0;
+  Constant x = Converted(node.Known(0), type);
   for (int i = 1; i < node.input_count(); ++i)
-    std::ranges::transform(values, Spread(node.Known(i), shape), values.begin(), function);
-  node.Out(MakeConstant(compares ? DataType::kBool : RealType(node.Known(0)), shape, values));
+    x = evaluate::Compute(kCode, {Converted(x, type), Converted(node.Known(i), type)},
+                          gives_mask ? DataType::kBool : type);
+  node.Out(Converted(x, gives_mask ? DataType::kBool : own));
 }
 
-template <typename Comparison>
-void Compare(SourceNode& node) {
-  Combine(
-      node, [](double a, double b) { return Comparison()(a, b) ? 1.0 : 0.0; }, /*compares=*/true);
+template <Builtin kCode>
+void FoldFunction(SourceNode& node) {
+  node.Out(
+      Converted(Computed(kCode, {Converted(node.Known(0), DataType::kFloat32)}, DataType::kFloat32),
+                RealType(node.Known(0))));
 }
 
+// `number` and the first input.
+void FoldWithNumber(SourceNode& node, double number, Builtin code) {
+  const Constant x = Working(node, 0);
+  node.Out(
+      Computed(code, {MakeConstant(x.type(), {}, std::array{number}), x}, RealType(node.Known(0))));
+}
+
+Constant Magnitudes(const Constant& x) {
+  return Computed(MAXIMUM,
+                  {x, Computed(SUB, {MakeConstant(x.type(), {}, std::array{0.0}), x}, x.type())},
+                  x.type());
+}
+
+// As in C, the rest has the sign of the dividend.
 void FoldMod(SourceNode& node) {
-  const bool as_in_c = node.Int("fmod", 0) != 0;
-  Combine(node, [as_in_c](double a, double b) {
-    return as_in_c ? std::fmod(a, b) : a - b * std::floor(a / b);
-  });
+  if (node.Int("fmod", 0) == 0) return FoldAs<FLOOR_MOD>(node);
+  const Constant x = Working(node, 0);
+  const Constant rest =
+      Computed(FLOOR_MOD, {Magnitudes(x), Magnitudes(Working(node, 1))}, x.type());
+  const Constant signs = Computed(SIGN, {Converted(x, DataType::kFloat32)}, DataType::kFloat32);
+  node.Out(Computed(MUL, {rest, Converted(signs, x.type())}, RealType(node.Known(0))));
 }
 
-void FoldWhere(SourceNode& node) {
-  const Shape shape = CommonShape(node);
-  const std::vector<double> condition = Spread(node.Known(0), shape),
-                            other = Spread(node.Known(2), shape);
-  std::vector<double> values = Spread(node.Known(1), shape);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = condition[i] != 0 ? values[i] : other[i];
-  node.Out(MakeConstant(RealType(node.Known(1)), shape, values));
-}
-
-Constant Taken(const Constant& x, int axis, const Dims& indices) {
-  Shape out = x.shape();
-  const int64_t length = std::exchange(out[axis], std::ssize(indices)),
-                run = Product(out, axis + 1, Rank(out));
-  CostLimit::Use(NumElements(CheckedShape(out)), sizeof(double));
-  const std::vector<double> all = x.Reals();
-  std::vector<double> values;
-  for (int64_t row = 0; NumElements(out) > 0 && row < Product(out, 0, axis); ++row) {
-    for (const int64_t index : indices) {
-      Require(index >= -length && index < length, "the index ", index, " is outside an axis of ",
-              length);
-      const auto first = all.begin() + (row * length + (index < 0 ? index + length : index)) * run;
-      values.insert(values.end(), first, first + run);
-    }
-  }
-  const Constant taken = MakeConstant(RealType(x), out, values);
-  return x.int8_quant() ? taken.Quantized(x.int8_quant().value_or(ir::Quant{})) : taken;
+Constant Taken(const Constant& x, int axis, const Dims& given) {
+  std::vector<int64_t> indices(given.begin(), given.end());
+  for (int64_t& index : indices) index += index < 0 ? x.shape()[axis] : 0;
+  const bool keeps_bytes = x.int8_quant().has_value();
+  const Constant table = keeps_bytes ? x : Converted(x, WorkingType(RealType(x)));
+  const Constant taken = evaluate::Compute(
+      GATHER,
+      {table, Constant::FromValues<int64_t>(DataType::kInt64, {std::ssize(indices)}, indices)},
+      table.type(),
+      OptionsTable::Make(litert::Options::Gather, litert::CreateGatherOptions, axis, 0));
+  return keeps_bytes ? taken.WithQuant(x.int8_quant().value_or(ir::Quant{}))
+                     : Converted(taken, RealType(x));
 }
 
 void FoldGather(SourceNode& node) {
@@ -95,27 +119,14 @@ void FoldSlice(SourceNode& node) {
 }
 
 void FoldConcat(SourceNode& node) {
-  Shape out = node.ShapeOf(0);
-  const int axis = RequireAxis(node.Int("axis", 0), Rank(out));
-  out[axis] = 0;
-  std::vector<std::vector<double>> parts;
-  for (int i = 0; i < node.input_count(); ++i) {
-    Shape shape = node.ShapeOf(i);
-    Require(Rank(shape) == Rank(out), "its tensors differ in rank");
-    out[axis] = shape[axis] += out[axis];
-    Require(shape == out, "its tensors do not fit together");
-    CostLimit::Use(NumElements(CheckedShape(out)), sizeof(double));
-    parts.push_back(node.Known(i).Reals());
-  }
-  const int64_t rows = NumElements(out) > 0 ? Product(out, 0, axis) : 0;
-  std::vector<double> values;
-  for (int64_t row = 0; row < rows; ++row) {
-    for (const std::vector<double>& part : parts) {
-      const int64_t run = std::ssize(part) / rows;
-      values.insert(values.end(), part.begin() + row * run, part.begin() + (row + 1) * run);
-    }
-  }
-  node.Out(MakeConstant(RealType(node.Known(0)), out, values));
+  std::vector<Constant> parts;
+  for (int i = 0; i < node.input_count(); ++i)
+    parts.push_back(Converted(node.Known(i), WorkingType(RealType(node.Known(0)))));
+  node.Out(Computed(
+      CONCATENATION, parts, RealType(node.Known(0)),
+      OptionsTable::Make(litert::Options::Concatenation, litert::CreateConcatenationOptions,
+                         RequireAxis(node.Int("axis", 0), Rank(node.ShapeOf(0))),
+                         litert::Activation::NONE)));
 }
 
 void FoldExpand(SourceNode& node) {
@@ -151,40 +162,45 @@ void FoldConstant(SourceNode& node) {
   Refuse("its value is no tensor of numbers");
 }
 
+Constant Steps(DataType type, double start, double step, const Shape& shape) {
+  CostLimit::Use(NumElements(shape), sizeof(double));
+  std::vector<double> values(NumElements(shape));
+  for (size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<double>(i) * step;
+  return MakeConstant(type, shape, values);
+}
+
 void FoldRange(SourceNode& node) {
   const double start = node.Scalar(0), step = node.Scalar(2);
   const double count = std::max(std::ceil((node.Scalar(1) - start) / step), 0.0);
   Require(count <= INT32_MAX, "it has no end");
-  CostLimit::Use(static_cast<int64_t>(count), sizeof(double));
-  std::vector<double> values(static_cast<size_t>(count));
-  for (size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<double>(i) * step;
-  node.Out(MakeConstant(RealType(node.Known(0)), {std::ssize(values)}, values));
+  node.Out(Steps(RealType(node.Known(0)), start, step, {static_cast<int64_t>(count)}));
 }
 
 void FoldTrilu(SourceNode& node) {
-  const Shape shape = node.ShapeOf(0);
-  Require(Rank(shape) >= 2, "its input is no matrix");
-  const double diagonal = node.Has(1) ? node.Scalar(1) : 0,
-               side = node.Int("upper", 1) != 0 ? 1 : -1;
-  std::vector<double> values = node.Known(0).Reals();
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    const int64_t above = i % shape.back() - i / shape.back() % shape[Rank(shape) - 2];
-    if (side * (static_cast<double>(above) - diagonal) < 0) values[i] = 0;
-  }
-  node.Out(MakeConstant(RealType(node.Known(0)), shape, values));
+  const Constant x = Working(node, 0);
+  Require(Rank(x.shape()) >= 2, "its input is no matrix");
+  const Constant kept = Computed(
+      node.Int("upper", 1) != 0 ? GREATER_EQUAL : LESS_EQUAL,
+      {Steps(DataType::kInt64, 0, 1, {x.shape().back()}),
+       Steps(DataType::kInt64, node.Has(1) ? node.Scalar(1) : 0, 1, {x.shape().end()[-2], 1})},
+      DataType::kBool);
+  node.Out(Computed(SELECT_V2, {kept, x, Steps(x.type(), 0, 0, {})}, RealType(node.Known(0))));
 }
 
 void FoldProduct(SourceNode& node) {
   Require(Rank(node.ShapeOf(0)) == 1, "it multiplies more than a list of sizes");
-  const std::vector<double> values = node.Known(0).Reals();
-  node.Out(MakeConstant(
-      RealType(node.Known(0)), node.Int("keepdims", 1) != 0 ? Shape{1} : Shape{},
-      std::array{std::accumulate(values.begin(), values.end(), 1.0, std::multiplies())}));
+  const Constant sizes = Working(node, 0);
+  Constant product = Steps(sizes.type(), 1, 0, {1});
+  for (int64_t i = 0; i < sizes.shape()[0]; ++i)
+    product = Computed(MUL, {product, sizes.Sliced(0, i, 1, 1)}, sizes.type());
+  node.Out(Converted(product, RealType(node.Known(0)))
+               .Reshaped(node.Int("keepdims", 1) != 0 ? Shape{1} : Shape{}));
 }
 
 void FoldCast(SourceNode& node, DataType type) {
-  if (type == RealType(node.Known(0))) return node.Out(node.Known(0));
-  node.Out(MakeConstant(type, node.ShapeOf(0), node.Known(0).Reals()));
+  node.Out(type == RealType(node.Known(0))
+               ? node.Known(0)
+               : MakeConstant(type, node.ShapeOf(0), node.Known(0).Reals()));
 }
 
 constexpr Translator kFoldingOperators[] = {
@@ -199,34 +215,38 @@ constexpr Translator kFoldingOperators[] = {
     {"Concat", FoldConcat},
     {"Expand", FoldExpand},
     {"Trilu", FoldTrilu},
-    {"Where", FoldWhere},
+    {"Where",
+     [](SourceNode& n) {
+       n.Out(Computed(SELECT_V2, {n.Known(0), Working(n, 1), Working(n, 2)}, RealType(n.Known(1))));
+     }},
     {"ReduceProd", FoldProduct},
     {"Cast", [](SourceNode& n) { FoldCast(n, DataTypeOf(n.Int("to", 0))); }},
     {"CastLike", [](SourceNode& n) { FoldCast(n, RealType(n.Known(1))); }},
-    {"Add Sum", [](SourceNode& n) { Combine(n, std::plus()); }},
-    {"Sub", [](SourceNode& n) { Combine(n, std::minus()); }},
-    {"Mul", [](SourceNode& n) { Combine(n, std::multiplies()); }},
-    {"Div", [](SourceNode& n) { Combine(n, std::divides()); }},
+    {"Add Sum", FoldAs<ADD>},
+    {"Sub", FoldAs<SUB>},
+    {"Mul", FoldAs<MUL>},
+    {"Div", FoldAs<DIV>},
     {"Mod", FoldMod},
-    {"Pow", [](SourceNode& n) { Combine(n, [](double a, double b) { return std::pow(a, b); }); }},
-    {"Max", [](SourceNode& n) { Combine(n, [](double a, double b) { return std::max(a, b); }); }},
-    {"Min", [](SourceNode& n) { Combine(n, [](double a, double b) { return std::min(a, b); }); }},
-    {"Equal", Compare<std::equal_to<>>},
-    {"Less", Compare<std::less<>>},
-    {"LessOrEqual", Compare<std::less_equal<>>},
-    {"Greater", Compare<std::greater<>>},
-    {"GreaterOrEqual", Compare<std::greater_equal<>>},
-    {"And", Compare<std::logical_and<>>},
-    {"Or", Compare<std::logical_or<>>},
-    {"Not", [](SourceNode& n) { Map(n, [](double x) { return 1 - x; }); }},
-    {"Neg", [](SourceNode& n) { Map(n, [](double x) { return -x; }); }},
-    {"Reciprocal", [](SourceNode& n) { Map(n, [](double x) { return 1 / x; }); }},
-    {"Abs", [](SourceNode& n) { Map(n, [](double x) { return std::abs(x); }); }},
-    {"Sqrt", [](SourceNode& n) { Map(n, [](double x) { return std::sqrt(x); }); }},
-    {"Floor", [](SourceNode& n) { Map(n, [](double x) { return std::floor(x); }); }},
-    {"Ceil", [](SourceNode& n) { Map(n, [](double x) { return std::ceil(x); }); }},
-    {"Sin", [](SourceNode& n) { Map(n, [](double x) { return std::sin(x); }); }},
-    {"Cos", [](SourceNode& n) { Map(n, [](double x) { return std::cos(x); }); }},
+    {"Pow", FoldAs<POW>},
+    {"Max", FoldAs<MAXIMUM>},
+    {"Min", FoldAs<MINIMUM>},
+    {"Equal", FoldAs<EQUAL>},
+    {"Less", FoldAs<LESS>},
+    {"LessOrEqual", FoldAs<LESS_EQUAL>},
+    {"Greater", FoldAs<GREATER>},
+    {"GreaterOrEqual", FoldAs<GREATER_EQUAL>},
+    {"And", FoldAs<LOGICAL_AND>},
+    {"Or", FoldAs<LOGICAL_OR>},
+    {"Not", [](SourceNode& n) { n.Out(Computed(LOGICAL_NOT, {n.Known(0)}, DataType::kBool)); }},
+    {"Neg", [](SourceNode& n) { FoldWithNumber(n, 0, SUB); }},
+    {"Reciprocal", [](SourceNode& n) { FoldWithNumber(n, 1, DIV); }},
+    {"Abs",
+     [](SourceNode& n) { n.Out(Converted(Magnitudes(Working(n, 0)), RealType(n.Known(0)))); }},
+    {"Sqrt", FoldFunction<SQRT>},
+    {"Floor", FoldFunction<FLOOR>},
+    {"Ceil", FoldFunction<CEIL>},
+    {"Sin", FoldFunction<SIN>},
+    {"Cos", FoldFunction<COS>},
 };
 
 }  // namespace

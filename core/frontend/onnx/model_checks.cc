@@ -4,12 +4,13 @@
 
 #include "core/base/refusal.h"
 #include "core/base/text.h"
+#include "core/frontend/onnx/old_opsets.h"
 
 namespace nforge::core::onnx {
 
-void CheckCompilable(const ModelProto& model) {
+void CheckCompilable(const ModelProto& model, bool takes_float) {
   // A later opset may give an operator another meaning.
-  constexpr int kOldestOpset = 13, kNewestOpset = 29;
+  constexpr int kNewestOpset = 29;
   constexpr std::string_view kAdvice =
       "Quantize the float model with onnxruntime.quantization.quantize_static, which fixes each "
       "activation's scale from calibration data";
@@ -25,8 +26,8 @@ void CheckCompilable(const ModelProto& model) {
             "this model is quantized dynamically, and the NPU needs fixed scales. ", kAdvice);
     is_quantized |= node.op_type() == "QuantizeLinear";
   }
-  Require(is_quantized, "this model has no quantized activations, and the NPU computes in 8 bits. ",
-          kAdvice);
+  Require(is_quantized || takes_float,
+          "this model has no quantized activations, and the NPU computes in 8 bits. ", kAdvice);
   for (const OperatorSetIdProto& set : model.opset_import()) {
     if (set.domain() == "com.microsoft")
       Require(set.version() == 1, "this model has version ", set.version(),

@@ -10,7 +10,7 @@ namespace nforge::core::onnx {
 // Each throws Refusal, with advice.
 
 // Its opset is one that the importer knows, and its activations have fixed scales.
-void CheckCompilable(const ModelProto& model);
+void CheckCompilable(const ModelProto& model, bool takes_float);
 
 // With the sizes that the model leaves open filled in.
 Shape InputShape(const ValueInfoProto& input, const neutron::v1::CompileOptions& options);

@@ -90,7 +90,7 @@ void DescribePort(const ValueInfoProto& value, v1::InspectedPort& port) {
 
 }  // namespace
 
-const ModelProto& ParseModel(std::string_view file, google::protobuf::Arena& arena) {
+ModelProto& ParseModel(std::string_view file, google::protobuf::Arena& arena) {
   Require(file.size() <= kMaxGraphFileBytes, "the file is over the limit of 2 GiB");
   // Two bytes can become a message of two hundred.
   const uint64_t most = (uint64_t{256} << 20) + 8 * file.size();

@@ -8,7 +8,7 @@
 namespace nforge::core::onnx {
 
 // Throws Refusal if the file is damaged.
-const ModelProto& ParseModel(std::string_view file, google::protobuf::Arena& arena);
+ModelProto& ParseModel(std::string_view file, google::protobuf::Arena& arena);
 
 }  // namespace nforge::core::onnx
 

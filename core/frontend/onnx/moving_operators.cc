@@ -106,6 +106,15 @@ void TranslateGather(SourceNode& node) {
   node.Out(Reshape(g, rows, out));
 }
 
+void TranslateGatherElements(SourceNode& node) {
+  const Shape in = node.ShapeOf(0), out = node.ShapeOf(1);
+  const int axis = RequireAxis(node.Int("axis", 0), Rank(in));
+  Require(Rank(out) == Rank(in), "its indices have another rank than its input");
+  const Ref table = node.In(0), index = CountedFromStart(node.g(), node.In(1), in[axis]);
+  node.Out(node.g().Move("aten.gather.default", table,
+                         {{"self", table}, {"dim", int64_t{axis}}, {"index", index}}, out));
+}
+
 void TranslatePad(SourceNode& node) {
   const int rank = Rank(node.ShapeOf(0));
   const Dims amounts = node.Ints(1), axes = node.Has(3) ? node.Ints(3) : IdentityPermutation(rank);
@@ -162,6 +171,7 @@ constexpr Translator kMovingOperators[] = {
     {"Split", TranslateSplit},
     {"Concat", TranslateConcat},
     {"Gather", TranslateGather},
+    {"GatherElements", TranslateGatherElements},
     {"Pad", TranslatePad},
     {"Expand", TranslateExpand},
     {"Tile", [](SourceNode& n) { n.Out(Tile(n.g(), n.In(0), n.Ints(1))); }},

@@ -16,7 +16,8 @@ namespace nforge::core::onnx {
 // INVALID_ARGUMENT for a damaged file, a model that is not statically quantized, and an operator
 // that has no translation.
 absl::StatusOr<Translation> Translate(std::string_view file,
-                                      const neutron::v1::CompileOptions& options);
+                                      const neutron::v1::CompileOptions& options,
+                                      bool takes_float = false);
 
 // The model with its external data inside, or `file` itself if it has none. `read` is given paths
 // that are relative and have no "..".

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/base/text.h"
+#include "core/frontend/onnx/old_opsets.h"
 #include "core/frontend/onnx/source_node.h"
 #include "core/frontend/translation/layers.h"
 #include "core/frontend/translation/movement.h"
@@ -105,13 +106,18 @@ void TranslateResize(SourceNode& node) {
   const Shape in = g.shape(x);
   const auto [out, scales] = ReadSizes(node, in);
   const bool is_image = Rank(in) == 4 && in[0] == out[0] && in[1] == out[1];
+  const auto nearest = [&node, &scales](const std::vector<double>& places, int axis) {
+    const std::string_view rounding = node.Text("nearest_mode", "");
+    return Rounded(places,
+                   rounding != kAsUpsample ? rounding : (scales[axis] < 1 ? "ceil" : "floor"));
+  };
   bool is_plain = is_image;
   std::vector<std::vector<double>> positions;
   for (int axis = 0; axis < Rank(in); ++axis) {
     positions.push_back(Positions(coordinates, in[axis], out[axis], scales[axis]));
     const float exact = static_cast<float>(out[axis]) / static_cast<float>(in[axis]);
     is_plain &= mode == "nearest"
-                    ? RepeatsEach(Rounded(positions[axis], node.Text("nearest_mode", "")), in[axis])
+                    ? RepeatsEach(nearest(positions[axis], axis), in[axis])
                     : coordinates == "align_corners" ||
                           positions[axis] == Positions("half_pixel", in[axis], out[axis], exact);
   }
@@ -126,7 +132,7 @@ void TranslateResize(SourceNode& node) {
       x = Interpolate(g, x, axis, positions[axis]);
       continue;
     }
-    const Dims indices = Rounded(positions[axis], node.Text("nearest_mode", ""));
+    const Dims indices = nearest(positions[axis], axis);
     const bool is_sequence = Rank(in) == 3 && axis == 2 && RepeatsEach(indices, in[axis]);
     x = is_sequence ? ResizeNearest(g, x, {out[axis]}) : Take(g, x, axis, indices);
   }

@@ -5,6 +5,7 @@
 #include "core/frontend/onnx/attributes.h"
 #include "core/frontend/onnx/model_checks.h"
 #include "core/frontend/onnx/model_file.h"
+#include "core/frontend/onnx/old_opsets.h"
 #include "core/frontend/onnx/onnx.h"
 #include "core/frontend/onnx/source_node.h"
 
@@ -263,11 +264,12 @@ class GraphTranslator {
 
 }  // namespace
 
-absl::StatusOr<Translation> Translate(std::string_view file,
-                                      const v1::CompileOptions& options) try {
+absl::StatusOr<Translation> Translate(std::string_view file, const v1::CompileOptions& options,
+                                      bool takes_float) try {
   google::protobuf::Arena arena;
-  const ModelProto& model = ParseModel(file, arena);
-  CheckCompilable(model);
+  ModelProto& model = ParseModel(file, arena);
+  CheckCompilable(model, takes_float);
+  UpgradeOpset(model);
   return GraphTranslator(model.graph(), options).Run();
 } catch (const Refusal& refusal) {
   return absl::InvalidArgumentError(refusal.what());

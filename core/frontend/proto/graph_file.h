@@ -1,5 +1,5 @@
-#ifndef CORE_FRONTEND_PROTO_GRAPH_FILE_H_
-#define CORE_FRONTEND_PROTO_GRAPH_FILE_H_
+#ifndef NFORGE_CORE_FRONTEND_PROTO_GRAPH_FILE_H_
+#define NFORGE_CORE_FRONTEND_PROTO_GRAPH_FILE_H_
 
 #include <string_view>
 
@@ -18,4 +18,4 @@ absl::Status ReadBinaryGraph(std::string_view bytes, ReadCost& cost, neutron::v1
 
 }  // namespace nforge::core
 
-#endif  // CORE_FRONTEND_PROTO_GRAPH_FILE_H_
+#endif  // NFORGE_CORE_FRONTEND_PROTO_GRAPH_FILE_H_

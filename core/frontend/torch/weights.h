@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/archive/zip_archive.h"
 #include "core/frontend/torch/json.h"
 #include "core/frontend/torch/values.h"
-#include "core/frontend/torch/zip_archive.h"
 #include "neutron/v1/graph.pb.h"
 
 namespace nforge::core::pt2 {

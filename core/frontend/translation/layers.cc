@@ -221,7 +221,8 @@ Ref Softmax(GraphWriter& g, Ref x, int axis, std::string_view op) {
 }
 
 Ref Reduce(GraphWriter& g, std::string_view name, Ref x, Dims axes, bool keeps_axes) {
-  RequireFloat(g, x);
+  const bool is_integer = g.type(x) == DataType::kInt32 || g.type(x) == DataType::kInt64;
+  if (!is_integer || name == "mean.dim") RequireFloat(g, x);
   Shape out = g.shape(x);
   for (int64_t& axis : axes) axis = RequireAxis(axis, Rank(out));
   std::ranges::sort(axes, std::greater());

@@ -1,5 +1,5 @@
-#ifndef CORE_PASSES_LAYOUT_FLOOD_H_
-#define CORE_PASSES_LAYOUT_FLOOD_H_
+#ifndef NFORGE_CORE_PASSES_LAYOUT_FLOOD_H_
+#define NFORGE_CORE_PASSES_LAYOUT_FLOOD_H_
 
 #include "core/passes/layout/sites.h"
 
@@ -18,4 +18,4 @@ Frames Flood(const Sites& sites, FloodOrder order);
 
 }  // namespace nforge::core
 
-#endif  // CORE_PASSES_LAYOUT_FLOOD_H_
+#endif  // NFORGE_CORE_PASSES_LAYOUT_FLOOD_H_

@@ -1,5 +1,5 @@
-#ifndef CORE_PASSES_LAYOUT_SITES_H_
-#define CORE_PASSES_LAYOUT_SITES_H_
+#ifndef NFORGE_CORE_PASSES_LAYOUT_SITES_H_
+#define NFORGE_CORE_PASSES_LAYOUT_SITES_H_
 
 #include <vector>
 
@@ -64,4 +64,4 @@ class Sites {
 
 }  // namespace nforge::core
 
-#endif  // CORE_PASSES_LAYOUT_SITES_H_
+#endif  // NFORGE_CORE_PASSES_LAYOUT_SITES_H_

@@ -2,8 +2,8 @@
 #define NFORGE_CORE_PASSES_LEGALIZE_CLUSTERS_H_
 
 #include "core/base/adjacency.h"
+#include "core/builtins/folded_constants.h"
 #include "core/ops/verified_graph.h"
-#include "core/passes/legalize/folded_constants.h"
 
 namespace nforge::core {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/base/adjacency.h"
+#include "core/builtins/folded_constants.h"
 #include "core/ops/verified_graph.h"
-#include "core/passes/legalize/folded_constants.h"
 #include "core/passes/pipeline/pipeline.h"
 #include "core/passes/quantize/quantize.h"
 #include "core/target/rule.h"

@@ -1,5 +1,5 @@
-#ifndef CORE_PASSES_LEGALIZE_LOST_OPERANDS_H_
-#define CORE_PASSES_LEGALIZE_LOST_OPERANDS_H_
+#ifndef NFORGE_CORE_PASSES_LEGALIZE_LOST_OPERANDS_H_
+#define NFORGE_CORE_PASSES_LEGALIZE_LOST_OPERANDS_H_
 
 #include <vector>
 
@@ -15,4 +15,4 @@ std::vector<neutron::v1::Warning> RescueLostOperands(VerifiedGraph& graph, bool 
 
 }  // namespace nforge::core
 
-#endif  // CORE_PASSES_LEGALIZE_LOST_OPERANDS_H_
+#endif  // NFORGE_CORE_PASSES_LEGALIZE_LOST_OPERANDS_H_

@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "core/builtins/folded_constants.h"
 #include "core/ops/verified_graph.h"
-#include "core/passes/legalize/folded_constants.h"
 #include "core/target/rule.h"
 
 namespace nforge::core {

@@ -52,6 +52,14 @@ absl::Status Pipeline::Run(const Pass& pass, ir::Program& program, const PassSet
   return Made(program);
 }
 
+evaluate::Crew Pipeline::CrewFor(std::string_view activity) const {
+  return {hooks_.threads, [this, activity](int64_t done, int64_t total) {
+            if (hooks_.progress)
+              hooks_.progress(absl::StrCat(activity, ", ", 100 * done / total, "%"));
+            return hooks_.check ? hooks_.check() : absl::OkStatus();
+          }};
+}
+
 std::vector<PassTime> Pipeline::TakeTimes() {
   StopClock();
   return std::exchange(times_, {});

@@ -1,5 +1,5 @@
-#ifndef CORE_PASSES_PIPELINE_PIPELINE_H_
-#define CORE_PASSES_PIPELINE_PIPELINE_H_
+#ifndef NFORGE_CORE_PASSES_PIPELINE_PIPELINE_H_
+#define NFORGE_CORE_PASSES_PIPELINE_PIPELINE_H_
 
 #include <functional>
 #include <string>
@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "core/evaluate/crew.h"
 #include "core/ir/program.h"
 #include "core/target/target.h"
 
@@ -23,6 +24,10 @@ struct PassHooks {
   std::function<void(std::string_view pass, std::string_view text)> dump;
   // After every pass, and not only before a model is written.
   bool verify = false;
+  // For running samples.
+  int threads = 1;
+  // Told how far that is, from any of those threads, one at a time.
+  std::function<void(std::string_view)> progress;
 };
 
 struct PassSettings {
@@ -67,6 +72,15 @@ class Pipeline {
   // Begin, the pass itself, and Made.
   absl::Status Run(const Pass& pass, ir::Program& program, const PassSettings& settings);
 
+  // For work on the side: it obeys the same deadline, and times and dumps nothing.
+  Pipeline OnlyChecking() const {
+    return Pipeline(
+        {.check = hooks_.check, .threads = hooks_.threads, .progress = hooks_.progress});
+  }
+
+  // It reports progress as `activity`, and stops when the compile must.
+  evaluate::Crew CrewFor(std::string_view activity) const;
+
   // Ends the current pass, and returns the times since the last call, in the order of first use.
   std::vector<PassTime> TakeTimes();
 
@@ -85,4 +99,4 @@ class Pipeline {
 
 }  // namespace nforge::core
 
-#endif  // CORE_PASSES_PIPELINE_PIPELINE_H_
+#endif  // NFORGE_CORE_PASSES_PIPELINE_PIPELINE_H_

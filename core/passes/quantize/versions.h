@@ -1,5 +1,5 @@
-#ifndef CORE_PASSES_QUANTIZE_VERSIONS_H_
-#define CORE_PASSES_QUANTIZE_VERSIONS_H_
+#ifndef NFORGE_CORE_PASSES_QUANTIZE_VERSIONS_H_
+#define NFORGE_CORE_PASSES_QUANTIZE_VERSIONS_H_
 
 #include <vector>
 
@@ -79,4 +79,4 @@ std::string InWords(ir::Quant quant);
 
 }  // namespace nforge::core
 
-#endif  // CORE_PASSES_QUANTIZE_VERSIONS_H_
+#endif  // NFORGE_CORE_PASSES_QUANTIZE_VERSIONS_H_

@@ -65,6 +65,11 @@ std::vector<Kernel> DirectKernels() {
       {"fill.Tensor fill_.Tensor", "Tensor self, Tensor value", "fill.Tensor_out"},
       {"addmm.default", "", "addmm.out"},
       {"mm.default", "", "mm.out"},
+      {"outer.default", "Tensor self, Tensor vec2", "",
+       [](KernelCall& call) {
+         const ValueId column = call.assembler().View(call.In(), {NumElements(call.in()), 1});
+         call.Result(call.Apply("mul.out", {column, call.Arg("vec2")}));
+       }},
       {"bmm.default", "", "bmm.out"},
       {"mean.dim", "", "mean.out"},
       {"mean.default", "", "mean.dtype_out"},

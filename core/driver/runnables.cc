@@ -1,0 +1,113 @@
+#include "core/driver/runnables.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/status_macros.h"
+#include "core/driver/options.h"
+#include "core/driver/whole_model.h"
+
+namespace nforge::core {
+namespace {
+
+namespace v1 = neutron::v1;
+
+absl::StatusOr<whole::AssembledModel> AssembleToRun(const VerifiedGraph& graph,
+                                                    const FoldedConstants& constants,
+                                                    const Plan& plan,
+                                                    const Translation* translation) {
+  return whole::AssembleModel({graph, constants, plan.partitioning, plan.cpu, plan.pieces,
+                               translation, nullptr, std::vector<bool>(graph.size()),
+                               builtins::Runtime::kEvaluator});
+}
+
+void AddHeldTensors(const v1::WholeModel& described, Runnable& model) {
+  for (const v1::HeldTensor& held : described.tensors())
+    model.layers.push_back({held.node(),
+                            static_cast<int>(held.index()),
+                            {held.dim_order().begin(), held.dim_order().end()}});
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<SourceModel>> SourceModel::Load(const Model& model,
+                                                               const v1::CompileOptions& options,
+                                                               Pipeline& pipeline) {
+  v1::CompileOptions plain;
+  plain.set_target("cpu");
+  plain.set_rewrites(v1::REWRITES_EXACT);
+  plain.set_tflite(true);
+  *plain.mutable_input_shapes() = options.input_shapes();
+  NFORGE_ASSIGN_OR_RETURN(plain, NormalizeOptions(plain, !model.graph));
+  auto source = std::make_unique<SourceModel>();
+  if (IsLiteRt(model.file.view())) {
+    NFORGE_RETURN_IF_ERROR(source->LoadFile(model, plain));
+    return source;
+  }
+  // The passes of this compile are no part of the one that the user times and dumps.
+  Pipeline quiet = pipeline.OnlyChecking();
+  NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph,
+                          LoadGraph(model, plain, source->storage_, quiet, /*takes_float=*/true));
+  NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, plain, {}, quiet));
+  const FoldedConstants constants(graph, LiteRtKernels());
+  if (IsQuantized(graph)) NFORGE_RETURN_IF_ERROR(AddCpuPieces(graph, constants, plan, quiet));
+  const std::optional<TranslatedFile>& translated = source->storage_.translated;
+  NFORGE_ASSIGN_OR_RETURN(
+      whole::AssembledModel assembled,
+      AssembleToRun(graph, constants, plan, translated ? &translated->translation : nullptr));
+  source->runnable_.document = std::move(assembled.document);
+  litert::Document::Subgraph& written = source->runnable_.document.subgraphs[0];
+  for (size_t i = 0; i < graph.output_labels.size(); ++i)
+    written.tensors[written.outputs[i]].name = graph.output_labels[i];
+  for (NodeId id = 0; id < graph.size(); ++id)
+    source->AddLayer(graph, id, assembled.node_tensors[id].first,
+                     assembled.node_tensors[id].second);
+  return source;
+}
+
+// The file runs as it is. Its translation only says which tensor is which node.
+absl::Status SourceModel::LoadFile(const Model& model, const v1::CompileOptions& options) {
+  NFORGE_ASSIGN_OR_RETURN(runnable_.document, litert::ReadDocument(model.file));
+  Pipeline quiet;
+  const absl::StatusOr<VerifiedGraph> graph =
+      LoadGraph(model, options, storage_, quiet, /*takes_float=*/true);
+  if (!graph.ok() || !storage_.translated || !storage_.translated->original)
+    return absl::OkStatus();
+  const std::vector<NodeId>& nodes = storage_.translated->original->nodes;
+  for (int tensor = 0; tensor < std::ssize(nodes); ++tensor) {
+    if (nodes[tensor] != kNoNode) AddLayer(*graph, nodes[tensor], tensor, {});
+  }
+  return absl::OkStatus();
+}
+
+// A quantize call goes by the name of the layer whose result it rounds.
+void SourceModel::AddLayer(const VerifiedGraph& graph, NodeId id, int tensor, Permutation order) {
+  if (tensor < 0 || graph[id].is_static) return;
+  const NodeId layer = graph.Is(id, Role::kQuantize) ? graph.operands[id][0] : id;
+  runnable_.layers.push_back({std::string(graph[id].name), tensor, std::move(order),
+                              graph[id].type().shape, std::string(graph[layer].name)});
+}
+
+absl::StatusOr<Runnable> ReadBack(const SharedBytes& file, const v1::Report& report) {
+  Runnable model;
+  NFORGE_ASSIGN_OR_RETURN(model.document, litert::ReadDocument(file));
+  AddHeldTensors(report.whole_model(), model);
+  for (const v1::ModelTensor& input : report.inputs())
+    model.inputs_channels_last.push_back(input.channels_last());
+  for (const v1::ModelTensor& output : report.outputs())
+    model.outputs_channels_last.push_back(output.channels_last());
+  return model;
+}
+
+absl::StatusOr<Runnable> JoinPartitions(const VerifiedGraph& graph, const Plan& plan) {
+  NFORGE_ASSIGN_OR_RETURN(
+      whole::AssembledModel assembled,
+      AssembleToRun(graph, FoldedConstants(graph, LiteRtKernels()), plan, nullptr));
+  v1::WholeModel described;
+  DescribeHeldTensors(assembled, plan.result.report, described);
+  Runnable model = {std::move(assembled.document)};
+  AddHeldTensors(described, model);
+  return model;
+}
+
+}  // namespace nforge::core

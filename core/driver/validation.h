@@ -1,0 +1,36 @@
+#ifndef NFORGE_CORE_DRIVER_VALIDATION_H_
+#define NFORGE_CORE_DRIVER_VALIDATION_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "core/driver/runnables.h"
+#include "core/samples/samples.h"
+
+namespace nforge::core {
+
+// Reads the samples that the options name from the model's blobs.
+absl::StatusOr<Samples> ReadSamples(const Model& model, const neutron::v1::Samples& named,
+                                    const Runnable& source);
+
+// Runs a compile's result beside its source. It is made before the compile, so that bad samples are
+// refused before the converter has spent minutes.
+class Validation {
+ public:
+  // Null if the options have no samples.
+  static absl::StatusOr<std::unique_ptr<Validation>> Create(
+      const Model& model, const neutron::v1::CompileOptions& options, Pipeline& pipeline);
+
+  // Fills in the report's `accuracy`. FAILED_PRECONDITION if an output is below the options' bar.
+  absl::Status Check(const Runnable& deployed, Pipeline& pipeline,
+                     neutron::v1::Report& report) const;
+
+ private:
+  std::unique_ptr<SourceModel> source_;
+  Samples samples_;
+  std::optional<double> min_snr_db_;
+};
+
+}  // namespace nforge::core
+
+#endif  // NFORGE_CORE_DRIVER_VALIDATION_H_

@@ -1,0 +1,75 @@
+#include "core/evaluate/crew.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "core/base/refusal.h"
+
+namespace nforge::core::evaluate {
+namespace {
+
+absl::Status RunPieces(const Crew& crew, int64_t count, Crew::Task work, const Crew::Task* merge) {
+  std::atomic<int64_t> next = 0;
+  std::mutex mutex;
+  std::condition_variable turn_changed;
+  int64_t done = 0, failed = count;
+  absl::Status status;
+  std::exception_ptr exception;
+  const auto serve = [&](int thread) {
+    for (int64_t piece = next++; piece < count; piece = next++) {
+      std::exception_ptr own;
+      try {
+        work(thread, piece);
+      } catch (...) {
+        own = std::current_exception();
+      }
+      std::unique_lock lock(mutex);
+      turn_changed.wait(lock, [&] { return merge == nullptr || done == piece || failed < piece; });
+      if (failed < piece) return;
+      try {
+        if (!own && merge != nullptr) (*merge)(thread, piece);
+      } catch (...) {
+        own = std::current_exception();
+      }
+      ++done;
+      const absl::Status allowed =
+          own || !crew.on_progress ? absl::OkStatus() : crew.on_progress(done, count);
+      if (own || !allowed.ok()) {
+        failed = piece;
+        exception = own;
+        status = allowed;
+        next = count;
+      }
+      turn_changed.notify_all();
+    }
+  };
+  {
+    std::vector<std::jthread> others;
+    for (int thread = 1; thread < std::min<int64_t>(crew.threads, count); ++thread)
+      others.emplace_back(serve, thread);
+    serve(0);
+  }
+  try {
+    if (exception) std::rethrow_exception(exception);
+  } catch (const Refusal& refusal) {
+    return absl::InvalidArgumentError(refusal.what());
+  }
+  return status;
+}
+
+}  // namespace
+
+absl::Status Crew::Run(int64_t count, Task work, Task merge) const {
+  return RunPieces(*this, count, work, &merge);
+}
+
+absl::Status Crew::Run(int64_t count, Task work) const {
+  return RunPieces(*this, count, work, nullptr);
+}
+
+}  // namespace nforge::core::evaluate

@@ -1,0 +1,61 @@
+#ifndef NFORGE_CORE_SAMPLES_SAMPLES_H_
+#define NFORGE_CORE_SAMPLES_SAMPLES_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/evaluate/runner.h"
+#include "core/samples/npy.h"
+
+namespace nforge::core {
+
+// Inputs for a number of runs of one model. They stay in the form that the file has.
+class Samples {
+ public:
+  struct Input : litert::Document::Tensor {
+    // Another name that an array may have.
+    std::string alias;
+  };
+
+  // `file` is an .npy, an .npz, or a zip archive of such files, which is what a folder is sent as.
+  // `name` is for errors. `inputs` are the model's, with the names that users know. All values are
+  // checked here. INVALID_ARGUMENT names the file, the array and what was expected.
+  static absl::StatusOr<Samples> Read(const SharedBytes& file, std::string_view name,
+                                      std::vector<Input> inputs);
+
+  int64_t count() const { return count_; }
+  const std::vector<Input>& inputs() const { return inputs_; }
+
+  // Whether a quantized input was given as its stored integers.
+  bool has_stored_values() const { return has_stored_values_; }
+
+  // Writes one sample of one input in the type of `port`, which has as many elements.
+  void Write(int64_t sample, size_t input, const litert::Document::Tensor& port, char* data) const;
+
+  // All inputs of a model that takes them in the same order and layout.
+  void Feed(int64_t sample, evaluate::Runner& runner) const;
+
+ private:
+  class Reader;
+
+  // The arrays of one file, one for each input.
+  struct Part {
+    int64_t first = 0;
+    std::vector<NpyArray> arrays;
+  };
+
+  std::vector<Input> inputs_;
+  std::vector<Part> parts_;
+  int64_t count_ = 0;
+  bool has_stored_values_ = false;
+  // The unpacked archives that the arrays point into.
+  std::vector<SharedBytes> files_;
+};
+
+}  // namespace nforge::core
+
+#endif  // NFORGE_CORE_SAMPLES_SAMPLES_H_

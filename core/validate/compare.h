@@ -1,0 +1,29 @@
+#ifndef NFORGE_CORE_VALIDATE_COMPARE_H_
+#define NFORGE_CORE_VALIDATE_COMPARE_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/evaluate/crew.h"
+#include "core/samples/samples.h"
+#include "core/validate/runnable.h"
+#include "neutron/v1/report.pb.h"
+
+namespace nforge::core {
+
+// The inputs of a model, as Samples::Read wants them.
+std::vector<Samples::Input> InputsOf(const Runnable& model);
+
+// Runs both models on all samples, and compares their outputs.
+absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
+                                                     const Runnable& deployed,
+                                                     const Samples& samples,
+                                                     const evaluate::Crew& crew);
+
+// Compares the layers that both models have, on a few samples, and adds the worst to `accuracy`.
+absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, const Samples& samples,
+                           const evaluate::Crew& crew, neutron::v1::Accuracy& accuracy);
+
+}  // namespace nforge::core
+
+#endif  // NFORGE_CORE_VALIDATE_COMPARE_H_

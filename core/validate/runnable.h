@@ -1,0 +1,33 @@
+#ifndef NFORGE_CORE_VALIDATE_RUNNABLE_H_
+#define NFORGE_CORE_VALIDATE_RUNNABLE_H_
+
+#include <string>
+#include <vector>
+
+#include "core/base/permutation.h"
+#include "core/litert/document.h"
+
+namespace nforge::core {
+
+// A model in the form that the evaluator runs, with what ties it to the graph that it was made of.
+struct Runnable {
+  // A tensor that holds the value of one of the graph's nodes.
+  struct Layer {
+    std::string node;
+    int tensor = -1;
+    // The node's axes from the outermost in memory to the innermost. Empty if they are in order.
+    Permutation order;
+    // The node's own shape, and the name to report. Only a source needs them.
+    Shape shape;
+    std::string shown_name;
+  };
+
+  litert::Document document;
+  std::vector<Layer> layers;
+  // Whether each input or output has the graph's axis 1 last. Missing entries are false.
+  std::vector<bool> inputs_channels_last, outputs_channels_last;
+};
+
+}  // namespace nforge::core
+
+#endif  // NFORGE_CORE_VALIDATE_RUNNABLE_H_
