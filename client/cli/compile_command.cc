@@ -74,21 +74,12 @@ absl::StatusOr<std::string> ReportPage(const CompileFlags& flags, const SharedBy
        flags.options.max_total_sram_bytes(), flags.options.max_total_flash_bytes()});
 }
 
-neutron::v1::CompileOptions WithoutBudgets(neutron::v1::CompileOptions options) {
-  options.clear_require_full_delegation();
-  options.clear_max_flash_bytes();
-  options.clear_max_sram_bytes();
-  options.clear_max_total_flash_bytes();
-  options.clear_max_total_sram_bytes();
-  return options;
-}
-
 // A build that misses a budget needs the picture and the plans most. An error carries neither, so
 // the model is compiled again.
 void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::string_view name,
                         const fs::path& folder, const Failure& failure, CallOptions call,
                         Console& console) {
-  const neutron::v1::CompileOptions unlimited = WithoutBudgets(flags.options);
+  const neutron::v1::CompileOptions unlimited = core::WithoutBudgets(flags.options);
   if (!absl::IsFailedPrecondition(failure.status) ||
       unlimited.ByteSizeLong() == flags.options.ByteSizeLong())
     return;

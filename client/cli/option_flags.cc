@@ -43,7 +43,22 @@ v1::InputShape ParseInputShape(std::string_view text) {
 
 }  // namespace
 
-void AddInputShapeFlag(CLI::App& app, v1::CompileOptions& options) {
+void AddPortFlags(CLI::App& app, v1::CompileOptions& options) {
+  app.add_option_function<std::vector<std::string>>(
+         "--state",
+         [&options](const auto& given) {
+           for (const std::string& text : given) {
+             const size_t mark = text.find('=');
+             if (mark == std::string::npos)
+               throw CLI::ValidationError(
+                   "--state", absl::StrCat(Quoted(text), " is not as in hidden=next_hidden"));
+             options.add_states()->set_input(AsUtf8(text.substr(0, mark)));
+             options.mutable_states()->rbegin()->set_output(AsUtf8(text.substr(mark + 1)));
+           }
+         },
+         "While samples run, feed this output back to this input")
+      ->allow_extra_args(false)
+      ->type_name("IN=OUT");
   app.add_option_function<std::vector<std::string>>(
          "--input-shape",
          [&options](const auto& given) {
@@ -93,7 +108,7 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
       "--quantized-io", [&options] { options.set_quantized_io(true); },
       "Take and return 8-bit tensors instead of floats");
 
-  AddInputShapeFlag(app, options);
+  AddPortFlags(app, options);
 
   const auto emit = [&options](const std::vector<std::string>& forms) {
     const auto wanted = [&forms](std::string_view form) {

@@ -11,8 +11,8 @@ namespace nforge {
 void AddCompilerFlags(CLI::App& app, neutron::v1::CompileOptions& options);
 void AddJobFlags(CLI::App& app, neutron::v1::JobOptions& job);
 
-// It is among the compiler's flags too.
-void AddInputShapeFlag(CLI::App& app, neutron::v1::CompileOptions& options);
+// --state and --input-shape, which are among the compiler's flags too.
+void AddPortFlags(CLI::App& app, neutron::v1::CompileOptions& options);
 
 }  // namespace nforge
 

@@ -85,7 +85,7 @@ void AddRunCommand(Program& program) {
       ->required()
       ->type_name("FILE");
   command.add_flag("-q,--quiet", program.console.quiet, "Print errors only");
-  AddInputShapeFlag(command, flags.options);
+  AddPortFlags(command, flags.options);
   host::AddThreadsFlag(command, flags.threads);
 }
 

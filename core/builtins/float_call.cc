@@ -1,5 +1,7 @@
 #include "core/builtins/float_call.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_split.h"
 #include "core/backend/executorch/kernels/kernel_table.h"
 
@@ -33,6 +35,10 @@ std::vector<int> BuildFloatCall(const VerifiedGraph& graph, NodeId id,
                                 absl::FunctionRef<int(NodeId)> tensor_of) {
   const Node& node = graph[id];
   const FloatKernel* kernel = FindFloatKernel(node.op);
+  if (kernel != nullptr && kernel->is_for_variables && graph.op(id) != nullptr &&
+      std::ranges::all_of(graph.operands[id].subspan(1),
+                          [&](NodeId operand) { return constants.Has(operand); }))
+    kernel = nullptr;
   const cpu::KernelEntry* entry = cpu::FindKernel(node.op);
   const Operator* op = graph.op(id) == nullptr && kernel != nullptr && entry != nullptr
                            ? &entry->own_signature

@@ -42,6 +42,8 @@ struct FloatKernel {
   std::string_view names;
   // Gives the first result, in any shape and type.
   int (*build)(FloatCall&);
+  // If all operands but the first are constants, the operator's lowering does better.
+  bool is_for_variables = false;
 };
 
 // Each is in the file of its name.

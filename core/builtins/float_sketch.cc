@@ -1,3 +1,5 @@
+#include "core/builtins/float_sketch.h"
+
 #include <cmath>
 
 #include "core/builtins/float_call.h"
@@ -5,119 +7,100 @@
 #include "core/ops/lowering.h"
 
 namespace nforge::core::builtins {
-namespace {
 
 using enum ir::OpKind;
 using ir::Op;
 
-// A sketch's images are NCHW, so each operator on them sits between transposes. Neighbours' cancel.
-class SketchWriter {
- public:
-  SketchWriter(const ir::Program& sketch, SubgraphBuilder& builder, std::vector<int> tensors)
-      : sketch_(sketch), b_(builder), tensors_(std::move(tensors)) {
-    tensors_.resize(sketch.tensors.size(), -1);
-    for (const Op& op : sketch.ops)
-      tensors_[op.output] = NeedsChannelsLast(op.kind) ? WriteOnImage(op) : Write(op);
+int SketchWriter::Tensor(ir::TensorId id) {
+  if (tensors_[id] < 0) tensors_[id] = b_.Constant(*sketch_.constant(id));
+  return b_.Reshape(tensors_[id], sketch_.shape(id));
+}
+
+// The same as for the NPU, given the operator's shapes as the model has them.
+OptionsTable SketchWriter::OptionsOf(Op op, const Shape& in, const Shape& out) {
+  ir::Program model;
+  op.inputs = {model.AddTensor(in)};
+  op.output = model.AddTensor(out);
+  flatbuffers::FlatBufferBuilder builder(128);
+  const auto [type, table] = litert::EncodeOptions(builder, model, op);
+  if (type == Options::NONE) return {};
+  builder.Finish(table);
+  return {type, {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()}};
+}
+
+int SketchWriter::AddBuiltin(const Op& op, std::vector<int> inputs, int data, const Shape& out) {
+  return b_.Add(litert::BuiltinOf(sketch_, op), std::move(inputs), b_.Like(data, out),
+                OptionsOf(op, b_.shape(data), out));
+}
+
+int SketchWriter::Bias(const Op& op) {
+  return b_.Constant(ir::Constant::FromReals({std::ssize(op.filter->bias)}, op.filter->bias));
+}
+
+int SketchWriter::WriteOnImage(const Op& op) {
+  const int x =
+      b_.Transpose(b_.Cast(Tensor(op.inputs[0]), litert::TensorType::FLOAT32), ChannelsLast());
+  const Shape out = Permute(sketch_.shape(op.output), ChannelsLast());
+  std::vector<int> inputs = {x};
+  if (op.filter) {
+    const int weights = b_.Constant(op.filter->weights.Transposed(
+        op.kind == kDepthwiseConv ? Permutation{1, 2, 3, 0} : ChannelsLast()));
+    inputs = op.kind == kTransposeConv ? std::vector{b_.Integers(out), weights, x, Bias(op)}
+                                       : std::vector{x, weights, Bias(op)};
+  } else if (op.kind == kResizeBilinear || op.kind == kResizeNearest) {
+    inputs.push_back(b_.Integers({out[1], out[2]}));
   }
+  return b_.Transpose(AddBuiltin(op, std::move(inputs), x, out), Inverse(ChannelsLast()));
+}
 
-  int Tensor(ir::TensorId id) {
-    if (tensors_[id] < 0) tensors_[id] = b_.Constant(*sketch_.constant(id));
-    return b_.Reshape(tensors_[id], sketch_.shape(id));
+int SketchWriter::WritePad(const Op& op, int x) {
+  const Shape &in = sketch_.shape(op.inputs[0]), &out = sketch_.shape(op.output);
+  Dims amounts;
+  for (int axis = 0; axis < Rank(in); ++axis)
+    amounts.insert(amounts.end(), {op.offsets[axis], out[axis] - in[axis] - op.offsets[axis]});
+  if (op.kind == kMirrorPad)
+    return b_.Pad(Builtin::MIRROR_PAD, x, amounts, 0, OptionsOf(op, in, out));
+  return b_.Pad(Builtin::PAD, x, amounts, std::isnan(op.value) ? -ir::kInfinity : op.value);
+}
+
+int SketchWriter::Write(const Op& op) {
+  std::vector<int> inputs;
+  for (const ir::TensorId input : op.inputs) inputs.push_back(Tensor(input));
+  const int x = inputs[0];
+  const Shape& out = sketch_.shape(op.output);
+  switch (op.kind) {
+    case kReshape:
+      return b_.Reshape(x, out);
+    case kTranspose:
+      return b_.Transpose(x, op.axes);
+    case kSlice:
+      return b_.Slice(x, op.offsets, out);
+    case kConcat:
+      return b_.Concat(std::move(inputs), static_cast<int>(op.axes[0]));
+    case kPad:
+    case kMirrorPad:
+      return WritePad(op, x);
+    case kClamp:
+      return op.bounds == ir::kRelu && b_.type(x) == litert::TensorType::FLOAT32
+                 ? b_.Unary(Builtin::RELU, x)
+                 : b_.Clamp(x, op.bounds);
+    case kSoftmax:
+      return b_.AlongAxis(Builtin::SOFTMAX, x, static_cast<int>(op.axes[0]));
+    case kBatchMatMul:
+      return b_.MatMul(x, inputs[1]);
+    case kFullyConnected:
+      return AddBuiltin(op, {x, b_.Constant(op.filter->weights), Bias(op)}, x, out);
+    case kRequantize:
+      Refuse("it quantizes for each channel");
+    default:
+      if (op.kind == kFunction || IsComposite(op.kind)) Refuse("there is none");
   }
-
- private:
-  // The same as for the NPU, given the operator's shapes as the model has them.
-  OptionsTable OptionsOf(Op op, const Shape& in, const Shape& out) {
-    ir::Program model;
-    op.inputs = {model.AddTensor(in)};
-    op.output = model.AddTensor(out);
-    flatbuffers::FlatBufferBuilder builder(128);
-    const auto [type, table] = litert::EncodeOptions(builder, model, op);
-    if (type == Options::NONE) return {};
-    builder.Finish(table);
-    return {type, {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()}};
-  }
-
-  int Add(const Op& op, std::vector<int> inputs, int data, const Shape& out) {
-    return b_.Add(litert::BuiltinOf(sketch_, op), std::move(inputs), b_.Like(data, out),
-                  OptionsOf(op, b_.shape(data), out));
-  }
-
-  int Bias(const Op& op) {
-    return b_.Constant(ir::Constant::FromReals({std::ssize(op.filter->bias)}, op.filter->bias));
-  }
-
-  int WriteOnImage(const Op& op) {
-    const int x =
-        b_.Transpose(b_.Cast(Tensor(op.inputs[0]), litert::TensorType::FLOAT32), ChannelsLast());
-    const Shape out = Permute(sketch_.shape(op.output), ChannelsLast());
-    std::vector<int> inputs = {x};
-    if (op.filter) {
-      const int weights = b_.Constant(op.filter->weights.Transposed(
-          op.kind == kDepthwiseConv ? Permutation{1, 2, 3, 0} : ChannelsLast()));
-      inputs = op.kind == kTransposeConv ? std::vector{b_.Integers(out), weights, x, Bias(op)}
-                                         : std::vector{x, weights, Bias(op)};
-    } else if (op.kind == kResizeBilinear || op.kind == kResizeNearest) {
-      inputs.push_back(b_.Integers({out[1], out[2]}));
-    }
-    return b_.Transpose(Add(op, std::move(inputs), x, out), Inverse(ChannelsLast()));
-  }
-
-  int WritePad(const Op& op, int x) {
-    const Shape &in = sketch_.shape(op.inputs[0]), &out = sketch_.shape(op.output);
-    Dims amounts;
-    for (int axis = 0; axis < Rank(in); ++axis)
-      amounts.insert(amounts.end(), {op.offsets[axis], out[axis] - in[axis] - op.offsets[axis]});
-    if (op.kind == kMirrorPad)
-      return b_.Pad(Builtin::MIRROR_PAD, x, amounts, 0, OptionsOf(op, in, out));
-    return b_.Pad(Builtin::PAD, x, amounts, std::isnan(op.value) ? -ir::kInfinity : op.value);
-  }
-
-  int Write(const Op& op) {
-    std::vector<int> inputs;
-    for (const ir::TensorId input : op.inputs) inputs.push_back(Tensor(input));
-    const int x = inputs[0];
-    const Shape& out = sketch_.shape(op.output);
-    switch (op.kind) {
-      case kReshape:
-        return b_.Reshape(x, out);
-      case kTranspose:
-        return b_.Transpose(x, op.axes);
-      case kSlice:
-        return b_.Slice(x, op.offsets, out);
-      case kConcat:
-        return b_.Concat(std::move(inputs), static_cast<int>(op.axes[0]));
-      case kPad:
-      case kMirrorPad:
-        return WritePad(op, x);
-      case kClamp:
-        return op.bounds == ir::kRelu && b_.type(x) == litert::TensorType::FLOAT32
-                   ? b_.Unary(Builtin::RELU, x)
-                   : b_.Clamp(x, op.bounds);
-      case kSoftmax:
-        return b_.AlongAxis(Builtin::SOFTMAX, x, static_cast<int>(op.axes[0]));
-      case kBatchMatMul:
-        return b_.MatMul(x, inputs[1]);
-      case kFullyConnected:
-        return Add(op, {x, b_.Constant(op.filter->weights), Bias(op)}, x, out);
-      case kRequantize:
-        Refuse("it quantizes for each channel");
-      default:
-        if (op.kind == kFunction || IsComposite(op.kind)) Refuse("there is none");
-    }
-    const Builtin code = litert::BuiltinOf(sketch_, op);
-    if (IsBinary(op.kind)) return b_.Binary(code, x, inputs[1]);
-    const int real = b_.Cast(x, litert::TensorType::FLOAT32);
-    return IsReduction(op.kind) ? b_.Reduce(code, real, op.axes)
-                                : b_.Unary(code, real, OptionsOf(op, out, out));
-  }
-
-  const ir::Program& sketch_;
-  SubgraphBuilder& b_;
-  std::vector<int> tensors_;
-};
-
-}  // namespace
+  const Builtin code = litert::BuiltinOf(sketch_, op);
+  if (IsBinary(op.kind)) return b_.Binary(code, x, inputs[1]);
+  const int real = b_.Cast(x, litert::TensorType::FLOAT32);
+  return IsReduction(op.kind) ? b_.Reduce(code, real, op.axes)
+                              : b_.Unary(code, real, OptionsOf(op, out, out));
+}
 
 std::vector<int> BuildFromSketch(FloatCall& call, const Operator& op,
                                  const FoldedConstants& constants) {
@@ -152,6 +135,7 @@ std::vector<int> BuildFromSketch(FloatCall& call, const Operator& op,
   op.lower(lowering);
   if (lowering.failed()) Refuse(violations[0].actual);
   SketchWriter writer(sketch, call.b(), std::move(tensors));
+  for (const Op& each : sketch.ops) writer.Add(each);
   std::vector<int> results;
   for (const ir::TensorId result : lowering.results())
     results.push_back(result < 0 ? -1 : writer.Tensor(result));

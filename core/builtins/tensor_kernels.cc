@@ -315,7 +315,7 @@ constexpr FloatKernel kTensorKernels[] = {
     {"min.dim min.default",
      [](FloatCall& c) { return c.b().Reduce(REDUCE_MIN, c.RealIn(), ReducedAxes(c)); }},
     {"embedding.default index_select.default", IndexSelect},
-    {"index.Tensor", Index},
+    {"index.Tensor", Index, /*is_for_variables=*/true},
     {"flip.default", Flip},
     {"roll.default", Roll},
     {"slice_scatter.default select_scatter.default", Scatter},

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/sha256.h"
 #include "core/base/text.h"
+#include "core/driver/options.h"
 #include "core/driver/version.h"
 
 namespace nforge::core {
@@ -121,7 +122,7 @@ v1::CacheKey ComputeCacheKey(const Model& model, const v1::CompileOptions& optio
 v1::CacheKey DigestModel(const Model& model) {
   v1::CacheKey key;
   if (model.graph) {
-    CanonicalEncoder graph, weights;
+    CanonicalEncoder graph, weights, modules;
     graph.AddAll(model.graph->nodes());
     graph.AddAll(model.graph->outputs());
     graph.AddAll(model.graph->state_updates());
@@ -129,9 +130,11 @@ v1::CacheKey DigestModel(const Model& model) {
     graph.Add(model.graph->own_quantizer() ? 1 : 0);
     for (const v1::Node& node : model.graph->nodes()) {
       if (node.has_constant()) weights.Add(node.constant());
+      modules.Add(node.origin().module());
     }
     key.set_graph(HexSha256(graph.bytes()));
     key.set_weights(HexSha256(weights.bytes()));
+    key.set_modules(HexSha256(modules.bytes()));
   } else {
     key.set_graph(HexSha256(model.file.view()));
   }
@@ -147,12 +150,37 @@ void CompleteCacheKey(const v1::CompileOptions& options, const v1::ConverterInfo
   of_converter.clear_skip();
   if (options.has_validation()) key.mutable_options()->mutable_validation()->clear_name();
   if (options.has_calibration()) key.mutable_options()->mutable_calibration()->clear_name();
+  if (options.keep_float().empty()) key.clear_modules();
   key.set_compiler(FullVersion());
   if (converter != nullptr)
     key.set_converter(absl::StrCat(converter->version(), " (", converter->route(), ")"));
   // One build serializes a message without maps in one way, and new options are covered by
   // themselves.
   key.set_digest(HexSha256(key.SerializeAsString()));
+}
+
+std::string QuantizationKey(v1::CacheKey key) {
+  const v1::CompileOptions all = key.options();
+  v1::CompileOptions& options = *key.mutable_options();
+  // The search for a signal to noise measures what these options make.
+  if (all.has_min_snr_db()) {
+    options = WithoutBudgets(all);
+    options.clear_converter();
+    options.clear_c_header();
+    options.clear_explain_memory();
+    options.clear_report_missed_budgets();
+  } else {
+    options.Clear();
+    options.set_target(all.target());
+    options.set_quantized_io(all.quantized_io());
+    *options.mutable_input_shapes() = all.input_shapes();
+    *options.mutable_calibration() = all.calibration();
+    *options.mutable_keep_float() = all.keep_float();
+    *options.mutable_states() = all.states();
+  }
+  key.clear_digest();
+  key.clear_converter();
+  return HexSha256(key.SerializeAsString());
 }
 
 GraphDifference CompareGraphs(const v1::Graph& a, const v1::Graph& b) {

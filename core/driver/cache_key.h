@@ -21,6 +21,9 @@ neutron::v1::CacheKey DigestModel(const Model& model);
 void CompleteCacheKey(const neutron::v1::CompileOptions& options,
                       const neutron::v1::ConverterInfo* converter, neutron::v1::CacheKey& key);
 
+// The digest under which a request's quantized model is cached, from the request's own key.
+std::string QuantizationKey(neutron::v1::CacheKey key);
+
 // The quoted names of the nodes that make two keys differ, position by position.
 struct GraphDifference {
   std::vector<std::string> nodes;

@@ -6,6 +6,7 @@
 #include "core/backend/neutron/converter_versions.h"
 #include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
+#include "core/driver/calibration.h"
 #include "core/driver/compilations.h"
 #include "core/driver/options.h"
 #include "core/driver/validation.h"
@@ -42,6 +43,33 @@ std::unique_ptr<Compilation> Compilation::Create(Model model, v1::CompileOptions
   return create(std::move(model), std::move(options), std::move(converter));
 }
 
+absl::Status Compilation::Prepare(Pipeline& pipeline) {
+  NFORGE_ASSIGN_OR_RETURN(validation_, Validation::Create(model_, options_, pipeline));
+  if (options_.has_calibration() && !model_.quantized) {
+    NFORGE_ASSIGN_OR_RETURN(model_.quantized, Calibrate(model_, options_, *validation_, pipeline));
+  }
+  CostLimit::Renew();
+  return absl::OkStatus();
+}
+
+absl::Status Compilation::Validate(absl::FunctionRef<absl::StatusOr<Runnable>()> deployed,
+                                   Pipeline& pipeline, v1::Report& report) const {
+  if (!validation_) return absl::OkStatus();
+  NFORGE_ASSIGN_OR_RETURN(const Runnable read_back, deployed());
+  NFORGE_RETURN_IF_ERROR(validation_->Measure(read_back, model_.quantized.get(), pipeline, report));
+  return CheckAccuracy(model_, options_, *validation_, report.accuracy(), pipeline);
+}
+
+SharedBytes Compilation::SaveQuantized() const {
+  return model_.quantized ? SharedBytes(model_.quantized->SerializeAsString()) : SharedBytes();
+}
+
+void Compilation::LoadQuantized(const SharedBytes& saved) {
+  auto quantized = std::make_shared<v1::QuantizedModel>();
+  if (saved.size() > 0 && quantized->ParseFromString(saved.view()))
+    model_.quantized = std::move(quantized);
+}
+
 absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> conversions,
                                                        Pipeline& pipeline) try {
   for (const Conversion& conversion : conversions) {
@@ -51,10 +79,12 @@ absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> c
   const CostLimit limit(model_bytes_);
   if (!options_.input_shapes().empty() && !IsOnnx(model_.file.view()))
     return absl::InvalidArgumentError("input shapes are for an ONNX model. This model's are fixed");
-  if (!validation_) {
-    NFORGE_ASSIGN_OR_RETURN(validation_, Validation::Create(model_, options_, pipeline));
+  if (!validation_) NFORGE_RETURN_IF_ERROR(Prepare(pipeline));
+  Step step = CompileResult{
+      .artifacts = {{"quantized.pb", options_.quantize_only() ? SaveQuantized() : SharedBytes()}}};
+  if (!options_.quantize_only()) {
+    NFORGE_ASSIGN_OR_RETURN(step, Continue(std::move(conversions), pipeline));
   }
-  NFORGE_ASSIGN_OR_RETURN(Step step, Continue(std::move(conversions), pipeline));
   if (auto* result = std::get_if<CompileResult>(&step)) {
     v1::Report& report = result->report;
     report.set_format_version(kReportFormatVersion);

@@ -16,6 +16,7 @@
 namespace nforge::core {
 
 class Validation;
+struct Runnable;
 
 // The compiler at work on one model. NXP's converter takes minutes and a process, so this neither
 // runs it nor waits for it: it returns the models that it needs converted, and goes on when it is
@@ -38,6 +39,12 @@ class Compilation {
   // what ComputeCacheKey covers, so its report has no origins; AttachOrigins adds them.
   absl::StatusOr<Step> Advance(std::vector<Conversion> conversions, Pipeline& pipeline);
 
+  // The quantized model as bytes, which another compile with the same QuantizationKey can be given
+  // before it advances. Empty if there is none yet.
+  SharedBytes SaveQuantized() const;
+  // Bytes that do not parse are ignored.
+  void LoadQuantized(const SharedBytes& saved);
+
  protected:
   Compilation(Model model, neutron::v1::CompileOptions options,
               neutron::v1::ConverterInfo converter);
@@ -46,13 +53,19 @@ class Compilation {
   virtual absl::StatusOr<Step> Continue(std::vector<Conversion> conversions,
                                         Pipeline& pipeline) = 0;
 
-  const Model model_;
+  // Measures the model that is to be deployed, if there are samples, and holds it against the bar.
+  absl::Status Validate(absl::FunctionRef<absl::StatusOr<Runnable>()> deployed, Pipeline& pipeline,
+                        neutron::v1::Report& report) const;
+
+  Model model_;
   const neutron::v1::CompileOptions options_;
   const neutron::v1::ConverterInfo converter_;
-  // Null without samples.
-  std::unique_ptr<Validation> validation_;
 
  private:
+  absl::Status Prepare(Pipeline& pipeline);
+
+  // Null without samples.
+  std::unique_ptr<Validation> validation_;
   std::string other_version_;
   // With what the converter has made of it.
   int64_t model_bytes_ = SizeOf(model_);

@@ -11,7 +11,7 @@
 #include "core/driver/emit_program.h"
 #include "core/driver/memory_fit.h"
 #include "core/driver/recovery.h"
-#include "core/driver/validation.h"
+#include "core/driver/runnables.h"
 #include "core/report/budgets.h"
 #include "core/report/describe.h"
 #include "core/target/general_rules.h"
@@ -191,10 +191,8 @@ class CompilationOfGraph final : public Compilation {
     NFORGE_RETURN_IF_ERROR(fit_.Conclude(report, result, model_.graph.get()));
     NFORGE_RETURN_IF_ERROR(EmitProgram(std::move(program), options_, result));
     NFORGE_RETURN_IF_ERROR(ExplainMemory(*graph_, options_, pipeline, report));
-    if (validation_) {
-      NFORGE_ASSIGN_OR_RETURN(const Runnable deployed, JoinPartitions(*graph_, *plan_));
-      NFORGE_RETURN_IF_ERROR(validation_->Check(deployed, pipeline, report));
-    }
+    NFORGE_RETURN_IF_ERROR(
+        Validate([this] { return JoinPartitions(*graph_, *plan_); }, pipeline, report));
     return true;
   }
 

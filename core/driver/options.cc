@@ -104,6 +104,12 @@ absl::Status CheckSamples(const v1::CompileOptions& options) {
   }
   if (!options.keep_float().empty() && !options.has_calibration())
     return absl::InvalidArgumentError("--keep-float needs --calibration");
+  if (options.quantize_only() && !options.has_calibration())
+    return absl::InvalidArgumentError("quantize_only needs calibration");
+  if (options.has_calibration() && FindTarget(options.target()) == nullptr)
+    return UnknownTarget(options.target());
+  if (!options.states().empty() && SampleBlobs(options).empty())
+    return absl::InvalidArgumentError("--state needs --calibration or --validation");
   if (options.has_min_snr_db() &&
       (SampleBlobs(options).empty() || !std::isfinite(options.min_snr_db())))
     return absl::InvalidArgumentError(
@@ -112,6 +118,15 @@ absl::Status CheckSamples(const v1::CompileOptions& options) {
 }
 
 }  // namespace
+
+v1::CompileOptions WithoutBudgets(v1::CompileOptions options) {
+  options.clear_require_full_delegation();
+  options.clear_max_flash_bytes();
+  options.clear_max_sram_bytes();
+  options.clear_max_total_flash_bytes();
+  options.clear_max_total_sram_bytes();
+  return options;
+}
 
 std::vector<v1::Blob> SampleBlobs(const v1::CompileOptions& options) {
   std::vector<v1::Blob> blobs;

@@ -13,6 +13,8 @@ namespace nforge::core {
 absl::StatusOr<neutron::v1::CompileOptions> NormalizeOptions(neutron::v1::CompileOptions options,
                                                              bool is_file = false);
 
+neutron::v1::CompileOptions WithoutBudgets(neutron::v1::CompileOptions options);
+
 // The blobs that the options name.
 std::vector<neutron::v1::Blob> SampleBlobs(const neutron::v1::CompileOptions& options);
 

@@ -6,6 +6,7 @@
 #include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/evaluate/fold.h"
 #include "core/frontend/float_layers.h"
 #include "core/frontend/proto/import_graph.h"
 #include "core/frontend/torch/functionalize.h"
@@ -16,6 +17,7 @@
 #include "core/passes/partition/link_clusters.h"
 #include "core/report/describe.h"
 #include "core/target/general_rules.h"
+#include "neutron/v1/quantized.pb.h"
 
 namespace nforge::core {
 namespace {
@@ -48,6 +50,38 @@ std::vector<Violation> KeepAllOnCpu(const VerifiedGraph& graph) {
       violations.push_back({id, &rules::kCpuTarget, "the target is the CPU"});
   }
   return violations;
+}
+
+// A .tflite still lends its ports, its signatures and its carried operators.
+absl::Status KeepOriginal(const SharedBytes& file, const v1::QuantizedModel& quantized,
+                          TranslatedFile& translated) {
+  litert::Original& original = translated.original.emplace();
+  NFORGE_ASSIGN_OR_RETURN(original.document, litert::ReadDocument(file));
+  evaluate::ResolveShapes(original.document.subgraphs[0], evaluate::Folding::kSizes);
+  original.nodes.assign(quantized.tensor_nodes().begin(), quantized.tensor_nodes().end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<VerifiedGraph> LoadQuantized(const Model& model, GraphStorage& storage,
+                                            Pipeline& pipeline) {
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("import"));
+  const v1::QuantizedModel& quantized = *model.quantized;
+  Translation& translation = storage.translated.emplace().translation;
+  for (const v1::QuantizedModel::Source& source : quantized.sources())
+    translation.sources.push_back({source.name(), source.op(), source.position(), source.leader()});
+  translation.output_names.assign(quantized.output_names().begin(), quantized.output_names().end());
+  translation.warnings.assign(quantized.warnings().begin(), quantized.warnings().end());
+  if (IsLiteRt(model.file.view()))
+    NFORGE_RETURN_IF_ERROR(KeepOriginal(model.file, quantized, *storage.translated));
+  NFORGE_ASSIGN_OR_RETURN(Graph graph, ImportGraph(quantized.graph(), {}));
+  translation.Label(graph);
+  for (Node& node : graph.nodes) node.is_edited = node.op != kCarriedOp;
+  pipeline.Made([&graph] { return ToText(graph); });
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("verify_graph"));
+  absl::StatusOr<VerifiedGraph> verified = VerifiedGraph::Verify(std::move(graph));
+  return verified.ok() ? std::move(verified)
+                       : absl::InternalError(absl::StrCat("the quantizer wrote a bad graph: ",
+                                                          verified.status().message()));
 }
 
 absl::Status RunLegalize(const VerifiedGraph& graph, const FoldedConstants& constants,
@@ -116,6 +150,7 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOpt
                                         GraphStorage& storage, Pipeline& pipeline,
                                         bool takes_float) {
   pipeline.Enter("import");
+  if (model.quantized && options.has_calibration()) return LoadQuantized(model, storage, pipeline);
   const Translation* translation = nullptr;
   if (!model.graph) {
     NFORGE_RETURN_IF_ERROR(pipeline.Begin("translate"));

@@ -21,7 +21,7 @@ absl::StatusOr<ModelOutputs> RunModel(const Model& model,
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<SourceModel> source,
                           SourceModel::Load(model, options, pipeline));
   NFORGE_ASSIGN_OR_RETURN(const Samples inputs,
-                          Samples::Read(samples, samples_name, InputsOf(source->runnable())));
+                          ReadSamplesFor(source->runnable(), samples, samples_name));
   NFORGE_ASSIGN_OR_RETURN(const auto arrays,
                           RunSamples(source->runnable(), inputs, pipeline.CrewFor("running")));
   ModelOutputs outputs = {inputs.count()};

@@ -17,7 +17,8 @@ struct ModelOutputs {
   SharedBytes file;
 };
 
-// Runs a source model or a written model.tflite. Of `options`, only the input shapes count.
+// Runs a source model or a written model.tflite. Of `options`, only the input shapes and the states
+// count.
 absl::StatusOr<ModelOutputs> RunModel(const Model& model,
                                       const neutron::v1::CompileOptions& options,
                                       const SharedBytes& samples, std::string_view samples_name,

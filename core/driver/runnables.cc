@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
+#include "core/base/text.h"
 #include "core/driver/options.h"
 #include "core/driver/whole_model.h"
+#include "core/litert/operator_view.h"
 
 namespace nforge::core {
 namespace {
@@ -30,39 +34,77 @@ void AddHeldTensors(const v1::WholeModel& described, Runnable& model) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<SourceModel>> SourceModel::Load(const Model& model,
-                                                               const v1::CompileOptions& options,
-                                                               Pipeline& pipeline) {
+v1::CompileOptions PlainOptions(const v1::CompileOptions& options) {
   v1::CompileOptions plain;
   plain.set_target("cpu");
   plain.set_rewrites(v1::REWRITES_EXACT);
   plain.set_tflite(true);
   *plain.mutable_input_shapes() = options.input_shapes();
-  NFORGE_ASSIGN_OR_RETURN(plain, NormalizeOptions(plain, !model.graph));
+  return plain;
+}
+
+absl::StatusOr<std::unique_ptr<SourceModel>> SourceModel::Load(const Model& model,
+                                                               const v1::CompileOptions& options,
+                                                               Pipeline& pipeline) {
+  NFORGE_ASSIGN_OR_RETURN(const v1::CompileOptions plain,
+                          NormalizeOptions(PlainOptions(options), !model.graph));
   auto source = std::make_unique<SourceModel>();
-  if (IsLiteRt(model.file.view())) {
-    NFORGE_RETURN_IF_ERROR(source->LoadFile(model, plain));
-    return source;
+  NFORGE_RETURN_IF_ERROR(IsLiteRt(model.file.view()) ? source->LoadFile(model, plain)
+                                                     : source->LoadGraphOf(model, plain, pipeline));
+  NFORGE_RETURN_IF_ERROR(source->FindStates(options));
+  return source;
+}
+
+absl::Status SourceModel::FindStates(const v1::CompileOptions& options) {
+  const litert::Document::Subgraph& graph = runnable_.document.subgraphs[0];
+  const auto find = [&graph](const std::vector<int>& ports, const std::string& wanted) {
+    int position = static_cast<int>(
+        std::ranges::find(ports, wanted, [&graph](int id) { return graph.tensors[id].name; }) -
+        ports.begin());
+    return position < std::ssize(ports) || (absl::SimpleAtoi(wanted, &position) && position >= 0 &&
+                                            position < std::ssize(ports))
+               ? position
+               : -1;
+  };
+  for (const v1::PassedState& state : options.states()) {
+    const int input = find(graph.inputs, state.input()),
+              output = find(graph.outputs, state.output());
+    if (input < 0 || output < 0)
+      return absl::InvalidArgumentError(
+          absl::StrCat("--state: the model has no ", input < 0 ? "input " : "output ",
+                       Quoted(input < 0 ? state.input() : state.output())));
+    const litert::Document::Tensor &in = graph.tensors[graph.inputs[input]],
+                                   &out = graph.tensors[graph.outputs[output]];
+    if (in.shape != out.shape || in.type != out.type)
+      return absl::InvalidArgumentError(
+          absl::StrCat("--state: the input ", Quoted(in.name), " is ", litert::TypeName(in.type),
+                       ToString(in.shape), ", and the output ", Quoted(out.name), " is ",
+                       litert::TypeName(out.type), ToString(out.shape)));
+    runnable_.passed_states.emplace_back(input, output);
   }
+  return absl::OkStatus();
+}
+
+absl::Status SourceModel::LoadGraphOf(const Model& model, const v1::CompileOptions& plain,
+                                      Pipeline& pipeline) {
   // The passes of this compile are no part of the one that the user times and dumps.
   Pipeline quiet = pipeline.OnlyChecking();
   NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph,
-                          LoadGraph(model, plain, source->storage_, quiet, /*takes_float=*/true));
+                          LoadGraph(model, plain, storage_, quiet, /*takes_float=*/true));
   NFORGE_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, plain, {}, quiet));
   const FoldedConstants constants(graph, LiteRtKernels());
   if (IsQuantized(graph)) NFORGE_RETURN_IF_ERROR(AddCpuPieces(graph, constants, plan, quiet));
-  const std::optional<TranslatedFile>& translated = source->storage_.translated;
+  const std::optional<TranslatedFile>& translated = storage_.translated;
   NFORGE_ASSIGN_OR_RETURN(
       whole::AssembledModel assembled,
       AssembleToRun(graph, constants, plan, translated ? &translated->translation : nullptr));
-  source->runnable_.document = std::move(assembled.document);
-  litert::Document::Subgraph& written = source->runnable_.document.subgraphs[0];
+  runnable_.document = std::move(assembled.document);
+  litert::Document::Subgraph& written = runnable_.document.subgraphs[0];
   for (size_t i = 0; i < graph.output_labels.size(); ++i)
     written.tensors[written.outputs[i]].name = graph.output_labels[i];
   for (NodeId id = 0; id < graph.size(); ++id)
-    source->AddLayer(graph, id, assembled.node_tensors[id].first,
-                     assembled.node_tensors[id].second);
-  return source;
+    AddLayer(graph, id, assembled.node_tensors[id].first, assembled.node_tensors[id].second);
+  return absl::OkStatus();
 }
 
 // The file runs as it is. Its translation only says which tensor is which node.

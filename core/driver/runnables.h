@@ -10,10 +10,13 @@
 
 namespace nforge::core {
 
+// Options under which a front end changes nothing of a model. They have the given input shapes.
+neutron::v1::CompileOptions PlainOptions(const neutron::v1::CompileOptions& options);
+
 // A model as its author made it, ready for the evaluator.
 class SourceModel {
  public:
-  // Of `options`, only the input shapes count.
+  // Of `options`, only the input shapes and the states count.
   static absl::StatusOr<std::unique_ptr<SourceModel>> Load(
       const Model& model, const neutron::v1::CompileOptions& options, Pipeline& pipeline);
 
@@ -21,6 +24,9 @@ class SourceModel {
 
  private:
   absl::Status LoadFile(const Model& model, const neutron::v1::CompileOptions& options);
+  absl::Status LoadGraphOf(const Model& model, const neutron::v1::CompileOptions& plain,
+                           Pipeline& pipeline);
+  absl::Status FindStates(const neutron::v1::CompileOptions& options);
   void AddLayer(const VerifiedGraph& graph, NodeId id, int tensor, Permutation order);
 
   // The runnable points into it.

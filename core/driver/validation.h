@@ -13,6 +13,9 @@ namespace nforge::core {
 absl::StatusOr<Samples> ReadSamples(const Model& model, const neutron::v1::Samples& named,
                                     const Runnable& source);
 
+// The output with the least signal to noise. There is at least one.
+const neutron::v1::Accuracy::Output& WorstOutput(const neutron::v1::Accuracy& accuracy);
+
 // Runs a compile's result beside its source. It is made before the compile, so that bad samples are
 // refused before the converter has spent minutes.
 class Validation {
@@ -21,14 +24,17 @@ class Validation {
   static absl::StatusOr<std::unique_ptr<Validation>> Create(
       const Model& model, const neutron::v1::CompileOptions& options, Pipeline& pipeline);
 
-  // Fills in the report's `accuracy`. FAILED_PRECONDITION if an output is below the options' bar.
-  absl::Status Check(const Runnable& deployed, Pipeline& pipeline,
-                     neutron::v1::Report& report) const;
+  const Runnable& source() const { return source_->runnable(); }
+  const Samples& samples() const { return samples_; }
+
+  // Fills in the report's `accuracy`. `quantized` is null unless the compile has calibrated.
+  absl::Status Measure(const Runnable& deployed, const neutron::v1::QuantizedModel* quantized,
+                       Pipeline& pipeline, neutron::v1::Report& report) const;
 
  private:
   std::unique_ptr<SourceModel> source_;
   Samples samples_;
-  std::optional<double> min_snr_db_;
+  bool is_on_calibration_samples_ = false;
 };
 
 }  // namespace nforge::core

@@ -86,7 +86,7 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
   v1::Report& report = plan.result.report;
   NFORGE_RETURN_IF_ERROR(ExplainMemory(graph, options, pipeline, report));
   DescribeTranslation(storage, report);
-  if (original != nullptr &&
+  if (original != nullptr && !options.has_calibration() &&
       (options.rewrites() == v1::REWRITES_NONE || !original->document.lost.empty())) {
     if (options.rewrites() == v1::REWRITES_NONE)
       return WholeModel{std::move(plan.result), model.file};
@@ -101,7 +101,8 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
   pipeline.Enter("program");
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("assemble_model"));
   const FoldedConstants constants(graph, LiteRtKernels());
-  if (original == nullptr) NFORGE_RETURN_IF_ERROR(AddCpuPieces(graph, constants, plan, pipeline));
+  if (original == nullptr || options.has_calibration())
+    NFORGE_RETURN_IF_ERROR(AddCpuPieces(graph, constants, plan, pipeline));
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("assemble_model"));
   const std::vector<bool> channels_last = ChooseChannelsLast(graph, plan.cpu, options, report);
   const auto assemble = [&](const CpuProgram& cpu) {

@@ -12,7 +12,7 @@
 #include "core/driver/compilations.h"
 #include "core/driver/memory_fit.h"
 #include "core/driver/options.h"
-#include "core/driver/validation.h"
+#include "core/driver/runnables.h"
 #include "core/driver/whole_model.h"
 #include "core/frontend/litert/translate.h"
 #include "core/report/describe.h"
@@ -71,7 +71,8 @@ class CompilationOfWholeModel final : public Compilation {
       : Compilation(std::move(model), std::move(options), std::move(converter)) {}
 
  private:
-  bool is_litert() const { return IsLiteRt(model_.file.view()); }
+  // Whether the source itself could go to the converter.
+  bool is_litert() const { return IsLiteRt(model_.file.view()) && !options_.has_calibration(); }
   bool is_rewritten() const { return own_.file.data() != model_.file.data(); }
 
   absl::StatusOr<Step> Continue(std::vector<Conversion> conversions, Pipeline& pipeline) override {
@@ -122,8 +123,9 @@ class CompilationOfWholeModel final : public Compilation {
       return absl::FailedPreconditionError(absl::StrCat(
           unknown.message(), ". Name a converter with --converter, here or on the daemon"));
     }
-    if (is_litert() && (options_.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME ||
-                        (options_.quantized_io() && options_.rewrites() == v1::REWRITES_NONE)))
+    if (IsLiteRt(model_.file.view()) &&
+        (options_.layout_conversion() == v1::LAYOUT_CONVERSION_RUNTIME ||
+         (options_.quantized_io() && options_.rewrites() == v1::REWRITES_NONE)))
       return absl::InvalidArgumentError(
           "a .tflite keeps the layouts of its inputs and outputs, and with --rewrites=none their "
           "types too");
@@ -212,12 +214,9 @@ class CompilationOfWholeModel final : public Compilation {
     v1::Report& own = converter_.version().empty() ? result.report : compiled_;
     if (fit_.Tighten(own, result.report)) return Start(pipeline);
     NFORGE_RETURN_IF_ERROR(fit_.Conclude(own, result, model_.graph.get()));
-    if (validation_) {
-      NFORGE_ASSIGN_OR_RETURN(
-          const Runnable deployed,
-          ReadBack(own_.file, converter_.version().empty() ? result.report : own_.result.report));
-      NFORGE_RETURN_IF_ERROR(validation_->Check(deployed, pipeline, result.report));
-    }
+    const v1::Report& of_file = converter_.version().empty() ? result.report : own_.result.report;
+    NFORGE_RETURN_IF_ERROR(
+        Validate([&] { return ReadBack(own_.file, of_file); }, pipeline, result.report));
     return result;
   }
 

@@ -67,28 +67,37 @@ void Runner::Reset() {
 }
 
 void Runner::Run(Observer observe) {
-  loop_steps_ = 0;
-  for (const int id : model_.graph().inputs) {
-    if (model_.observed_[id]) observe(id, data(id));
-  }
-  RunRoutine(0, observe);
+  next_step_ = 0;
+  RunUntil(-1, observe);
 }
 
-void Runner::RunRoutine(int routine, Observer observe) {
-  const Executable::Routine& own = model_.routines_[routine];
-  for (const Executable::Step& step : own.steps) {
-    try {
-      step.kernel ? step.kernel({frames_[routine], step.op, scratch_}) : Steer(routine, step);
-    } catch (const Refusal& refusal) {
-      Refuse(
-          step.op.name(),
-          step.op.outputs.empty() ? "" : " " + Quoted(own.graph.tensors[step.op.outputs[0]].name),
-          ": ", refusal.what());
+void Runner::RunUntil(int stop, Observer observe) {
+  const auto show = [&](const std::vector<int>& tensors) {
+    for (const int id : tensors) {
+      if (model_.observed_[id] && id != stop) observe(id, data(id));
     }
-    for (const int id : step.op.outputs) {
-      if (routine == 0 && model_.observed_[id]) observe(id, data(id));
-    }
+  };
+  if (next_step_ == 0) {
+    loop_steps_ = 0;
+    show(model_.graph().inputs);
   }
+  for (const std::vector<Executable::Step>& steps = model_.routines_[0].steps;
+       next_step_ < steps.size();) {
+    const Executable::Step& step = steps[next_step_++];
+    RunStep(0, step);
+    show(step.op.outputs);
+    if (std::ranges::count(step.op.outputs, stop) > 0) return;
+  }
+}
+
+void Runner::RunStep(int routine, const Executable::Step& step) try {
+  step.kernel ? step.kernel({frames_[routine], step.op, scratch_}) : Steer(routine, step);
+} catch (const Refusal& refusal) {
+  const std::vector<int>& outputs = step.op.outputs;
+  Refuse(
+      step.op.name(),
+      outputs.empty() ? "" : " " + Quoted(model_.routines_[routine].graph.tensors[outputs[0]].name),
+      ": ", refusal.what());
 }
 
 void Runner::Pass(int source, std::span<const int> from, int target, std::span<const int> to) {
@@ -104,7 +113,7 @@ void Runner::Call(int caller, std::span<const int> arguments, int routine) {
   loop_steps_ += 1 + std::ssize(model_.routines_[routine].steps);
   Require(loop_steps_ <= kMaxLoopSteps, "its loops take over ", kMaxLoopSteps, " steps");
   Pass(caller, arguments, routine, model_.routines_[routine].graph.inputs);
-  RunRoutine(routine, [](int, char*) {});
+  for (const Executable::Step& step : model_.routines_[routine].steps) RunStep(routine, step);
 }
 
 void Runner::Steer(int routine, const Executable::Step& step) {

@@ -33,11 +33,15 @@ class Runner {
     Run([](int, char*) {});
   }
 
+  // A run in parts, for a caller that takes many samples through each layer together. This goes on
+  // until `stop` has been computed, and does not show that tensor. With -1 it goes to the end.
+  void RunUntil(int stop, Observer observe);
+
   // Gives the state its first values again.
   void Reset();
 
  private:
-  void RunRoutine(int routine, Observer observe);
+  void RunStep(int routine, const Executable::Step& step);
   void Steer(int routine, const Executable::Step& step);
   // Copies the tensors `from` of one routine to the tensors `to` of another.
   void Pass(int source, std::span<const int> from, int target, std::span<const int> to);
@@ -51,6 +55,8 @@ class Runner {
   std::vector<std::optional<std::string>> variables_;
   std::vector<bool> was_called_;
   int64_t loop_steps_ = 0;
+  // Of the first subgraph, within a run.
+  size_t next_step_ = 0;
 };
 
 // A tensor's elements as the real values that they stand for.

@@ -11,6 +11,10 @@
 #include "core/graph/read_cost.h"
 #include "neutron/v1/graph.pb.h"
 
+namespace neutron::v1 {
+class QuantizedModel;
+}  // namespace neutron::v1
+
 namespace nforge::core {
 
 // What is compiled: a graph with the blobs that its constants name, or else a .tflite or ONNX file,
@@ -19,6 +23,8 @@ struct Model {
   std::shared_ptr<const neutron::v1::Graph> graph;
   Blobs blobs;
   SharedBytes file;
+  // What the options' calibration makes of it. Null until that is known.
+  std::shared_ptr<const neutron::v1::QuantizedModel> quantized;
 };
 
 // Its constants' bytes, each blob once, and a little for each node.

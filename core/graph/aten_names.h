@@ -27,6 +27,10 @@ inline constexpr std::string_view kRecurrentAdvice =
     "Decompose the layer before quantizing, with program.run_decompositions(), or write its cell "
     "with linear layers.";
 
+inline constexpr std::string_view kCalibrationAdvice =
+    "Quantize it on some tens of real inputs: save them with numpy.savez('samples.npz', inputs), "
+    "and run 'nforge compile MODEL --calibration samples.npz --out out'";
+
 // In an ATen graph, a dim order may be only a view's strides. This keeps channels-last where it
 // comes from an input, and makes every other tensor contiguous, as the Edge dialect would have it.
 void DropViewStrides(Graph& graph);

@@ -5,8 +5,6 @@
 namespace nforge::core::ir {
 
 std::optional<Mask> Mask::Of(const Constant& added) {
-  // A score that is lowered by more is meant to be masked. Swin's masks lower theirs by 100.
-  constexpr double kMasked = 80;
   // In float, a row with such a value keeps little of its scores.
   constexpr double kAbsorbing = -1e5;
   const Constant distinct = added.Compact();
@@ -17,7 +15,7 @@ std::optional<Mask> Mask::Of(const Constant& added) {
     if (!(top > kAbsorbing && top < kInfinity)) return std::nullopt;
     for (size_t i = first; i < first + length; ++i) {
       if (std::isnan(bias[i])) return std::nullopt;
-      removed[i] = bias[i] < top - kMasked ? -1 : 0;
+      removed[i] = bias[i] < top - kMaskDepth ? -1 : 0;
       bias[i] = removed[i] < 0 ? 0 : bias[i] - top;
     }
   }

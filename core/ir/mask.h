@@ -7,6 +7,10 @@
 
 namespace nforge::core::ir {
 
+// A score that is lowered by this much more than another of its row is meant to be masked. Swin's
+// masks lower theirs by 100.
+inline constexpr double kMaskDepth = 80;
+
 // A constant that is added to scores before a softmax over the last axis. Eight bits cannot hold
 // both of its parts, so it is taken apart.
 struct Mask {

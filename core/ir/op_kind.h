@@ -67,6 +67,9 @@ enum class OpKind : uint8_t {
   kMaskedSoftmax,
   // Of queries, keys and values of rank 3, and a constant mask. `value` scales the scores.
   kAttention,
+
+  // A call that stays as the graph has it. Only the quantizer's float model has these.
+  kOpaque,
 };
 
 enum Trait : uint16_t {
@@ -146,6 +149,7 @@ constexpr Traits TraitsOf(OpKind kind) {
     case kRmsNormalize: return {"rms_normalize", 1, kHasFilter | kIsComposite};
     case kMaskedSoftmax: return {"masked_softmax", 2, kIsComposite};
     case kAttention: return {"attention", 4, kIsComposite};
+    case kOpaque: return {"opaque", kAnyNumber};
   }
   // clang-format on
   return {};

@@ -108,6 +108,7 @@ Builtin BuiltinOf(const ir::Program& model, const ir::Op& op) {
     case kRmsNormalize:
     case kMaskedSoftmax:
     case kAttention:
+    case kOpaque:
       Refuse("the ", Name(op.kind), " has not been built");
     case kMirrorPad:
       break;

@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
+#include "core/graph/aten_names.h"
 #include "core/report/describe.h"
 
 namespace nforge::core {
@@ -75,11 +76,14 @@ void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quant
 }
 
 void WarnIfNotQuantized(const VerifiedGraph& graph, v1::Report& report) {
-  if (IsQuantized(graph)) return;
-  AddWarning(report, "not_quantized",
-             "The graph is not quantized, and the NPU computes in 8 bits only. Quantize the model "
-             "with neutron_forge.quantize(model, samples), or with another int8 quantizer through "
-             "torchao's prepare_pt2e and convert_pt2e. Then export it again.");
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) {
+        return node.op.starts_with("quantized_decomposed.");
+      }))
+    return;
+  AddWarning(
+      report, "not_quantized",
+      absl::StrCat("The graph is not quantized, and the NPU computes in 8 bits only. ",
+                   kCalibrationAdvice, ". In Python, use neutron_forge.quantize(model, samples)."));
 }
 
 void AddWarning(v1::Report& report, std::string_view code, std::string message,

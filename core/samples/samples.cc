@@ -122,15 +122,17 @@ SharedBytes ReadEntry(ZipArchive& archive, std::string_view name) {
 
 class Samples::Reader {
  public:
-  explicit Reader(Samples& samples) : samples_(samples), inputs_(samples.inputs_) {}
+  Reader(Samples& samples, bool takes_sequences)
+      : samples_(samples), inputs_(samples.inputs_), takes_sequences_(takes_sequences) {}
 
   // A folder's archive has its files under "./", which no array's name starts with.
   void AddFile(const SharedBytes& file, const std::string& name, bool may_be_folder) {
     place = Quoted(name);
     samples_.files_.push_back(file);
     if (NpyArray::IsNpy(file.view())) {
-      Require(inputs_.size() == 1, "an .npy file has one array, and the model has the inputs ",
-              InputNames(), ". Save them with numpy.savez");
+      Require(std::ranges::count(inputs_, false, &Input::is_state) == 1,
+              "an .npy file has one array, and the model has the inputs ", InputNames(),
+              ". Save them with numpy.savez");
       return AddPart({{"", NpyArray(file)}});
     }
     Require(file.view().starts_with("PK"),
@@ -190,9 +192,13 @@ class Samples::Reader {
   void AddPart(const NamedArrays& arrays) {
     const std::string whole = place;
     Part part = {samples_.count_};
-    int64_t runs = 0;
+    std::optional<int64_t> runs;
     for (size_t input = 0; input < inputs_.size(); ++input) {
       const Port& port = inputs_[input];
+      if (inputs_[input].is_state) {
+        part.arrays.emplace_back();
+        continue;
+      }
       place = whole;
       auto found = arrays.find(port.name);
       if (found == arrays.end())
@@ -204,7 +210,12 @@ class Samples::Reader {
                InputNames());
       const auto& [key, array] = *found;
       if (!key.empty()) place = absl::StrCat(whole, ", array ", Quoted(key));
-      const std::optional<int64_t> own = RunsIn(array.shape(), port.shape);
+      const Shape& shape = array.shape();
+      std::optional<int64_t> own = RunsIn(shape, port.shape);
+      if (const auto steps = !own && takes_sequences_ && Rank(shape) > 1
+                                 ? RunsIn({shape.begin() + 1, shape.end()}, port.shape)
+                                 : std::nullopt)
+        own = NumElements({shape[0], part.steps = *steps});
       if (!own || NumElements(port.shape) == 0) {
         const bool has_batch = !port.shape.empty() && port.shape[0] == 1;
         const std::string each =
@@ -213,29 +224,32 @@ class Samples::Reader {
                ToString(port.shape), ", so [N", each.empty() ? "" : ", ", each,
                "] is expected for N samples", LayoutHint(array.shape(), port.shape));
       }
-      Require(input == 0 || *own == runs, "it has ", Counted(*own, "sample"),
-              ", and the array for ", Quoted(inputs_[0].name), " has ", runs);
+      Require(*own == runs.value_or(*own), "it has ", Counted(*own, "sample"),
+              ", and the array for ",
+              Quoted(std::ranges::find(inputs_, false, &Input::is_state)->name), " has ",
+              runs.value_or(0));
       runs = *own;
       CheckValues(array, port);
       samples_.has_stored_values_ |= HasScale(port) && !array.is_float();
-      part.arrays.push_back(array);
+      part.arrays.emplace_back(array);
     }
-    samples_.count_ += runs;
+    samples_.count_ += runs.value_or(0);
     samples_.parts_.push_back(std::move(part));
   }
 
   Samples& samples_;
   const std::vector<Input>& inputs_;
+  const bool takes_sequences_;
   ReadCost cost_ = {.limit = kMaxSampleBytes};
   // The names in the archive that is being read.
   std::vector<std::string> others_;
 };
 
 absl::StatusOr<Samples> Samples::Read(const SharedBytes& file, std::string_view name,
-                                      std::vector<Input> inputs) {
+                                      std::vector<Input> inputs, bool takes_sequences) {
   Samples samples;
   samples.inputs_ = std::move(inputs);
-  Reader reader(samples);
+  Reader reader(samples, takes_sequences);
   try {
     reader.AddFile(file, std::string(name), true);
     Require(samples.count_ > 0, "it has no samples");
@@ -246,9 +260,20 @@ absl::StatusOr<Samples> Samples::Read(const SharedBytes& file, std::string_view 
   return samples;
 }
 
+const Samples::Part& Samples::PartOf(int64_t sample) const {
+  return *std::prev(std::ranges::upper_bound(parts_, sample, {}, &Part::first));
+}
+
+bool Samples::StartsSequence(int64_t sample) const {
+  const Part& part = PartOf(sample);
+  return sample == 0 || (part.steps > 0 && (sample - part.first) % part.steps == 0);
+}
+
 void Samples::Write(int64_t sample, size_t input, const Port& port, char* data) const {
-  const Part& part = *std::prev(std::ranges::upper_bound(parts_, sample, {}, &Part::first));
-  const NpyArray& array = part.arrays[input];
+  const Part& part = PartOf(sample);
+  const std::optional<NpyArray>& given = part.arrays[input];
+  if (!given) return;
+  const NpyArray& array = *given;
   const Port& own = inputs_[input];
   const int64_t count = NumElements(own.shape), start = (sample - part.first) * count;
   if (port.type == litert::TensorType::FLOAT32 && !HasScale(own))
@@ -271,6 +296,7 @@ void Samples::Write(int64_t sample, size_t input, const Port& port, char* data) 
 }
 
 void Samples::Feed(int64_t sample, evaluate::Runner& runner) const {
+  if (StartsSequence(sample)) runner.Reset();
   for (size_t input = 0; input < inputs_.size(); ++input)
     Write(sample, input, runner.model().input(input), runner.input(input));
 }

@@ -2,6 +2,7 @@
 #define NFORGE_CORE_SAMPLES_SAMPLES_H_
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,13 +20,17 @@ class Samples {
   struct Input : litert::Document::Tensor {
     // Another name that an array may have.
     std::string alias;
+    // The model gets its own output here, so the samples need no array for it.
+    bool is_state = false;
   };
 
   // `file` is an .npy, an .npz, or a zip archive of such files, which is what a folder is sent as.
   // `name` is for errors. `inputs` are the model's, with the names that users know. All values are
-  // checked here. INVALID_ARGUMENT names the file, the array and what was expected.
+  // checked here. INVALID_ARGUMENT names the file, the array and what was expected. With
+  // `takes_sequences`, for a model with state, an array may have a further axis in front, of
+  // separate sequences.
   static absl::StatusOr<Samples> Read(const SharedBytes& file, std::string_view name,
-                                      std::vector<Input> inputs);
+                                      std::vector<Input> inputs, bool takes_sequences = false);
 
   int64_t count() const { return count_; }
   const std::vector<Input>& inputs() const { return inputs_; }
@@ -36,7 +41,10 @@ class Samples {
   // Writes one sample of one input in the type of `port`, which has as many elements.
   void Write(int64_t sample, size_t input, const litert::Document::Tensor& port, char* data) const;
 
-  // All inputs of a model that takes them in the same order and layout.
+  bool StartsSequence(int64_t sample) const;
+
+  // All inputs but state, of a model that takes them in the same order and layout. A sample that
+  // starts a sequence also resets the runner.
   void Feed(int64_t sample, evaluate::Runner& runner) const;
 
  private:
@@ -45,8 +53,12 @@ class Samples {
   // The arrays of one file, one for each input.
   struct Part {
     int64_t first = 0;
-    std::vector<NpyArray> arrays;
+    // Of each sequence. 0 if the file goes on with the one before it.
+    int64_t steps = 0;
+    std::vector<std::optional<NpyArray>> arrays;
   };
+
+  const Part& PartOf(int64_t sample) const;
 
   std::vector<Input> inputs_;
   std::vector<Part> parts_;

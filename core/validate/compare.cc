@@ -46,9 +46,12 @@ void ReadAs(const Runner& runner, const Runnable::Layer& layer, const Permutatio
           reinterpret_cast<char*>(reals.data()));
 }
 
-void FeedDeployed(const Samples& samples, int64_t sample, const Runnable& deployed,
-                  Runner& runner) {
+void Feed(const Samples& samples, int64_t sample, const Runnable& source, const Runnable& deployed,
+          Runner& runner) {
+  PassStates(source.passed_states, samples.StartsSequence(sample), runner);
+  if (samples.StartsSequence(sample)) runner.Reset();
   for (size_t input = 0; input < samples.inputs().size(); ++input) {
+    if (samples.inputs()[input].is_state) continue;
     const litert::Document::Tensor& port = runner.model().input(input);
     const Permutation order = PortOrder(deployed.inputs_channels_last, input);
     std::string plain(order.empty() ? 0 : evaluate::BytesOf(port), '\0');
@@ -82,11 +85,13 @@ int64_t ClassesOf(const litert::Document::Tensor& output) {
 
 }  // namespace
 
-std::vector<Samples::Input> InputsOf(const Runnable& model) {
+absl::StatusOr<Samples> ReadSamplesFor(const Runnable& model, const SharedBytes& file,
+                                       std::string_view name) {
   const litert::Document::Subgraph& graph = model.document.subgraphs[0];
   std::vector<Samples::Input> inputs;
   inputs.reserve(graph.inputs.size());
   for (const int id : graph.inputs) inputs.push_back({graph.tensors[id]});
+  for (const auto& [input, output] : model.passed_states) inputs[input].is_state = true;
   // A signature has the names that the model's author chose.
   for (const litert::Document::Signature& signature : model.document.signatures) {
     for (const auto& [name, id] : signature.inputs) {
@@ -95,7 +100,12 @@ std::vector<Samples::Input> InputsOf(const Runnable& model) {
         inputs[found - graph.inputs.begin()].alias = name;
     }
   }
-  return inputs;
+  const bool has_variables =
+      std::ranges::any_of(graph.tensors, [](const litert::Document::Tensor& tensor) {
+        return tensor.is_variable || tensor.type == litert::TensorType::RESOURCE;
+      });
+  return Samples::Read(file, name, std::move(inputs),
+                       has_variables || !model.passed_states.empty());
 }
 
 absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
@@ -107,16 +117,16 @@ absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
   NFORGE_RETURN_IF_ERROR(CheckSamePorts(before, after));
   NFORGE_RETURN_IF_ERROR(CheckWork(samples.count(), before));
   const SampleRuns runs(crew, samples.count(), before.work(),
-                        before.has_state() || after.has_state());
+                        before.has_state() || after.has_state() || !source.passed_states.empty());
   std::vector<OutputDifference> total;
   for (size_t i = 0; i < before.graph().outputs.size(); ++i)
     total.emplace_back(ClassesOf(before.output(i)));
   std::vector partial(runs.threads(), total);
   Runners sources(before, runs.threads()), results(after, runs.threads());
   const auto run = [&](int thread, int64_t sample) {
-    samples.Feed(sample, sources[thread]);
+    Feed(samples, sample, source, source, sources[thread]);
     sources[thread].Run();
-    FeedDeployed(samples, sample, deployed, results[thread]);
+    Feed(samples, sample, source, deployed, results[thread]);
     results[thread].Run();
     std::vector<float> wanted, got;
     for (size_t i = 0; i < total.size(); ++i) {
@@ -175,7 +185,7 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
   NFORGE_ASSIGN_OR_RETURN(const Executable before, Executable::Prepare(source.document, in_source));
   NFORGE_ASSIGN_OR_RETURN(const Executable after,
                           Executable::Prepare(deployed.document, in_deployed));
-  const bool has_state = before.has_state() || after.has_state();
+  const bool has_state = before.has_state() || after.has_state() || !source.passed_states.empty();
   const int64_t count = std::min(has_state ? 8 * kLayerSamples : kLayerSamples, samples.count());
   const SampleRuns runs(crew, count, before.work(), has_state);
   Runners sources(before, runs.threads()), free(after, runs.threads()),
@@ -186,7 +196,7 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
   const auto run = [&](int thread, int64_t position) {
     const int64_t sample = has_state ? position : position * samples.count() / count;
     std::vector<std::vector<float>> wanted(pairs.size());
-    samples.Feed(sample, sources[thread]);
+    Feed(samples, sample, source, source, sources[thread]);
     sources[thread].Run([&](int tensor, char*) {
       for (const size_t pair : of_source[tensor])
         ReadAs(sources[thread], *pairs[pair].first, pairs[pair].second->order, wanted[pair]);
@@ -194,7 +204,7 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
     std::vector<float> got;
     for (const bool is_guided : {false, true}) {
       Runner& runner = is_guided ? guided[thread] : free[thread];
-      FeedDeployed(samples, sample, deployed, runner);
+      Feed(samples, sample, source, deployed, runner);
       runner.Run([&](int tensor, char* data) {
         const size_t pair = of_deployed[tensor];
         if (wanted[pair].empty()) return;

@@ -11,8 +11,8 @@
 
 namespace nforge::core {
 
-// The inputs of a model, as Samples::Read wants them.
-std::vector<Samples::Input> InputsOf(const Runnable& model);
+absl::StatusOr<Samples> ReadSamplesFor(const Runnable& model, const SharedBytes& file,
+                                       std::string_view name);
 
 // Runs both models on all samples, and compares their outputs.
 absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,

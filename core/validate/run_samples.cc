@@ -42,10 +42,12 @@ absl::StatusOr<std::vector<std::pair<std::string, SharedBytes>>> RunSamples(
     output.header = std::ssize(output.file);
     output.file.resize(output.header + output.bytes * samples.count());
   }
-  const SampleRuns runs(crew, samples.count(), executable.work(), executable.has_state());
+  const SampleRuns runs(crew, samples.count(), executable.work(),
+                        executable.has_state() || !model.passed_states.empty());
   Runners runners(executable, runs.threads());
   NFORGE_RETURN_IF_ERROR(runs.ForEach([&](int thread, int64_t sample) {
     evaluate::Runner& runner = runners[thread];
+    PassStates(model.passed_states, samples.StartsSequence(sample), runner);
     samples.Feed(sample, runner);
     runner.Run();
     for (size_t i = 0; i < outputs.size(); ++i) {

@@ -2,6 +2,7 @@
 #define NFORGE_CORE_VALIDATE_RUNNABLE_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/base/permutation.h"
@@ -24,6 +25,8 @@ struct Runnable {
 
   litert::Document document;
   std::vector<Layer> layers;
+  // The positions of inputs, and of the outputs that are fed back to them.
+  std::vector<std::pair<int, int>> passed_states;
   // Whether each input or output has the graph's axis 1 last. Missing entries are false.
   std::vector<bool> inputs_channels_last, outputs_channels_last;
 };

@@ -36,6 +36,20 @@ absl::Status SampleRuns::ForEach(absl::FunctionRef<void(int, int64_t)> run,
       [&](int thread, int64_t) { merge(thread); });
 }
 
+void PassStates(std::span<const std::pair<int, int>> states, bool starts_sequence,
+                evaluate::Runner& runner) {
+  // An output may be another state's input.
+  std::vector<std::vector<float>> values;
+  for (const auto& [input, output] : states) {
+    std::vector<float>& own = values.emplace_back(NumElements(runner.model().output(output).shape));
+    if (!starts_sequence)
+      evaluate::ReadReals(runner.model().output(output), runner.output(output), own);
+  }
+  for (size_t i = 0; i < states.size(); ++i)
+    evaluate::WriteReals<float>(runner.model().input(states[i].first), values[i],
+                                runner.input(states[i].first));
+}
+
 absl::Status CheckWork(int64_t samples, const evaluate::Executable& model) {
   const auto most = static_cast<int64_t>(kMaxSampleWork / static_cast<double>(model.work() + 1000));
   if (samples <= most) return absl::OkStatus();

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -43,6 +45,10 @@ class Runners {
   const evaluate::Executable& model_;
   std::vector<std::unique_ptr<evaluate::Runner>> runners_;
 };
+
+// Before a run, gives a model's passed states what the last run returned, or zeros.
+void PassStates(std::span<const std::pair<int, int>> states, bool starts_sequence,
+                evaluate::Runner& runner);
 
 // INVALID_ARGUMENT if so many runs are over a request's limit.
 absl::Status CheckWork(int64_t samples, const evaluate::Executable& model);

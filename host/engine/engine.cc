@@ -24,6 +24,11 @@ CacheName ResultName(std::string_view tenant, std::string_view key) {
   return {"result", tenant, key};
 }
 
+// By the QuantizationKey.
+CacheName QuantizedName(std::string_view tenant, std::string_view key) {
+  return {"quantized", tenant, key};
+}
+
 ConverterSettings SettingsFor(const Converter& converter, const v1::CacheKey& key) {
   // Only a graph has a digest of its weights.
   ConverterSettings settings = {key.options().target(), WantedFeatures(key.options().converter()),
@@ -82,11 +87,9 @@ class Engine::CompileTask final : public Task {
       NFORGE_ASSIGN_OR_RETURN(rounds_.emplace_back(), std::exchange(batch_, {}).Results());
     } else if (request_.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
       if (auto cached = engine_.Lookup(request_.tenant, request_.key.digest())) return cached;
+      FindQuantized();
     }
-    NFORGE_ASSIGN_OR_RETURN(core::Compilation::Step step,
-                            engine_.isolation_ != nullptr
-                                ? engine_.isolation_->Advance(request_, rounds_, check)
-                                : AdvanceHere(check));
+    NFORGE_ASSIGN_OR_RETURN(core::Compilation::Step step, Advance(check));
     if (auto* result = std::get_if<CompileResult>(&step)) {
       const Clock::time_point start = Clock::now();
       CompileResult stored = Store(std::move(*result));
@@ -107,11 +110,34 @@ class Engine::CompileTask final : public Task {
   void Raise(int priority) override { batch_.Raise(priority); }
 
  private:
+  void FindQuantized() {
+    if (!request_.options.has_calibration()) return;
+    const std::optional<Record> record =
+        engine_.cache_->Get(QuantizedName(request_.tenant, core::QuantizationKey(request_.key)));
+    if (record && record->size() == 1) request_.quantized = record->front();
+  }
+
+  // A quantized model is kept also if the compile then misses a budget, since another is tried
+  // next.
+  absl::StatusOr<core::Compilation::Step> Advance(const std::function<absl::Status()>& check) {
+    const bool stores =
+        request_.quantized.size() == 0 && request_.job.cache() != v1::CACHE_POLICY_SKIP;
+    absl::StatusOr<core::Compilation::Step> step =
+        engine_.isolation_ != nullptr ? engine_.isolation_->Advance(request_, rounds_, check)
+                                      : AdvanceHere(check);
+    if (stores && compilation_) request_.quantized = compilation_->SaveQuantized();
+    if (stores && request_.quantized.size() > 0)
+      engine_.cache_->Put(QuantizedName(request_.tenant, core::QuantizationKey(request_.key)),
+                          {request_.quantized});
+    return step;
+  }
+
   absl::StatusOr<core::Compilation::Step> AdvanceHere(const std::function<absl::Status()>& check) {
     if (!compilation_) {
       compilation_ = core::Compilation::Create(
           std::move(request_.model), request_.options,
           request_.converter != nullptr ? request_.converter->info : v1::ConverterInfo());
+      compilation_->LoadQuantized(request_.quantized);
     }
     core::Pipeline pipeline({.check = check,
                              .clock = SecondsNow,
@@ -236,8 +262,13 @@ std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,
 absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key) const {
   // The conversions go too, or the next compile would find the same microcode. They go first,
   // because only the result names them.
-  if (const std::optional<CompileResult> result = FromRecord(cache_->Get(ResultName(tenant, key))))
+  if (const std::optional<CompileResult> result =
+          FromRecord(cache_->Get(ResultName(tenant, key)))) {
     NFORGE_RETURN_IF_ERROR(EvictConversions(tenant, *result));
+    if (const v1::CacheKey& own = result->report.cache_key(); own.options().has_calibration())
+      NFORGE_RETURN_IF_ERROR(
+          cache_->Remove(QuantizedName(tenant, core::QuantizationKey(own))).status());
+  }
   return cache_->Remove(ResultName(tenant, key));
 }
 

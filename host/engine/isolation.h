@@ -25,6 +25,8 @@ struct Request {
   neutron::v1::JobOptions job;
   const Converter* converter = nullptr;
   neutron::v1::CacheKey key;
+  // What its calibration makes of the model, once that is known.
+  SharedBytes quantized;
   // For a compile in this process. It may be null.
   std::function<void(std::string_view)> on_progress;
 };
@@ -32,9 +34,10 @@ struct Request {
 // How a daemon keeps a client's model out of its own process.
 class Isolation : public ConverterGuard {
  public:
-  // The compile's next step, given the conversions of each step so far.
+  // The compile's next step, given the conversions of each step so far. It sets the request's
+  // `quantized` if it has made that, even if it then fails.
   virtual absl::StatusOr<core::Compilation::Step> Advance(
-      const Request& request, std::span<const std::vector<core::Conversion>> rounds,
+      Request& request, std::span<const std::vector<core::Conversion>> rounds,
       const std::function<absl::Status()>& check) = 0;
 };
 

@@ -44,14 +44,12 @@ absl::Status Describe(const core::Model& model, Reply& reply, Frame& out) {
 }
 
 // A worker does not wait for the converter, so each step starts from the beginning.
-absl::StatusOr<core::Compilation::Step> Replay(const Order::Compile& order, core::Model model,
+absl::StatusOr<core::Compilation::Step> Replay(const Order::Compile& order,
+                                               core::Compilation& compilation,
                                                std::span<const SharedBytes> parts,
                                                core::Pipeline& pipeline) {
   auto next = parts.begin();
-  for (const std::string& digest : order.blob_digests()) model.blobs.emplace(digest, *next++);
-  const auto compilation =
-      core::Compilation::Create(std::move(model), order.options(), order.converter());
-  NFORGE_ASSIGN_OR_RETURN(core::Compilation::Step step, compilation->Advance({}, pipeline));
+  NFORGE_ASSIGN_OR_RETURN(core::Compilation::Step step, compilation.Advance({}, pipeline));
   for (const Order::Compile::Round& round : order.rounds()) {
     std::vector<core::Conversion> conversions;
     for (const auto& message : round.conversions()) {
@@ -61,7 +59,7 @@ absl::StatusOr<core::Compilation::Step> Replay(const Order::Compile& order, core
     }
     // Those have been reported.
     pipeline.TakeTimes();
-    NFORGE_ASSIGN_OR_RETURN(step, compilation->Advance(std::move(conversions), pipeline));
+    NFORGE_ASSIGN_OR_RETURN(step, compilation.Advance(std::move(conversions), pipeline));
   }
   return step;
 }
@@ -72,8 +70,19 @@ absl::Status Compile(const Order::Compile& order, core::Model model,
   core::Pipeline pipeline({.clock = SecondsNow,
                            .verify = order.verify_passes(),
                            .threads = std::max(order.sample_threads(), 1)});
+  const SharedBytes& quantized = parts[0];
+  for (int i = 0; i < order.blob_digests_size(); ++i)
+    model.blobs.emplace(order.blob_digests(i), parts[1 + i]);
+  const auto compilation =
+      core::Compilation::Create(std::move(model), order.options(), order.converter());
+  compilation->LoadQuantized(quantized);
   const absl::StatusOr<core::Compilation::Step> step =
-      Replay(order, std::move(model), parts, pipeline);
+      Replay(order, *compilation, parts.subspan(1 + order.blob_digests_size()), pipeline);
+  if (const SharedBytes made = quantized.size() == 0 ? compilation->SaveQuantized() : SharedBytes();
+      made.size() > 0) {
+    reply.set_has_quantized(true);
+    out.push_back(made);
+  }
   for (const auto& [stage, pass, seconds] : pipeline.TakeTimes()) {
     Reply::PassTime& time = *reply.add_times();
     time.set_stage(stage);

@@ -53,7 +53,7 @@ Frame CompileOrder(const host::Request& request,
   if (request.converter != nullptr) *compile.mutable_converter() = request.converter->info;
   compile.set_verify_passes(settings.verify_passes);
   compile.set_sample_threads(settings.sample_threads);
-  Frame frame = {{}, request.file.bytes};
+  Frame frame = {{}, request.file.bytes, request.quantized};
   for (const auto& [digest, bytes] : request.model.blobs) {
     compile.add_blob_digests(digest);
     frame.push_back(bytes);
@@ -118,7 +118,7 @@ absl::Status Workers::Admit(const host::Request& request) {
 }
 
 absl::StatusOr<core::Compilation::Step> Workers::Advance(
-    const host::Request& request, std::span<const std::vector<core::Conversion>> rounds,
+    host::Request& request, std::span<const std::vector<core::Conversion>> rounds,
     const Channel::Check& check) {
   // It may have been in the queue when its twin failed.
   NFORGE_RETURN_IF_ERROR(Admit(request));
@@ -126,6 +126,10 @@ absl::StatusOr<core::Compilation::Step> Workers::Advance(
       workplace_.Do(CompileOrder(request, rounds, settings_), SubjectOf(request), check);
   if (is_harmful) quarantine_.Add(SubjectOf(request), parts.status());
   NFORGE_ASSIGN_OR_RETURN(const Reply reply, TakeReply(parts));
+  if (reply.has_quantized() && !parts->empty()) {
+    request.quantized = parts->front();
+    parts->erase(parts->begin());
+  }
   std::vector<core::PassTime> times;
   for (const Reply::PassTime& time : reply.times())
     times.push_back({time.stage(), time.pass(), time.seconds()});

@@ -37,7 +37,7 @@ class Workers final : public host::Isolation {
   absl::Status Admit(const host::Request& request);
 
   absl::StatusOr<core::Compilation::Step> Advance(
-      const host::Request& request, std::span<const std::vector<core::Conversion>> rounds,
+      host::Request& request, std::span<const std::vector<core::Conversion>> rounds,
       const Channel::Check& check) override;
   host::ProcessLimits Confined(const host::Converter& converter,
                                host::ProcessLimits limits) const override;

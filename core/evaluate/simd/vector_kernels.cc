@@ -421,6 +421,31 @@ void Quantize(const float* in, int64_t count, float scale, int32_t zero_point, i
   }
 }
 
+void AddRows(const float* in, int64_t rows, int64_t step, int64_t columns, const ColumnSums& sums) {
+  // So few rows stay in the cache until their last columns have been read.
+  constexpr int64_t kRows = 16;
+  for (int64_t first = 0; first < rows; first += kRows) {
+    for (int64_t c = 0; c < columns; c += kLanes) {
+      const int64_t left = columns - c;
+      F least = Load(sums.least + c, left), most = Load(sums.most + c, left), sum = All(0.0F),
+        squares = sum, nonzero = sum;
+      for (int64_t row = first; row < std::min(first + kRows, rows); ++row) {
+        const F x = Load(in + row * step + c, left);
+        least = hn::IfThenElse(hn::Lt(x, least), x, least);
+        most = hn::IfThenElse(hn::Gt(x, most), x, most);
+        sum = hn::Add(sum, x);
+        squares = hn::Add(squares, hn::Mul(x, x));
+        nonzero = hn::Add(nonzero, hn::IfThenZeroElse(hn::Eq(x, All(0.0F)), All(1.0F)));
+      }
+      Store(least, sums.least + c, left);
+      Store(most, sums.most + c, left);
+      Store(hn::Add(sum, Load(sums.sum + c, left)), sums.sum + c, left);
+      Store(hn::Add(squares, Load(sums.squares + c, left)), sums.squares + c, left);
+      Store(hn::Add(nonzero, Load(sums.nonzero + c, left)), sums.nonzero + c, left);
+    }
+  }
+}
+
 #undef NFORGE_UNROLLED
 
 }  // namespace
@@ -435,7 +460,8 @@ const VectorKernels* KernelTable() {
                                            ApplyInt8,
                                            Sum,
                                            Softmax,
-                                           Quantize};
+                                           Quantize,
+                                           AddRows};
   return &kTable;
 }
 

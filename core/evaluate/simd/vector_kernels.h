@@ -102,6 +102,11 @@ struct Int8Arithmetic {
   int32_t zero_point = 0, least = 0, most = 0;
 };
 
+// Running figures of some columns of a matrix.
+struct ColumnSums {
+  float *least, *most, *sum, *squares, *nonzero;
+};
+
 struct VectorKernels {
   void (*multiply_floats)(const Product<float>&);
   void (*multiply_int8)(const Product<int8_t>&);
@@ -116,6 +121,8 @@ struct VectorKernels {
   void (*softmax)(const float* in, int64_t count, float beta, float* out);
   // Divides by the scale, and rounds a half away from zero.
   void (*quantize)(const float* in, int64_t count, float scale, int32_t zero_point, int8_t* out);
+  // Adds `rows` rows that lie `step` apart. A NaN shows in the sum.
+  void (*add_rows)(const float* in, int64_t rows, int64_t step, int64_t columns, const ColumnSums&);
 };
 
 // Those for the best instruction set that the processor has.

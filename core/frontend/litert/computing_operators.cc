@@ -22,8 +22,11 @@ struct Filter {
 Filter ReadFilter(SourceOperator& op, int data, int bias, int output_axis,
                   const Permutation& order) {
   GraphWriter& g = op.g();
-  const ir::Constant stored = ConstantOf(op.input(1));
+  ir::Constant stored = ConstantOf(op.input(1));
   const bool is_float = op.input(data).type == TensorType::FLOAT32;
+  // LiteRT rounds such a layer's input anew on each call, which only a calibration can replace.
+  if (is_float && op.is_calibrated())
+    stored = ir::Constant::FromReals(stored.shape(), stored.Reals());
   Require(is_float ? stored.type() == DataType::kFloat32 : stored.quantization() != nullptr,
           "its weights and its input are not both quantized");
   Filter filter = {

@@ -7,6 +7,7 @@
 #include "core/frontend/translation/graph_writer.h"
 #include "core/litert/document.h"
 #include "core/litert/operator_view.h"
+#include "neutron/v1/options.pb.h"
 
 namespace nforge::core::litert {
 
@@ -18,11 +19,12 @@ Affine AffineOf(const Document::Tensor& tensor);
 class SourceOperator : public OperatorView {
  public:
   SourceOperator(GraphWriter& writer, const Document::Subgraph& graph, const Document::Operator& op,
-                 std::span<const Ref> values, bool may_round)
-      : OperatorView(graph, op), writer_(writer), values_(values), may_round_(may_round) {}
+                 std::span<const Ref> values, const neutron::v1::CompileOptions& options)
+      : OperatorView(graph, op), writer_(writer), values_(values), options_(options) {}
 
   GraphWriter& g() const { return writer_; }
-  bool may_round() const { return may_round_; }
+  bool may_round() const { return options_.rewrites() == neutron::v1::REWRITES_ALL; }
+  bool is_calibrated() const { return options_.has_calibration(); }
 
   Ref In(int index) const;
   // For a kernel that copies stored values, whatever the result's parameters are.
@@ -37,7 +39,7 @@ class SourceOperator : public OperatorView {
  private:
   GraphWriter& writer_;
   std::span<const Ref> values_;
-  bool may_round_;
+  const neutron::v1::CompileOptions& options_;
   std::vector<Ref> results_;
   bool has_stale_shape_ = false;
 };

@@ -7,6 +7,7 @@
 #include "core/evaluate/fold.h"
 #include "core/frontend/litert/source_operator.h"
 #include "core/frontend/litert/variables.h"
+#include "core/graph/aten_names.h"
 #include "core/graph/limits.h"
 #include "core/litert/costs.h"
 
@@ -88,7 +89,7 @@ class SubgraphTranslator {
     const bool is_int8 =
         !op.outputs.empty() && graph_.tensors[op.outputs[0]].type == TensorType::INT8;
     g_.Begin(name, op.name(), position, is_int8);
-    SourceOperator source(g_, graph_, op, values_, options_.rewrites() == v1::REWRITES_ALL);
+    SourceOperator source(g_, graph_, op, values_, options_);
     try {
       if (options_.program() != v1::PROGRAM_KIND_UNSPECIFIED &&
           variables_.Translate(g_, op, values_))
@@ -211,8 +212,8 @@ absl::Status CheckCompilable(const Document& document, bool takes_float) {
         return !tensor.scales.empty() && tensor.scales[0] != 0 && tensor.data.size() == 0;
       })) {
     return absl::InvalidArgumentError(
-        "this model has no quantized activations, and the NPU computes in 8 bits. Convert it to "
-        "LiteRT with full integer quantization, from a representative dataset");
+        absl::StrCat("this model has no quantized activations, and the NPU computes in 8 bits. ",
+                     kCalibrationAdvice));
   }
   return absl::OkStatus();
 }

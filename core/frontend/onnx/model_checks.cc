@@ -5,15 +5,13 @@
 #include "core/base/refusal.h"
 #include "core/base/text.h"
 #include "core/frontend/onnx/old_opsets.h"
+#include "core/graph/aten_names.h"
 
 namespace nforge::core::onnx {
 
 void CheckCompilable(const ModelProto& model, bool takes_float) {
   // A later opset may give an operator another meaning.
   constexpr int kNewestOpset = 29;
-  constexpr std::string_view kAdvice =
-      "Quantize the float model with onnxruntime.quantization.quantize_static, which fixes each "
-      "activation's scale from calibration data";
   constexpr std::string_view kDynamic[] = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul",
                                            "DynamicQuantizeLSTM", "MatMulIntegerToFloat",
                                            "MatMulNBits"};
@@ -23,11 +21,14 @@ void CheckCompilable(const ModelProto& model, bool takes_float) {
   });
   for (const NodeProto& node : model.graph().node()) {
     Require(std::ranges::count(kDynamic, node.op_type()) == 0,
-            "this model is quantized dynamically, and the NPU needs fixed scales. ", kAdvice);
+            "this model is quantized dynamically, and the NPU needs fixed scales. Start from the "
+            "float model. ",
+            kCalibrationAdvice);
     is_quantized |= node.op_type() == "QuantizeLinear";
   }
   Require(is_quantized || takes_float,
-          "this model has no quantized activations, and the NPU computes in 8 bits. ", kAdvice);
+          "this model has no quantized activations, and the NPU computes in 8 bits. ",
+          kCalibrationAdvice);
   for (const OperatorSetIdProto& set : model.opset_import()) {
     if (set.domain() == "com.microsoft")
       Require(set.version() == 1, "this model has version ", set.version(),

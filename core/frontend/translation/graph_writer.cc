@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "absl/functional/overload.h"
+#include "absl/strings/str_replace.h"
 #include "core/base/cost_limit.h"
 #include "core/base/text.h"
+#include "core/graph/aten_names.h"
 #include "core/graph/limits.h"
 
 namespace nforge::core {
@@ -71,14 +73,15 @@ v1::Node& GraphWriter::AddNode(std::span<const TensorType> results) {
     v1::TensorType& type = *node.add_results();
     type.set_data_type(static_cast<v1::DataType>(result.type));
     type.mutable_shape()->Add(result.shape.begin(), result.shape.end());
+    for (const int64_t axis : result.dim_order) type.add_dim_order(static_cast<int32_t>(axis));
   }
   facts_.push_back({results.front()});
   result_.sources.push_back(source_);
   return node;
 }
 
-Ref GraphWriter::Input(DataType type, const Shape& shape) {
-  AddNode(std::array{TensorType{type, shape}}).mutable_input();
+Ref GraphWriter::Input(DataType type, const Shape& shape, const Permutation& dim_order) {
+  AddNode(std::array{TensorType{type, shape, dim_order}}).mutable_input();
   facts_.back().is_static = false;
   return Last();
 }
@@ -128,24 +131,26 @@ void GraphWriter::UpdateState(Ref state, Ref value) {
   state_.insert(state_.end(), {state, value});
 }
 
+void GraphWriter::AddOperand(Ref x, v1::Value& value) {
+  if (!x) return;
+  CostLimit::Keep(128);
+  value.set_node(NodeName(x.id));
+  facts_.back().operands.push_back(x.id);
+  facts_.back().is_static &= facts_[x.id].is_static;
+}
+
 Ref GraphWriter::AddCall(std::string_view op, Arguments arguments,
                          std::span<const TensorType> results) {
-  v1::Call& call = *AddNode(results).mutable_call();
+  v1::Node& node = AddNode(results);
+  node.set_keep_float(keeps_float_);
+  v1::Call& call = *node.mutable_call();
   call.set_op(op);
-  Facts& facts = facts_.back();
-  const auto set_operand = [&](Ref x, v1::Value& value) {
-    if (!x) return;
-    CostLimit::Keep(128);
-    value.set_node(NodeName(x.id));
-    facts.operands.push_back(x.id);
-    facts.is_static &= facts_[x.id].is_static;
-  };
   for (const Argument& given : arguments) {
     v1::Argument& argument = *call.add_arguments();
     argument.set_name(given.name);
     v1::Value& value = *argument.mutable_value();
     std::visit(
-        absl::Overload{[&](Ref x) { set_operand(x, value); },
+        absl::Overload{[&](Ref x) { AddOperand(x, value); },
                        [&](int64_t number) { value.set_integer(number); },
                        [&](double number) { value.set_real(number); },
                        [&](bool flag) { value.set_boolean(flag); },
@@ -157,7 +162,7 @@ Ref GraphWriter::AddCall(std::string_view op, Arguments arguments,
                        },
                        [&](const std::vector<Ref>& operands) {
                          v1::ValueList& list = *value.mutable_list();
-                         for (const Ref x : operands) set_operand(x, *list.add_items());
+                         for (const Ref x : operands) AddOperand(x, *list.add_items());
                        }},
         given.value);
   }
@@ -181,6 +186,38 @@ std::vector<Ref> GraphWriter::Tuple(std::string_view op, Arguments arguments,
                                     std::span<const TensorType> results) {
   const Ref tuple = AddCall(op, arguments, results);
   facts_.back().computes = true;
+  return PickAll(tuple, results);
+}
+
+void GraphWriter::CopyValue(const Value& given, absl::FunctionRef<Ref(NodeId)> operand_of,
+                            v1::Value& value) {
+  if (given.kind == Value::kNode) AddOperand(operand_of(given.node()), value);
+  if (given.kind == Value::kInteger) value.set_integer(given.integer);
+  if (given.kind == Value::kReal) value.set_real(given.real);
+  if (given.kind == Value::kBoolean) value.set_boolean(given.integer != 0);
+  if (given.kind == Value::kText) value.set_text(given.text);
+  if (given.kind == Value::kDataType) value.set_data_type(static_cast<v1::DataType>(given.integer));
+  if (given.kind == Value::kList) value.mutable_list();
+  for (const Value& item : given.items)
+    CopyValue(item, operand_of, *value.mutable_list()->add_items());
+}
+
+std::vector<Ref> GraphWriter::Copy(const Node& call, absl::FunctionRef<Ref(NodeId)> operand_of,
+                                   std::span<const TensorType> results) {
+  // Its operand may have other readers here.
+  const Ref copy = AddCall(
+      IsAtenInPlace(call.op) ? absl::StrReplaceAll(call.op, {{"_.", "."}}) : std::string(call.op),
+      {}, results);
+  facts_.back().computes = true;
+  for (const core::Argument& given : call.arguments) {
+    v1::Argument& argument = *result_.graph.mutable_nodes(copy.id)->mutable_call()->add_arguments();
+    argument.set_name(given.name);
+    CopyValue(given.value, operand_of, *argument.mutable_value());
+  }
+  return results.size() == 1 ? std::vector{copy} : PickAll(copy, results);
+}
+
+std::vector<Ref> GraphWriter::PickAll(Ref tuple, std::span<const TensorType> results) {
   std::vector<Ref> items;
   items.reserve(results.size());
   for (int64_t i = 0; i < std::ssize(results); ++i)
@@ -198,7 +235,7 @@ Ref GraphWriter::Convert(std::string_view op, Ref x, const Affine& parameters, D
                   {"quant_min", MinValue(stored)},
                   {"quant_max", MaxValue(stored)},
                   {"dtype", stored}},
-                 std::array{TensorType{result, shape(x)}});
+                 std::array{TensorType{result, shape(x), facts_[x.id].type.dim_order}});
 }
 
 Ref GraphWriter::Quantize(Ref x, const Affine& parameters) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "core/base/refusal.h"
 #include "core/frontend/translation/translation.h"
 #include "core/ir/constant.h"
@@ -48,7 +49,10 @@ class GraphWriter {
   Ref Name(Ref x, std::string_view name);
   void Warn(std::string_view code, std::string message);
 
-  Ref Input(DataType type, const Shape& shape);
+  // Whether the next calls are to stay in float.
+  void set_keep_float(bool keeps) { keeps_float_ = keeps; }
+
+  Ref Input(DataType type, const Shape& shape, const Permutation& dim_order = {});
   // With a dequantize, if it is quantized.
   Ref Constant(const ir::Constant& constant);
   Ref Scalar(double value) { return Constant(ir::Constant::Scalar(value).Reshaped({})); }
@@ -62,6 +66,11 @@ class GraphWriter {
   // Each result of a call that returns a tuple.
   std::vector<Ref> Tuple(std::string_view op, Arguments arguments,
                          std::span<const TensorType> results);
+  // Another graph's call, with other operands, which `operand_of` must not add. It returns each
+  // result.
+  std::vector<Ref> Copy(const Node& call, absl::FunctionRef<Ref(NodeId)> operand_of,
+                        std::span<const TensorType> results);
+
   Ref Quantize(Ref x, const Affine& parameters);
   Ref Dequantize(Ref x, const Affine& parameters);
 
@@ -100,6 +109,10 @@ class GraphWriter {
 
   neutron::v1::Node& AddNode(std::span<const TensorType> results);
   Ref AddCall(std::string_view op, Arguments arguments, std::span<const TensorType> results);
+  void AddOperand(Ref x, neutron::v1::Value& value);
+  void CopyValue(const Value& given, absl::FunctionRef<Ref(NodeId)> operand_of,
+                 neutron::v1::Value& value);
+  std::vector<Ref> PickAll(Ref tuple, std::span<const TensorType> results);
   Ref AddData(DataType type, const Shape& shape, std::string_view bytes);
   Ref Convert(std::string_view op, Ref x, const Affine& parameters, DataType result);
   Ref Last() const { return {static_cast<NodeId>(facts_.size()) - 1}; }
@@ -107,6 +120,7 @@ class GraphWriter {
 
   Translation result_;
   Translation::Source source_;
+  bool keeps_float_ = false;
   std::vector<Facts> facts_;
   std::vector<Ref> state_;
   absl::flat_hash_map<std::tuple<NodeId, float, int32_t>, Ref> dequantized_;

@@ -1,0 +1,165 @@
+#include "core/quantizer/quantizer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/refusal.h"
+#include "core/base/status_macros.h"
+#include "core/quantizer/masks.h"
+#include "core/quantizer/model/lift.h"
+#include "core/quantizer/placement.h"
+#include "core/quantizer/rewrites/rewrites.h"
+#include "core/quantizer/sensitivity.h"
+#include "core/quantizer/simulation.h"
+#include "core/quantizer/write_graph.h"
+#include "core/validate/noise.h"
+
+namespace nforge::core::quantizer {
+namespace v1 = neutron::v1;
+
+absl::StatusOr<std::unique_ptr<Quantizer>> Quantizer::Calibrate(FloatModel model,
+                                                                const Samples& samples,
+                                                                const Settings& settings,
+                                                                Pipeline& pipeline) try {
+  std::unique_ptr<Quantizer> quantizer(new Quantizer(std::move(model), samples, settings.target));
+  pipeline.Enter("calibrate");
+  NFORGE_RETURN_IF_ERROR(quantizer->Prepare(pipeline));
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("choose_ranges"));
+  quantizer->Place(settings);
+  const Quants quants = ChooseRanges(quantizer->calibrated_, quantizer->in_float_);
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("round_weights"));
+  NFORGE_ASSIGN_OR_RETURN(quantizer->layers_, RoundWeights(quantizer->calibrated_, quants,
+                                                           pipeline.CrewFor("rounding weights")));
+  quantizer->calibrated_.statistics.layer_inputs.clear();
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("correct_biases"));
+  NFORGE_RETURN_IF_ERROR(CorrectBiases(quantizer->calibrated_, quantizer->in_float_, quants,
+                                       samples, pipeline.CrewFor("correcting biases"),
+                                       quantizer->layers_));
+  return quantizer;
+} catch (const Refusal& refusal) {
+  return absl::InvalidArgumentError(refusal.what());
+}
+
+absl::Status Quantizer::Prepare(Pipeline& pipeline) {
+  auto& [model, chains, roundings, statistics] = calibrated_;
+  const auto look_again = [this] {
+    CostLimit::Renew();
+    calibrated_.chains = FindChains(calibrated_.model);
+    calibrated_.roundings = FindRoundings(calibrated_.model, calibrated_.chains);
+  };
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("lift"));
+  LiftGraph(model);
+  for (const auto rewrite :
+       {SinkTransposes, FoldConstantsIntoLayers, SplitNorms, JoinHardSwishes, ClampMasks})
+    rewrite(model);
+  look_again();
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("measure_channels"));
+  const Factors factors = Factors::Find(model, chains);
+  NFORGE_ASSIGN_OR_RETURN(const ChannelStatistics channels,
+                          MeasureChannels(model, MeasuredTensors(roundings), factors, samples_,
+                                          pipeline.CrewFor("calibrating channels")));
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("equalize"));
+  Equalize(model, chains, factors, channels);
+  SpellNorms(model, channels);
+  SpellForChip(model, target_);
+  RemoveCopies(model);
+  FoldConstantsIntoLayers(model);
+  look_again();
+  NFORGE_RETURN_IF_ERROR(pipeline.Begin("measure_tensors"));
+  NFORGE_ASSIGN_OR_RETURN(statistics, MeasureTensors(model, MeasuredTensors(roundings), samples_,
+                                                     pipeline.CrewFor("calibrating ranges")));
+  FitMasks(model, statistics);
+  roundings.resize(model.program.tensors.size(), Rounding::kNone);
+  return absl::OkStatus();
+}
+
+void Quantizer::Place(const Settings& settings) {
+  for (const Op& op : calibrated_.model.program.ops)
+    in_float_.push_back(settings.keeps_float[op.source]);
+  CompletePlacement(calibrated_, in_float_);
+  if (!settings.has_quantized_outputs) KeepHarmedTail(calibrated_, in_float_);
+}
+
+absl::StatusOr<v1::QuantizedModel> Quantizer::Write(std::span<const Layer> in_float) const try {
+  CostLimit::Renew();
+  Placement placement = in_float_;
+  for (const Layer& layer : in_float) {
+    for (const int position : layer.ops) placement[position] = true;
+  }
+  CompletePlacement(calibrated_, placement);
+  const Quants quants = ChooseRanges(calibrated_, placement);
+  v1::QuantizedModel model = WriteGraph(calibrated_, placement, quants, layers_, target_);
+  AddWorstLayers(placement, quants, model);
+  return model;
+} catch (const Refusal& refusal) {
+  return absl::InvalidArgumentError(refusal.what());
+}
+
+void Quantizer::AddWorstLayers(const Placement& in_float, const Quants& quants,
+                               v1::QuantizedModel& model) const {
+  constexpr int kMaxWorstLayers = 10;
+  const ir::Program& program = calibrated_.model.program;
+  // The noise of the weights, and the node that the result goes by, for tensors inside an operator.
+  std::vector<std::pair<double, NodeId>> inside(program.tensors.size(), {0, kNoNode}), ranked;
+  for (size_t position = 0; position < program.ops.size(); ++position) {
+    const Op& op = program.ops[position];
+    auto& [noise, node] = inside[op.output] = {layers_[position].noise, op.source};
+    if (calibrated_.roundings[op.inputs.empty() ? op.output : op.inputs[0]] == Rounding::kInside &&
+        !IsLayer(op))
+      inside[op.output] = inside[op.inputs[0]];
+    const std::optional<ir::Quant>& quant = quants[op.output];
+    if (in_float[position] || !quant || !calibrated_.statistics.extremes[op.output] ||
+        calibrated_.model.notes(op.output).within)
+      continue;
+    ranked.emplace_back(Decibels(calibrated_.statistics.power[op.output],
+                                 noise + RoundingNoise(calibrated_, op.output, *quant)),
+                        node);
+  }
+  std::ranges::sort(ranked);
+  for (const auto& [snr_db, node] : ranked) {
+    const std::string_view name = calibrated_.model.graph[node].name;
+    if (model.worst_layers_size() == kMaxWorstLayers ||
+        std::ranges::count(model.worst_layers(), name, &v1::Accuracy::Layer::node) > 0)
+      continue;
+    v1::Accuracy::Layer& layer = *model.add_worst_layers();
+    layer.set_node(name);
+    layer.set_own_snr_db(snr_db);
+  }
+}
+
+absl::StatusOr<std::vector<Quantizer::Layer>> Quantizer::RankLayers(
+    const evaluate::Crew& crew) const try {
+  const ir::Program& program = calibrated_.model.program;
+  const Quants quants = ChooseRanges(calibrated_, in_float_);
+  NFORGE_ASSIGN_OR_RETURN(std::vector<double> harms,
+                          MeasureHarms(calibrated_, quants, samples_, crew));
+  // A tensor is rounded unless all that make, move and read it are in float.
+  std::vector<double> of_layer(calibrated_.model.graph.size(), -1);
+  std::vector<Layer> layers(of_layer.size());
+  std::vector<NodeId> owner(program.tensors.size(), kNoNode);
+  for (int position = 0; position < std::ssize(program.ops); ++position) {
+    const Op& op = program.ops[position];
+    NodeId node = calibrated_.model.graph.LeaderOf(op.source);
+    double harm = harms[op.output];
+    for (const TensorId input : op.inputs) {
+      if (calibrated_.roundings[input] == Rounding::kInside) node = owner[input];
+      harm = std::max(harm, harms[input]);
+    }
+    owner[op.output] = node;
+    const bool moves = calibrated_.roundings[op.output] == Rounding::kShared;
+    if (moves) harms[op.output] = harm;
+    // What only moves values follows the layers around it.
+    if (in_float_[position] || (moves && op.inputs.size() == 1)) continue;
+    layers[node].node = node;
+    layers[node].ops.push_back(position);
+    of_layer[node] = std::max(of_layer[node], harm);
+  }
+  std::erase_if(layers, [](const Layer& layer) { return layer.ops.empty(); });
+  std::ranges::stable_sort(layers, std::greater(),
+                           [&of_layer](const Layer& layer) { return of_layer[layer.node]; });
+  return layers;
+} catch (const Refusal& refusal) {
+  return absl::InvalidArgumentError(refusal.what());
+}
+
+}  // namespace nforge::core::quantizer
