@@ -91,11 +91,12 @@ class MaskFitter {
       has_mask |= masks;
       if (const int clamp = ClampOf(site.terms[i]); clamp >= 0) depths_.try_emplace(clamp, 0);
     }
-    const Interval scores = RangeOfScores(site).Union({0, 0});
+    Interval scores = RangeOfScores(site).Union({0, 0});
+    // The softmax cannot see what lies far below the largest score of every row.
+    const double floor = statistics_.tops[input].least_top - negligible;
+    if (std::isfinite(floor)) scores.lo = std::clamp(floor / gain - added.hi, scores.lo, 0.0);
     if (!has_mask || !(scores.magnitude() < 1e4)) {
-      // The softmax cannot see what lies far below the largest score of every row.
-      if (std::isfinite(statistics_.tops[input].least_top))
-        model_.notes(input).floor = statistics_.tops[input].least_top - negligible;
+      if (std::isfinite(floor)) model_.notes(input).floor = floor;
       if (!has_mask) return;
       // A mask that stays as it is keeps the softmax on the CPU.
       for (const TensorId term : site.terms) {

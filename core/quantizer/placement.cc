@@ -11,7 +11,7 @@ namespace nforge::core::quantizer {
 namespace {
 
 // The CPU computes what would keep less than this after the last layers.
-const double kLeastTailDb = Tune("TAIL", 28);
+constexpr double kLeastTailDb = 28;
 
 bool IsUnfit(const Calibrated& calibrated, TensorId id) {
   const Extremes* values = id < std::ssize(calibrated.statistics.extremes)

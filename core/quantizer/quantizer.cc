@@ -5,12 +5,12 @@
 
 #include "core/base/refusal.h"
 #include "core/base/status_macros.h"
+#include "core/quantizer/correct_biases.h"
 #include "core/quantizer/masks.h"
 #include "core/quantizer/model/lift.h"
 #include "core/quantizer/placement.h"
 #include "core/quantizer/rewrites/rewrites.h"
 #include "core/quantizer/sensitivity.h"
-#include "core/quantizer/simulation.h"
 #include "core/quantizer/write_graph.h"
 #include "core/validate/noise.h"
 
@@ -55,11 +55,13 @@ absl::Status Quantizer::Prepare(Pipeline& pipeline) {
   look_again();
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("measure_channels"));
   const Factors factors = Factors::Find(model, chains);
-  NFORGE_ASSIGN_OR_RETURN(const ChannelStatistics channels,
+  NFORGE_ASSIGN_OR_RETURN(ChannelStatistics channels,
                           MeasureChannels(model, MeasuredTensors(roundings), factors, samples_,
                                           pipeline.CrewFor("calibrating channels")));
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("equalize"));
+  CentreAttention(model, factors, channels);
   Equalize(model, chains, factors, channels);
+  RefineAttention(model, channels, target_);
   SpellNorms(model, channels);
   SpellForChip(model, target_);
   RemoveCopies(model);

@@ -10,6 +10,9 @@
 namespace nforge::core::quantizer {
 namespace {
 
+// An edge that clips no sample lies this far beyond them.
+constexpr double kLeastRoom = 1.05;
+
 ir::Quant Covering(Interval range, bool is_symmetric) {
   // A tensor that was 0 on all samples may not stay so.
   if (!std::isnormal(static_cast<float>(range.magnitude() / 255))) range = {-1, 1};
@@ -30,6 +33,7 @@ class RangeChooser {
         in_float_(in_float),
         producers_(program_.Producers()),
         readers_(ReadersOf(program_)),
+        around_(program_),
         sets_(program_.tensors.size()),
         members_(program_.tensors.size()),
         needed_(program_.tensors.size(), Interval::Empty()),
@@ -173,13 +177,14 @@ class RangeChooser {
       if (in_float_[position] || (op.kind != kBatchMatMul && !passes)) continue;
       // The compiler multiplies a softmax's result in two halves, which keeps its eighth bit.
       for (const TensorId input : op.inputs)
-        SetOf(input).is_symmetric |= !IsProbability(SetOf(input)) || Tune("HALVES", 1) == 0;
+        SetOf(input).is_symmetric |= !IsProbability(SetOf(input));
     }
   }
 
   bool IsProbability(const Set& set) const {
-    return set.sources.size() == 1 && producers_[set.sources[0]] >= 0 &&
-           program_.ops[producers_[set.sources[0]]].kind == kSoftmax;
+    if (set.sources.size() != 1 || producers_[set.sources[0]] < 0) return false;
+    return program_.ops[producers_[set.sources[0]]].kind == kSoftmax ||
+           model_.notes(set.sources[0]).within == Interval{0, 1};
   }
 
   // Parameters that do not come from the samples.
@@ -231,10 +236,12 @@ class RangeChooser {
       double sum = 0;
       for (const TensorId source : set.sources) {
         if (extremes(source) == nullptr) continue;
-        // A clipped value is seldom alone, and new samples reach further than these.
+        // New samples reach further than these, and a transformer's few huge values steer all its
+        // tokens.
         sum += NoiseOfSteps(*extremes(source),
                             set.is_symmetric ? 2 * range.magnitude() : range.hi - range.lo) +
-               Tune("CLIP", 3) * extremes(source)->ClippingError(range, needed_[source]);
+               (around_.is_after_product[source] ? 10 : 1.5) *
+                   extremes(source)->ClippingError(range, needed_[source]);
       }
       return sum;
     };
@@ -255,9 +262,8 @@ class RangeChooser {
       }
     }
     const auto widened = [&](double edge, double seen) {
-      return edge == seen
-                 ? needed.Union(all).Clamp(Bounded(set, edge * std::max(room, Tune("ROOM", 1.05))))
-                 : edge;
+      return edge == seen ? needed.Union(all).Clamp(Bounded(set, edge * std::max(room, kLeastRoom)))
+                          : edge;
     };
     return {widened(best.lo, all.lo), widened(best.hi, all.hi)};
   }
@@ -281,6 +287,7 @@ class RangeChooser {
   const Placement& in_float_;
   const std::vector<int> producers_;
   const std::vector<std::vector<int>> readers_;
+  const Surroundings around_;
   DisjointSets sets_;
   std::vector<Set> members_;
   std::vector<Interval> needed_;

@@ -17,6 +17,9 @@ namespace {
 
 using simd::kPanel;
 
+// Of the inputs' mean variance, added to each, so that a silent input has an inverse too.
+constexpr double kDamping = 0.01;
+
 std::vector<int32_t> Multiples(int64_t count, int64_t step) {
   std::vector<int32_t> values(count);
   for (int64_t i = 0; i < count; ++i) values[i] = static_cast<int32_t>(i * step);
@@ -70,11 +73,11 @@ struct Block {
     double trace = 0;
     for (int64_t j = 0; j < size; ++j) trace += feedback[j * size + j];
     // Few rows show correlations that are not there.
-    const double doubt = Tune("DOUBT", 0.5) * static_cast<double>(size) / static_cast<double>(rows);
+    const double doubt = 0.5 * static_cast<double>(size) / static_cast<double>(rows);
     for (int64_t j = 0; j < size; ++j)
       feedback[j * size + j] =
           static_cast<float>(feedback[j * size + j] * (1 + doubt) +
-                             Tune("DAMP", 0.01) * trace / static_cast<double>(size) + 1e-30);
+                             kDamping * trace / static_cast<double>(size) + 1e-30);
     for (int64_t j = size - 1; j >= 0; --j) {
       float* own = &feedback[j * size];
       const float spread = own[j];
@@ -114,7 +117,7 @@ class LayerRounder {
   }
 
   RoundedLayer Run(const LayerInputs& inputs, int64_t input_channels) && {
-    if (inputs.rows() < 2 || Tune("GPTQ", 1) == 0) {
+    if (inputs.rows() < 2) {
       for (size_t i = 0; i < weights_.size(); ++i)
         stored_[i] = Rounded(weights_[i] / scales_[i / depth_]);
     } else {

@@ -1,21 +1,37 @@
 #include "core/quantizer/sensitivity.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
-#include "absl/strings/str_join.h"
 #include "core/base/status_macros.h"
-#include "core/quantizer/simulation.h"
+#include "core/evaluate/simd/vector_kernels.h"
 #include "core/validate/noise.h"
 
 namespace nforge::core::quantizer {
+
+namespace {
+
+void RoundInPlace(std::span<float> values, ir::Quant quant) {
+  std::array<int8_t, 1024> stored = {};
+  for (size_t first = 0; first < values.size(); first += stored.size()) {
+    const std::span<float> part =
+        values.subspan(first, std::min(stored.size(), values.size() - first));
+    simd::Kernels().quantize(part.data(), std::ssize(part), quant.scale, quant.zero_point,
+                             stored.data());
+    for (size_t i = 0; i < part.size(); ++i)
+      part[i] = static_cast<float>(stored[i] - quant.zero_point) * quant.scale;
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<double>> MeasureHarms(const Calibrated& calibrated, const Quants& quants,
                                                  const Samples& samples,
                                                  const evaluate::Crew& crew) {
   const FloatModel& model = calibrated.model;
-  const int64_t count =
-      std::min<int64_t>(model.states.empty() ? Tune("HARM_SAMPLES", 4) : 32, samples.count());
+  // The model runs once for each tensor, so on few samples. A state needs some to build up.
+  const int64_t count = std::min<int64_t>(model.states.empty() ? 4 : 32, samples.count());
   const std::vector<TensorId> rounded = MeasuredTensors(calibrated.roundings);
   std::vector<TensorId> watched = rounded;
   // An output's values on each sample.
@@ -51,19 +67,6 @@ absl::StatusOr<std::vector<double>> MeasureHarms(const Calibrated& calibrated, c
     for (const auto& [id, difference] : differences)
       harms[own] = std::max(harms[own], difference.noise() / (difference.signal() + 1e-30));
   }));
-  if (Tune("DEBUG", 0)) {                                          // TUNE
-    const std::vector<int> producers = model.program.Producers();  // TUNE
-    for (TensorId id : rounded) {
-      const Op* op = producers[id] >= 0 ? &model.program.ops[producers[id]] : nullptr;
-      fprintf(stderr, "harm %g %s %s %s %s [%g %g] seen [%g %g]\n", harms[id],
-              op ? std::string(Name(op->kind)).c_str() : "input",
-              op ? std::string(model.graph[op->source].shown_op()).c_str() : "-",
-              op ? std::string(model.graph[op->source].name).c_str() : "-",
-              absl::StrJoin(model.shape(id), "x").c_str(), quants[id]->range().lo,
-              quants[id]->range().hi, calibrated.statistics.extremes[id]->range().lo,
-              calibrated.statistics.extremes[id]->range().hi);
-    }  // TUNE
-  }  // TUNE
   return harms;
 }
 

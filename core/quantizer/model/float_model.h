@@ -19,11 +19,6 @@ using ir::Op;
 using ir::TensorId;
 using enum ir::OpKind;
 
-inline double Tune(const char* name, double value) {
-  const char* given = std::getenv(name);
-  return given ? std::atof(given) : value;
-}  // TUNE
-
 // What the quantizer knows of a tensor besides its shape.
 struct Notes {
   DataType type = DataType::kFloat32;
@@ -35,7 +30,7 @@ struct Notes {
   double room = 1;
   // Its operator stays on the CPU.
   bool in_float = false;
-  // For a norm's result: its readers give the same whether or not each row's mean is taken off.
+  // For the result of a linear layer after a norm: it is the same with or without the rows' means.
   bool ignores_mean = false;
   // For a norm's input: what each channel has been divided by. Empty for ones.
   std::vector<double> divisors;

@@ -8,13 +8,19 @@
 namespace nforge::core::quantizer {
 
 Surroundings::Surroundings(const ir::Program& program)
-    : is_after_layer(program.tensors.size()), is_before_layer(program.tensors.size()) {
+    : is_after_layer(program.tensors.size()),
+      is_before_layer(program.tensors.size()),
+      is_after_product(program.tensors.size()) {
   const auto is_heavy = [](const Op& op) { return IsLayer(op) || op.kind == kBatchMatMul; };
   has_layers = std::ranges::any_of(program.ops, is_heavy);
   for (const Op& op : program.ops)
     is_after_layer[op.output] = is_heavy(op) || std::ranges::any_of(op.inputs, [this](TensorId id) {
                                   return is_after_layer[id];
                                 });
+  for (const Op& op : program.ops)
+    is_after_product[op.output] =
+        op.kind == kBatchMatMul ||
+        std::ranges::any_of(op.inputs, [this](TensorId id) { return is_after_product[id]; });
   for (auto op = program.ops.rbegin(); op != program.ops.rend(); ++op) {
     for (const TensorId input : op->inputs)
       is_before_layer[input] =

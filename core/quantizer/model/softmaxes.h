@@ -26,6 +26,8 @@ struct Surroundings {
 
   std::vector<bool> is_after_layer, is_before_layer;
   bool has_layers = false;
+  // A matrix product of two activations leads to it, as in a norm or an attention.
+  std::vector<bool> is_after_product;
 };
 
 }  // namespace nforge::core::quantizer

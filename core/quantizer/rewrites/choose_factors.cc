@@ -11,23 +11,22 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/base/disjoint_sets.h"
 #include "core/quantizer/model/roundings.h"
+#include "core/quantizer/rewrites/reader_noise.h"
 
 namespace nforge::core::quantizer {
 namespace {
 
 double Square(double x) { return x * x; }
 
-// A layer or a norm that reads tensors with factors.
-struct Reader {
-  const Op* op = nullptr;
-  // For each of its input channels.
-  std::vector<int> factors;
-  std::vector<double> variances;
-};
-
-struct Importance {
-  double of_rounding = 0, of_clipping = 0;
-};
+// How far past its samples a channel may reach before a ReLU6 cuts it.
+constexpr double kClampRoom = 1.25;
+// The most by which a query's channel and its key's are scaled against each other.
+constexpr double kMaxReciprocal = 16;
+// No channel counts as narrower than this part of the median one, or as less important than this
+// part of the mean one.
+constexpr double kLeastExtent = 0.15, kLeastImportance = 0.05;
+// A gate adds operators, so it must halve the noise, and remove this much of it.
+constexpr double kNoisePerGate = 2e-4;
 
 // Of one factor's elements in some tensors.
 struct Reach {
@@ -45,75 +44,12 @@ struct SharedRange {
   std::map<int, Reach> reaches;
 };
 
-class ReaderNoise;
-
 struct Group {
   std::vector<int> factors;
   std::vector<const SharedRange*> ranges;
   std::vector<const ReaderNoise*> readers;
   // How many activations would need a gate of their own.
   int gates = 0;
-};
-
-// The noise that a reader gets, as a part of its signal.
-class ReaderNoise {
- public:
-  explicit ReaderNoise(Reader given)
-      : reader_(std::move(given)), importance_(reader_.factors.size(), 1) {
-    const Reader& reader = reader_;
-    if (IsLayer(*reader.op)) {
-      const Shape& shape = reader.op->filter->weights.shape();
-      const std::vector<float> weights = FloatsOf(reader.op->filter->weights);
-      const bool is_depthwise = reader.op->kind == kDepthwiseConv;
-      const int64_t channels = std::ssize(importance_), taps = Product(shape, 2, Rank(shape));
-      std::ranges::fill(importance_, 0);
-      // Some tens of output channels stand for all.
-      const int64_t step = is_depthwise ? 1 : CeilDiv(shape[0], 64);
-      for (int64_t row = 0; row < shape[0] * shape[1];
-           row += (row + 1) % shape[1] == 0 ? (step - 1) * shape[1] + 1 : 1) {
-        float largest = 0;
-        for (const float weight : std::span(weights).subspan(row * taps, taps)) {
-          importance_[is_depthwise ? row / (shape[0] / channels) : row % channels] +=
-              Square(weight);
-          largest = std::max(largest, std::abs(weight));
-        }
-        if (!is_depthwise) largest_.push_back(largest);
-      }
-      taps_ = static_cast<double>(taps);
-    }
-    signal_ =
-        std::inner_product(importance_.begin(), importance_.end(), reader.variances.begin(), 1e-30);
-  }
-
-  void AddImportance(absl::flat_hash_map<int, Importance>& by_factor) const {
-    for (size_t c = 0; c < importance_.size(); ++c) {
-      Importance& sum = by_factor[reader_.factors[c]];
-      sum = {sum.of_rounding + importance_[c] / signal_,
-             sum.of_clipping + importance_[c] / signal_};
-    }
-  }
-
-  double OfWeights(std::span<const double> values) const {
-    const size_t channels = importance_.size();
-    double steps = 0, inputs = 0;
-    for (size_t c = 0; c < channels; ++c)
-      inputs += reader_.variances[c] / Square(values[reader_.factors[c]]);
-    for (size_t first = 0; first < largest_.size(); first += channels) {
-      double largest = 0;
-      for (size_t c = 0; c < channels; ++c)
-        largest = std::max(largest, largest_[first + c] * values[reader_.factors[c]]);
-      steps += Square(largest / 127);
-    }
-    // Rounding the weights with regard to their inputs removes about this much of their noise.
-    return Tune("WNOISE", 0.5) * steps / 12 * inputs * taps_ / signal_;
-  }
-
-  Reader reader_;  // TUNE
- private:
-  std::vector<double> importance_;
-  // For each output channel that is looked at, each input channel's largest weight.
-  std::vector<float> largest_;
-  double taps_ = 1, signal_ = 0;
 };
 
 class FactorChooser {
@@ -196,7 +132,7 @@ class FactorChooser {
       const double used = std::max(is_bound(op.bounds.lo) ? likely.lo / op.bounds.lo : 0,
                                    is_bound(op.bounds.hi) ? likely.hi / op.bounds.hi : 0);
       bounds_[numbers[i]] =
-          Interval{std::min(Tune("CLAMP_ROOM", 1.25) * used, 1.0), 1}.Clamp(bounds_[numbers[i]]);
+          Interval{std::min(kClampRoom * used, 1.0), 1}.Clamp(bounds_[numbers[i]]);
     }
   }
 
@@ -213,8 +149,8 @@ class FactorChooser {
     for (const auto& [left, right] : factors_.reciprocals) {
       if (!is_fixed_[left] && !is_fixed_[right] && extents[left] > 0 && extents[right] > 0 &&
           bounds_[left].hi > 1 && bounds_[right].hi > 1) {
-        values_[left] = std::clamp(std::sqrt(extents[left] / extents[right]), 1 / Tune("QK", 16),
-                                   Tune("QK", 16));
+        values_[left] = std::clamp(std::sqrt(extents[left] / extents[right]), 1 / kMaxReciprocal,
+                                   kMaxReciprocal);
         values_[right] = 1 / values_[left];
       }
       is_fixed_[left] = is_fixed_[right] = true;
@@ -334,49 +270,86 @@ class FactorChooser {
     }
   }
 
-  // `strength` is 0 for no equalizing, and 1 for equal ranges. Negative values count `tilt` times.
-  void Set(const Group& group, double strength, double tilt) {
+  // Factors that give the least rounding noise, and the part of each that would be left without its
+  // most extreme sample.
+  struct Proposal {
+    std::vector<double> values, left_out;
+  };
+
+  // Negative values count `tilt` times. A tensor's step follows its widest channel, which a norm of
+  // a high order stands for, so that each round can solve for all factors at once.
+  Proposal Propose(const Group& group, double tilt) {
+    constexpr int kOrder = 16, kRounds = 12;
+    const auto raised = [](double x) { return Square(Square(Square(Square(x)))); };
     const auto extent = [tilt](Interval range) { return std::max(range.hi, -tilt * range.lo); };
-    for (const int factor : group.factors) values_[factor] = left_out_[factor] = 0;
+    // A channel that was nearly silent on the samples may not stay so.
+    std::vector<double> floors;
     bool has_fixed = false;
     for (const SharedRange* range : group.ranges) {
-      double fixed = 0, squares = 0;
       std::vector<double> extents;
       for (const auto& [factor, reach] : range->reaches) {
-        const double own = extent(reach.ranges[0]);
-        if (is_fixed_[factor]) {
-          fixed = std::max(fixed, own / values_[factor]);
-        } else if (own > 0) {
-          squares += Square(extents.emplace_back(own));
+        if (extent(reach.ranges[0]) > 0 && !is_fixed_[factor])
+          extents.push_back(extent(reach.ranges[0]));
+        has_fixed |= is_fixed_[factor];
+      }
+      std::ranges::sort(extents);
+      floors.push_back(extents.empty() ? 1e-10 : kLeastExtent * extents[extents.size() / 2]);
+    }
+    Proposal proposal;
+    for (const int factor : group.factors) values_[factor] = 1;
+    for (int round = 0; round < (group.ranges.size() > 1 || has_fixed ? kRounds : 1); ++round) {
+      // For each factor: how much the ranges want it larger, with and without its extreme sample,
+      // and the noise smaller.
+      absl::flat_hash_map<int, std::array<double, 3>> pulls;
+      for (size_t index = 0; index < floors.size(); ++index) {
+        const auto scaled = [&](int factor, Interval own) {
+          return std::sqrt(Square(extent(own)) + Square(is_fixed_[factor] ? 0 : floors[index])) /
+                 values_[factor];
+        };
+        const std::map<int, Reach>& reaches = group.ranges[index]->reaches;
+        double widest = 1e-30, norm = 0, mean = 1e-30, weight = 0;
+        for (const auto& [factor, reach] : reaches) {
+          widest = std::max(widest, scaled(factor, reach.ranges[0]));
+          mean += reach.importance.of_rounding * Square(values_[factor]) /
+                  static_cast<double>(reaches.size());
+        }
+        const auto importance = [&](int factor, const Reach& reach) {
+          return reach.importance.of_rounding + kLeastImportance * mean / Square(values_[factor]);
+        };
+        for (const auto& [factor, reach] : reaches) {
+          norm += raised(scaled(factor, reach.ranges[0]) / widest);
+          weight += importance(factor, reach) * Square(values_[factor]);
+        }
+        for (const auto& [factor, reach] : reaches) {
+          std::array<double, 3>& own = pulls[factor];
+          for (const int rank : {0, 1})
+            own[rank] += weight * Square(widest) *
+                         raised(scaled(factor, reach.ranges[rank]) / widest) / norm;
+          own[2] += Square(widest) * importance(factor, reach) * Square(values_[factor]);
         }
       }
-      if (extents.empty()) continue;
-      has_fixed |= fixed > 0;
-      // A channel that was nearly silent on the samples may not stay so.
-      std::ranges::nth_element(extents, extents.begin() + std::ssize(extents) / 2);
-      const double least = Tune("FLOOR", 0.3) * extents[extents.size() / 2],
-                   unit =
-                       fixed > 0 ? fixed : std::sqrt(squares / static_cast<double>(extents.size()));
-      const auto relative = [&](Interval own) {
-        return std::sqrt(Square(extent(own)) + Square(least)) / unit;
-      };
-      for (const auto& [factor, reach] : range->reaches) {
-        if (is_fixed_[factor]) continue;
-        values_[factor] = std::max(values_[factor], relative(reach.ranges[0]));
-        left_out_[factor] = std::max(left_out_[factor], relative(reach.ranges[1]));
+      proposal = {};
+      for (const int factor : group.factors) {
+        const auto [with, without, against] = pulls[factor];
+        const bool is_known = with > 0 && against > 0 && std::isfinite(with / against);
+        if (is_known)
+          values_[factor] *= std::pow(with / against, 1.0 / (kOrder + (round == 0 ? 0 : 2)));
+        proposal.values.push_back(values_[factor]);
+        proposal.left_out.push_back(is_known ? std::pow(without / with, 1.0 / kOrder) : 1);
       }
     }
-    double top = has_fixed ? 1 : 1e-30;
-    for (const int factor : group.factors) top = has_fixed ? top : std::max(top, values_[factor]);
-    for (const int factor : group.factors) {
-      if (values_[factor] == 0 || strength == 0) {
-        values_[factor] = left_out_[factor] = 1;
-        continue;
-      }
-      const double shrunk = std::pow(left_out_[factor] / values_[factor], strength);
+    const double top = has_fixed ? 1 : std::ranges::max(proposal.values);
+    for (double& value : proposal.values) value /= top;
+    return proposal;
+  }
+
+  // `strength` is 0 for no equalizing, and 1 for all that is proposed.
+  void Set(const Group& group, const Proposal& proposal, double strength) {
+    for (size_t i = 0; i < group.factors.size(); ++i) {
+      const int factor = group.factors[i];
       values_[factor] =
-          static_cast<float>(bounds_[factor].Clamp(std::pow(values_[factor] / top, strength)));
-      left_out_[factor] = values_[factor] * shrunk;
+          static_cast<float>(bounds_[factor].Clamp(std::pow(proposal.values[i], strength)));
+      left_out_[factor] = values_[factor] * std::pow(proposal.left_out[i], strength);
     }
   }
 
@@ -395,8 +368,7 @@ class FactorChooser {
       double noise = 0;
       for (const auto& [factor, reach] : shared.reaches) {
         // In an image, clipping takes several neighbours at once.
-        const double clipping_weight = std::min(
-            Tune("RISK", 8), std::max(Tune("RISK0", 1), std::sqrt(reach.count / samples_)));
+        const double clipping_weight = std::clamp(std::sqrt(reach.count / samples_), 1.0, 4.0);
         const double limit = room * left_out_[factor];
         const double excess = std::max({reach.ranges[0].hi - limit * edges[1].hi,
                                         limit * edges[1].lo - reach.ranges[0].lo, 0.0});
@@ -420,28 +392,21 @@ class FactorChooser {
   }
 
   void Choose(const Group& group) {
-    Set(group, 0, 1);
     const double plain = NoiseOf(group);
-    // A gate adds operators, so it must at least halve a noise that matters.
-    double least = group.gates > 0 ? std::min(plain / Tune("GATE_RATIO", 2),
-                                              plain - Tune("GATE_NOISE", 2e-4) * group.gates)
-                                   : plain;
-    std::pair<double, double> best = {0, 1};
-    for (const double tilt : {1, 2, 4}) {
-      for (const double strength : {0.25, 0.5, 0.75, 1.0}) {
-        if ((tilt > 1 && group.gates == 0) || strength > Tune("STRENGTH", 1)) continue;
-        Set(group, strength, tilt);
+    double least =
+        group.gates > 0 ? std::min(plain / 2, plain - kNoisePerGate * group.gates) : plain;
+    std::vector<Proposal> proposals;
+    std::pair<size_t, double> best = {0, 0};
+    for (const double tilt : group.gates > 0 ? std::vector{1.0, 2.0, 4.0} : std::vector{1.0}) {
+      proposals.push_back(Propose(group, tilt));
+      for (const double strength : {0.25, 0.5, 0.75, 0.9, 1.0}) {
+        Set(group, proposals.back(), strength);
         const double noise = NoiseOf(group);
-        if (noise < least) best = {strength, tilt};
+        if (noise < least) best = {proposals.size() - 1, strength};
         least = std::min(least, noise);
       }
     }
-    if (Tune("DEBUG", 0) && !group.readers.empty())
-      fprintf(stderr, "group %s: %zu factors %zu ranges %d gates: %.1f -> %.1f dB at %.2f %.0f\n",
-              std::string(model_.graph[group.readers[0]->reader_.op->source].name).c_str(),
-              group.factors.size(), group.ranges.size(), group.gates, -10 * std::log10(plain),
-              -10 * std::log10(least), best.first, best.second);  // TUNE
-    Set(group, best.first, best.second);
+    Set(group, proposals[best.first], best.second);
   }
 
   const FloatModel& model_;

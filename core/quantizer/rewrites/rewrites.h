@@ -24,9 +24,19 @@ void SplitNorms(FloatModel& model);
 // Gives the operator to a hard-swish that is spelled out, which is then rounded once.
 void JoinHardSwishes(FloatModel& model);
 
+// Takes each channel's mean off an attention's keys and values. The scores then have a narrower
+// range, and what rounding takes from the probabilities no longer takes from that mean. It updates
+// the statistics.
+void CentreAttention(FloatModel& model, const Factors& factors, ChannelStatistics& statistics);
+
 // Divides channels by factors, so that each gets its share of a tensor's 256 steps.
 void Equalize(FloatModel& model, std::span<const Chain> chains, const Factors& factors,
               const ChannelStatistics& statistics);
+
+// The NPU's softmax gives 256ths, which is coarse where attention is spread over many keys. There,
+// the values are weighed by larger numbers in the same proportions, and divided by their sum
+// afterwards.
+void RefineAttention(FloatModel& model, const ChannelStatistics& statistics, const Target& target);
 
 // Spells each norm with the NPU's operators, so that the tensors inside it are calibrated.
 void SpellNorms(FloatModel& model, const ChannelStatistics& statistics);

@@ -42,7 +42,6 @@ void SplitNorms(FloatModel& model) {
   for (const int position : first) ++users[position];
   // By the norms over the last axis, and their views.
   std::map<TensorId, SplitNorm> norms;
-  std::vector<std::pair<TensorId, TensorId>> results;
   Rewrite(model, [&](ir::Builder& b, const Op& op, int position) {
     const Shape out = b.shape(op.output);
     if (IsNorm(op.kind)) {
@@ -55,7 +54,6 @@ void SplitNorms(FloatModel& model) {
           std::ranges::min(gains) == std::ranges::max(gains))
         return b.Scale(x, static_cast<float>(gains[0]));
       if (out[1] * out[2] == 1) norms[op.output] = {x, op.filter, op.kind == kStandardize};
-      results.emplace_back(op.output, x);
       return ApplyGains(b, b.Reshape(x, {out[0] * out[1], out[2] * out[3]}), 1, gains,
                         op.filter->bias);
     }
@@ -68,11 +66,9 @@ void SplitNorms(FloatModel& model) {
     Op layer = op;
     layer.inputs = {b.Reshape(found->second.plain, b.shape(op.inputs[0]))};
     layer.filter = Absorbing(*op.filter, found->second);
+    model.notes(op.output).ignores_mean = true;
     return b.Add(std::move(layer), out);
   });
-  const std::vector<int> uses = model.program.UseCounts();
-  for (const auto& [with_gains, plain] : results)
-    model.notes(plain).ignores_mean = uses[with_gains] == 0;
   RemoveCopies(model);
 }
 

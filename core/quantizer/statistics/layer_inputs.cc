@@ -13,8 +13,9 @@ int64_t ColumnsOf(const ir::Program& program, const Op& layer) {
 int64_t RowsOf(const ir::Program& program, const Op& layer, int64_t samples) {
   const Shape &weights = layer.filter->weights.shape(), &out = program.shape(layer.output);
   if (layer.kind == kTransposeConv || NumElements(weights) == weights[0]) return 0;
-  const int64_t wanted = std::clamp<int64_t>(
-      static_cast<int64_t>(Tune("ROWS", 6)) * LayerInputs::BlockOf(layer), 256, 4096);
+  constexpr int64_t kRowsForEachColumn = 6;
+  const int64_t wanted =
+      std::clamp<int64_t>(kRowsForEachColumn * LayerInputs::BlockOf(layer), 256, 4096);
   return std::min(wanted, NumElements({samples, NumElements(out) / out[kChannelAxis]}));
 }
 
@@ -22,7 +23,7 @@ int64_t RowsOf(const ir::Program& program, const Op& layer, int64_t samples) {
 
 int64_t LayerInputs::BlockOf(const Op& layer) {
   // Larger blocks gain little more, and cost with their square.
-  const int64_t kMaxBlock = Tune("BLOCK", 288);
+  constexpr int64_t kMaxBlock = 288;
   const Shape& weights = layer.filter->weights.shape();
   const int64_t taps = Product(weights, 2, Rank(weights));
   if (taps > kMaxBlock) return kMaxBlock;

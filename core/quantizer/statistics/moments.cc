@@ -94,6 +94,13 @@ void Moments::Add(const Moments& other) {
   count += other.count;
 }
 
+void Moments::Shift(double offset) {
+  for (float* extreme : {&least[0], &least[1], &most[0], &most[1]})
+    *extreme += static_cast<float>(offset);
+  squares += offset * (2 * sum + offset * count);
+  sum += offset * count;
+}
+
 void RowSpread::Add(const RowSpread& other) {
   least_variance = std::min(least_variance, other.least_variance);
   greatest_variance = std::max(greatest_variance, other.greatest_variance);

@@ -15,6 +15,8 @@ namespace nforge::core::quantizer {
 // Of one channel of a tensor, over all samples.
 struct Moments {
   void Add(const Moments& other);
+  // As if `offset` had been added to each value.
+  void Shift(double offset);
   double mean() const { return sum / count; }
   double variance() const { return std::max(squares / count - mean() * mean(), 0.0); }
   // With zero. `rank` 1 leaves out the most extreme sample on either side, if there are two.

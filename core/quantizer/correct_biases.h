@@ -1,5 +1,5 @@
-#ifndef NFORGE_CORE_QUANTIZER_SIMULATION_H_
-#define NFORGE_CORE_QUANTIZER_SIMULATION_H_
+#ifndef NFORGE_CORE_QUANTIZER_CORRECT_BIASES_H_
+#define NFORGE_CORE_QUANTIZER_CORRECT_BIASES_H_
 
 #include <span>
 #include <vector>
@@ -8,9 +8,6 @@
 #include "core/quantizer/round_weights.h"
 
 namespace nforge::core::quantizer {
-
-// Rounds values in place, as the NPU will have them.
-void RoundInPlace(std::span<float> values, ir::Quant quant);
 
 // Rounding errors do not always average out: a channel that mostly holds one small value is off by
 // the same amount each time. This runs some samples through the rounded model, layer by layer, and
@@ -21,4 +18,4 @@ absl::Status CorrectBiases(const Calibrated& calibrated, const Placement& in_flo
 
 }  // namespace nforge::core::quantizer
 
-#endif  // NFORGE_CORE_QUANTIZER_SIMULATION_H_
+#endif  // NFORGE_CORE_QUANTIZER_CORRECT_BIASES_H_
