@@ -123,11 +123,11 @@ void TranslateFloatSoftmax(SourceNode& node) {
     rows.resize(axis);
     rows.push_back(Product(in, axis, Rank(in)));
   }
-  node.Out(
-      Reshape(g,
-              Softmax(g, Reshape(g, node.In(0), rows), axis,
-                      node.Is("Softmax") ? "aten._softmax.default" : "aten._log_softmax.default"),
-              in));
+  node.Out(Reshape(
+      g,
+      Softmax(g, Reshape(g, node.In(0), rows), axis,
+              node.Is("LogSoftmax") ? "aten._log_softmax.default" : "aten._softmax.default"),
+      in));
 }
 
 void TranslateCumSum(SourceNode& node) {
