@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "core/backend/executorch/kernels/kernel_table.h"
+#include "core/graph/aten_names.h"
 
 namespace nforge::core::builtins {
 namespace {
@@ -34,6 +35,7 @@ std::vector<int> BuildFloatCall(const VerifiedGraph& graph, NodeId id,
                                 const FoldedConstants& constants, SubgraphBuilder& builder,
                                 absl::FunctionRef<int(NodeId)> tensor_of) {
   const Node& node = graph[id];
+  if (IsRecurrentLayer(node.op)) return BuildRecurrent(graph, id, constants, builder, tensor_of);
   const FloatKernel* kernel = FindFloatKernel(node.op);
   if (kernel != nullptr && kernel->is_for_variables && graph.op(id) != nullptr &&
       std::ranges::all_of(graph.operands[id].subspan(1),

@@ -55,6 +55,10 @@ std::span<const FloatKernel> TensorKernels();
 std::vector<int> BuildFromSketch(FloatCall& call, const Operator& op,
                                  const FoldedConstants& constants);
 
+// The same for an RNN, GRU or LSTM, which is unrolled.
+std::vector<int> BuildRecurrent(const Graph& graph, NodeId id, const FoldedConstants& constants,
+                                SubgraphBuilder& builder, absl::FunctionRef<int(NodeId)> tensor_of);
+
 // Adds a call's operators, and returns its results. It throws Refusal if there is no kernel.
 std::vector<int> BuildFloatCall(const VerifiedGraph& graph, NodeId id,
                                 const FoldedConstants& constants, SubgraphBuilder& builder,

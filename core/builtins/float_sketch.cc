@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/builtins/float_call.h"
+#include "core/builtins/recurrent_layers.h"
 #include "core/litert/encode_operator.h"
 #include "core/ops/lowering.h"
 
@@ -102,44 +103,79 @@ int SketchWriter::Write(const Op& op) {
                               : b_.Unary(code, real, OptionsOf(op, out, out));
 }
 
+namespace {
+
+void RequirePlain(const Shape& shape) {
+  if (NumElements(shape) == 0 || NumElements(shape) > INT32_MAX || Rank(shape) > 8)
+    Refuse("a tensor has the shape ", ToString(shape));
+}
+
+// A sketch of one call, which starts with its operands.
+class CallSketch {
+ public:
+  CallSketch(const Graph& graph, NodeId call, const FoldedConstants& constants,
+             absl::FunctionRef<int(NodeId)> tensor_of) {
+    for (const NodeId id : graph.operands[call]) {
+      RequirePlain(graph[id].type().shape);
+      if (operands_.contains(id)) continue;
+      operands_[id] = constants.Has(id) ? sketch_.AddConstant(constants.Get(id))
+                                        : sketch_.AddTensor(PadToRank(graph[id].type().shape, 1));
+      tensors_.push_back(constants.Has(id) ? -1 : tensor_of(id));
+    }
+  }
+
+  ir::Builder& builder() { return builder_; }
+  ir::TensorId operator()(NodeId operand) const { return operands_.at(operand); }
+
+  std::vector<int> Write(std::span<const ir::TensorId> results, SubgraphBuilder& into) const {
+    SketchWriter writer(sketch_, into, tensors_);
+    for (const Op& each : sketch_.ops) writer.Add(each);
+    std::vector<int> written;
+    for (const ir::TensorId result : results)
+      written.push_back(result < 0 ? -1 : writer.Tensor(result));
+    return written;
+  }
+
+ private:
+  ir::Program sketch_;
+  ir::Builder builder_{sketch_};
+  std::vector<int> tensors_;
+  absl::flat_hash_map<NodeId, ir::TensorId> operands_;
+};
+
+}  // namespace
+
 std::vector<int> BuildFromSketch(FloatCall& call, const Operator& op,
                                  const FoldedConstants& constants) {
-  const Graph& graph = call.graph();
-  const auto check = [](const Shape& shape) {
-    if (NumElements(shape) == 0 || NumElements(shape) > INT32_MAX || Rank(shape) > 8)
-      Refuse("a tensor has the shape ", ToString(shape));
-  };
   for (const TensorType& result :
        call.node().results.first(op.computes_first_result_only ? 1 : call.node().results.size()))
-    check(result.shape);
-  ir::Program sketch;
-  std::vector<int> tensors;
-  absl::flat_hash_map<NodeId, ir::TensorId> operands;
-  for (const NodeId id : graph.operands[call.id()]) {
-    check(graph[id].type().shape);
-    if (operands.contains(id)) continue;
-    operands[id] = constants.Has(id) ? sketch.AddConstant(constants.Get(id))
-                                     : sketch.AddTensor(PadToRank(graph[id].type().shape, 1));
-    tensors.push_back(constants.Has(id) ? -1 : call.TensorOf(id));
-  }
-  ir::Builder builder(sketch);
+    RequirePlain(result.shape);
+  CallSketch sketch(call.graph(), call.id(), constants,
+                    [&call](NodeId id) { return call.TensorOf(id); });
   std::vector<Violation> violations;
-  const auto tensor_of = [&operands](NodeId id) { return operands.at(id); };
   const Lowering::Context context = {.target = LiteRtKernels(),
                                      .level = RewriteLevel::kAll,
-                                     .builder = builder,
+                                     .builder = sketch.builder(),
                                      .violations = violations,
-                                     .tensor_of = tensor_of,
+                                     .tensor_of = sketch,
                                      .in_float = true};
   Lowering lowering(call, context);
   op.lower(lowering);
   if (lowering.failed()) Refuse(violations[0].actual);
-  SketchWriter writer(sketch, call.b(), std::move(tensors));
-  for (const Op& each : sketch.ops) writer.Add(each);
-  std::vector<int> results;
-  for (const ir::TensorId result : lowering.results())
-    results.push_back(result < 0 ? -1 : writer.Tensor(result));
-  return results;
+  return sketch.Write(lowering.results(), call.b());
+}
+
+std::vector<int> BuildRecurrent(const Graph& graph, NodeId id, const FoldedConstants& constants,
+                                SubgraphBuilder& builder,
+                                absl::FunctionRef<int(NodeId)> tensor_of) {
+  CallSketch sketch(graph, id, constants, tensor_of);
+  const std::vector<ir::TensorId> results = UnrollRecurrent(graph[id], sketch.builder(), sketch);
+  Require(std::ranges::equal(results, graph[id].results,
+                             [&sketch](ir::TensorId result, const TensorType& type) {
+                               return sketch.builder().shape(result) == type.shape;
+                             }),
+          "its results have other shapes than its operator gives");
+  return sketch.Write(results, builder);
 }
 
 }  // namespace nforge::core::builtins

@@ -1,21 +1,28 @@
+#include "core/builtins/recurrent_layers.h"
+
 #include <algorithm>
 #include <numeric>
 #include <span>
 #include <utility>
 
+#include "core/base/cost_limit.h"
 #include "core/base/refusal.h"
+#include "core/builtins/argument_of.h"
 #include "core/graph/aten_names.h"
-#include "core/quantizer/model/lift.h"
 
-namespace nforge::core::quantizer {
+namespace nforge::core::builtins {
 namespace {
 
-// Unrolls PyTorch's RNN, GRU and LSTM, and spells their cells. Nothing has checked their arguments.
+using ir::TensorId;
+using enum ir::OpKind;
+
+// Nothing has checked the call's arguments.
 class Unroller {
  public:
-  Unroller(std::string_view name, Lifting& lifting)
-      : lifting_(lifting),
-        b_(lifting.builder()),
+  Unroller(std::string_view name, ir::Builder& builder,
+           absl::FunctionRef<TensorId(NodeId)> tensor_of)
+      : tensor_of_(tensor_of),
+        b_(builder),
         is_lstm_(name.starts_with("lstm")),
         is_gru_(name.starts_with("gru")),
         is_relu_(name.starts_with("rnn_relu")) {}
@@ -25,7 +32,7 @@ class Unroller {
                                 ArgumentOf(call, "b_ih"), ArgumentOf(call, "b_hh")};
     const Weights weights = ReadWeights(parameters);
     std::vector<TensorId> state = FirstState(call);
-    Step(Apply(weights.of_input, lifting_.Real(ArgumentOf(call, "input"))), weights, state);
+    Step(Apply(weights.of_input, TensorOf(ArgumentOf(call, "input"))), weights, state);
     return state;
   }
 
@@ -41,7 +48,7 @@ class Unroller {
             "it has a projection, or the wrong number of weights");
     Require(ArgumentOf(call, "train").integer == 0 || ArgumentOf(call, "dropout").real == 0,
             "it has dropout. Call model.eval() before exporting");
-    TensorId x = lifting_.Real(ArgumentOf(call, "input"));
+    TensorId x = TensorOf(ArgumentOf(call, "input"));
     const std::vector<TensorId> first = FirstState(call);
     Require(Rank(b_.shape(x)) == 3 && std::ranges::all_of(first,
                                                           [&](TensorId part) {
@@ -76,16 +83,21 @@ class Unroller {
     std::shared_ptr<const ir::Filter> of_input, of_state;
   };
 
+  TensorId TensorOf(const Value& value) {
+    Require(value.kind == Value::kNode, "it lacks an operand");
+    return tensor_of_(value.node());
+  }
+
   std::vector<TensorId> FirstState(const Node& call) {
     const Value& given = ArgumentOf(call, "hx");
-    if (!is_lstm_) return {lifting_.Real(given)};
+    if (!is_lstm_) return {TensorOf(given)};
     Require(given.items.size() == 2, "its state is no pair");
-    return {lifting_.Real(given.items[0]), lifting_.Real(given.items[1])};
+    return {TensorOf(given.items[0]), TensorOf(given.items[1])};
   }
 
   Weights ReadWeights(std::span<const Value> parameters) {
     const auto constant = [&](size_t index) {
-      const ir::Constant* known = b_.constant(lifting_.Real(parameters[index]));
+      const ir::Constant* known = b_.constant(TensorOf(parameters[index]));
       if (known == nullptr) Refuse("its weights are no constants");
       return *known;
     };
@@ -171,18 +183,20 @@ class Unroller {
     state[0] = gated(3, b_.Unary(kTanh, state[1]));
   }
 
-  Lifting& lifting_;
+  absl::FunctionRef<TensorId(NodeId)> tensor_of_;
   ir::Builder& b_;
   const bool is_lstm_, is_gru_, is_relu_;
 };
 
 }  // namespace
 
-std::vector<TensorId> LiftRecurrent(const Node& call, Lifting& lifting) {
+std::vector<TensorId> UnrollRecurrent(const Node& call, ir::Builder& builder,
+                                      absl::FunctionRef<TensorId(NodeId)> tensor_of) {
   constexpr std::string_view kCells[] = {"lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"};
   const std::string_view name = AtenName(call.op);
-  if (std::ranges::count(kCells, name) > 0) return Unroller(name, lifting).Cell(call);
-  return IsRecurrentLayer(call.op) ? Unroller(name, lifting).Layers(call) : std::vector<TensorId>();
+  if (std::ranges::count(kCells, name) > 0) return Unroller(name, builder, tensor_of).Cell(call);
+  return IsRecurrentLayer(call.op) ? Unroller(name, builder, tensor_of).Layers(call)
+                                   : std::vector<TensorId>();
 }
 
-}  // namespace nforge::core::quantizer
+}  // namespace nforge::core::builtins

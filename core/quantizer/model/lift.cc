@@ -6,6 +6,7 @@
 
 #include "core/base/refusal.h"
 #include "core/base/text.h"
+#include "core/builtins/recurrent_layers.h"
 #include "core/graph/aten_names.h"
 #include "core/ops/lowering.h"
 #include "core/ops/quantization.h"
@@ -120,7 +121,9 @@ class Lifter final : public Lifting {
           call.Real("scale"))};
     }
     std::vector<TensorId> results = LiftAttention(model_, id, *this);
-    if (results.empty()) results = LiftRecurrent(node, *this);
+    if (results.empty())
+      results =
+          builtins::UnrollRecurrent(node, b_, [this](NodeId operand) { return RealOf(operand); });
     if (results.empty() && HasLowering(id))
       results = Lower(id, [this](NodeId operand) { return RealOf(operand); });
     if (results.empty()) return Keep(id);
@@ -180,12 +183,6 @@ class Lifter final : public Lifting {
 };
 
 }  // namespace
-
-const Value& ArgumentOf(const Node& call, std::string_view name) {
-  static constexpr Value kNone;
-  const auto found = std::ranges::find(call.arguments, name, &Argument::name);
-  return found == call.arguments.end() ? kNone : found->value;
-}
 
 void LiftGraph(FloatModel& model) { Lifter(model).Run(); }
 

@@ -24,12 +24,8 @@ class Lifting {
   virtual TensorId AddedMask(NodeId flags, bool hides) = 0;
 };
 
-// None if the call has no such argument.
-const Value& ArgumentOf(const Node& call, std::string_view name);
-
-// Each is in the file of its name, and returns nothing for a call that is not its own.
+// Nothing for a call that is no attention.
 std::vector<TensorId> LiftAttention(const FloatModel& model, NodeId id, Lifting& lifting);
-std::vector<TensorId> LiftRecurrent(const Node& call, Lifting& lifting);
 
 }  // namespace nforge::core::quantizer
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/base/refusal.h"
+#include "core/builtins/argument_of.h"
 #include "core/graph/aten_names.h"
 #include "core/ir/mask.h"
 #include "core/ops/lowering.h"
@@ -89,7 +90,7 @@ std::optional<double> NumberOf(const FloatModel& model, const Value& value) {
   if (value.is_number()) return value.real;
   if (value.kind != Value::kNode) return std::nullopt;
   if (AtenName(model.graph[value.node()].op) == "full_like")
-    return ArgumentOf(model.graph[value.node()], "fill_value").real;
+    return builtins::ArgumentOf(model.graph[value.node()], "fill_value").real;
   if (!model.constants.Has(value.node())) return std::nullopt;
   const Interval range = model.constants.Get(value.node())->RealRange();
   return range.lo == range.hi ? std::optional(range.lo) : std::nullopt;
@@ -115,10 +116,10 @@ std::vector<TensorId> LiftAttention(const FloatModel& model, NodeId id, Lifting&
   if (name == "scaled_dot_product_attention" && graph.call(id).Real("dropout_p") == 0)
     return {SpellAttention(graph.call(id), lifting)};
   const bool fills = name == "masked_fill" || name == "masked_fill_";
-  const Value& flags = ArgumentOf(node, fills ? "mask" : "condition");
+  const Value& flags = builtins::ArgumentOf(node, fills ? "mask" : "condition");
   if ((!fills && name != "where") || flags.kind != Value::kNode) return {};
-  const Value &if_set = ArgumentOf(node, fills ? "value" : "self"),
-              &if_clear = ArgumentOf(node, fills ? "self" : "other");
+  const Value &if_set = builtins::ArgumentOf(node, fills ? "value" : "self"),
+              &if_clear = builtins::ArgumentOf(node, fills ? "self" : "other");
   if (NumberOf(model, if_set) == 0 && GuardsSoftmax(graph, flags.node(), if_clear))
     return {lifting.Real(if_clear)};
   for (const bool hides : {true, false}) {

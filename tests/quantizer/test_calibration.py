@@ -1,0 +1,167 @@
+"""--calibration, judged by LiteRT and the float model's own runtime."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import neutron_forge as nf
+from tests.formats.runtimes import litert, onnx_runtime
+from tests.quantizer.networks import Cancelling, Case, Detector, Encoder, InvertedResidual, Recurrent, Step
+from tests.support.compiled import files_in, nforge
+from tests.support.daemon import Daemon
+from tests.support.protos import ROOT
+
+WHOLE = "--emit=tflite"
+
+
+def block():
+    return InvertedResidual(nn.ReLU())
+
+
+def succeeds(run):
+    assert run.returncode == 0, run.stderr
+    return run
+
+
+@pytest.mark.parametrize("target", ["imxrt700", "mcxn94x", "imx95"])
+def test_the_trained_example_keeps_its_answers(target, tmp_path):
+    model, samples = ROOT / "examples/dial_tones.onnx", np.load(ROOT / "examples/dial_tones.npz")["spectrogram"]
+    np.save(tmp_path / "half.npy", samples[:32])
+    flags = ["--calibration", tmp_path / "half.npy", "--target", target, "--require-full-delegation"]
+    run = succeeds(nforge("compile", model, "--out", tmp_path, *flags))
+    assert "1 partition" in run.stdout and "32 calibration samples" in run.stdout
+    rows = samples[32:, None, None].astype(np.float32)
+    want = np.reshape(onnx_runtime(model.read_bytes(), rows), [32, -1])
+    got = np.reshape(litert((tmp_path / "model.tflite").read_bytes(), rows), [32, -1])
+    assert (got.argmax(1) == want.argmax(1)).all() and np.std(got - want) < 0.03 * want.std()
+
+
+@pytest.mark.parametrize(
+    ("activation", "form"), [(nn.ReLU(), "pt2"), (nn.Hardswish(), "pt2"), (nn.Hardswish(), "onnx"), (nn.SiLU(), "onnx")]
+)
+def test_uneven_channels_are_evened_out(activation, form, tmp_path):
+    case = Case(lambda: InvertedResidual(activation), tmp_path, form)
+    succeeds(case.compile(WHOLE, "--require-full-delegation"))
+    # One rounding leaves about 40 dB.
+    assert len(case.manifest()["partitions"]) == 1 and case.decibels() > 28
+
+
+@pytest.mark.parametrize("form", ["pt2", "onnx"])
+def test_attention_under_a_mask(form, tmp_path):
+    case = Case(Encoder, tmp_path, form)
+    succeeds(case.compile(WHOLE))
+    assert len(case.manifest()["partitions"]) == 1 and case.decibels() > 25
+
+
+def test_small_scores_survive_beside_large_boxes(tmp_path):
+    case = Case(Detector, tmp_path, "onnx")
+    succeeds(case.compile())
+    assert case.decibels(np.s_[:, :4]) > 25 and case.decibels(np.s_[:, 4:]) > 20
+
+
+def test_loud_samples_count_wherever_they_lie(tmp_path):
+    case = Case(block, tmp_path)
+    (samples,) = case.network.inputs(200)
+    samples[:160] /= 100
+    np.savez(case.samples, samples)
+    succeeds(case.compile(WHOLE))
+    assert case.decibels() > 28
+
+
+def test_a_collapse_is_refused_with_advice_that_works(tmp_path):
+    case = Case(Cancelling, tmp_path)
+    run = case.compile(WHOLE)
+    assert run.returncode == 5 and "collapses" in run.stderr and not (case.out / "model.tflite").exists()
+    advice, forced = re.findall(r"--min-snr[ =](-?\d+)", run.stderr)
+    succeeds(case.compile(WHOLE, f"--min-snr={advice}"))
+    assert case.decibels() > 9
+    (warning,) = [each for each in case.manifest()["warnings"] if each["code"] == "kept_for_accuracy"]
+    assert "'sub'" in warning["message"] and "'linear'" not in warning["message"]
+    succeeds(case.compile(WHOLE, f"--min-snr={forced}"))
+    assert case.decibels() < 3
+
+
+def test_keep_float_takes_a_module_and_refuses_a_typo(tmp_path):
+    case = Case(block, tmp_path)
+    succeeds(case.compile(WHOLE, "--keep-float=project"))
+    # The addition after it follows, since it alone would make a second partition.
+    assert [each["origin"]["module"] for each in case.manifest()["fallbacks"]] == ["project", ""]
+    assert case.decibels() > 28
+    run = case.compile("--keep-float=projekt")
+    assert run.returncode == 3 and "projekt" in run.stderr
+
+
+@pytest.mark.parametrize("flag", ["--emit=preview-pte", "--quantized-io", "--target=mcxn94x"])
+def test_each_form_of_the_result_is_checked(flag, tmp_path):
+    case = Case(block, tmp_path)
+    succeeds(case.compile(flag))
+    accuracy = case.manifest()["accuracy"]
+    assert accuracy["on_calibration_samples"] and accuracy["outputs"][0]["snr_db"] > 28
+
+
+@pytest.mark.parametrize("form", ["pt2", "onnx"])
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_recurrent_layers_are_unrolled(kind, form, tmp_path):
+    case = Case(lambda: Recurrent(kind), tmp_path, form)
+    succeeds(case.compile(WHOLE))
+    assert len(case.manifest()["partitions"]) == 1 and case.decibels() > 25
+
+
+def test_a_passed_state_has_one_scale(tmp_path):
+    case = Case(Step, tmp_path)
+    np.savez(case.samples, x=torch.randn(200, 1, 8))
+    succeeds(case.compile(WHOLE, "--state=hidden=1", "--quantized-io"))
+    manifest = case.manifest()
+    assert manifest["inputs"][1]["quantization"] == manifest["outputs"][1]["quantization"]
+    assert len(manifest["partitions"]) == 1 and min(each["snr_db"] for each in manifest["accuracy"]["outputs"]) > 25
+
+
+def test_a_quantized_model_is_not_quantized_again(tmp_path):
+    np.save(tmp_path / "samples.npy", np.ones([2, 1, 49, 10]))
+    flags = ["--calibration", tmp_path / "samples.npy", "--out", tmp_path]
+    run = nforge("compile", ROOT / "examples/keyword_spotter.pt2", *flags)
+    assert run.returncode == 3 and "--validation" in run.stderr
+
+
+def test_a_daemon_gives_the_same_bytes_and_quantizes_once(tmp_path):
+    case = Case(Encoder, tmp_path)
+    succeeds(case.compile(WHOLE, "--sample-threads=1"))
+    local = files_in(case.out)
+    with Daemon(tmp_path / "daemon", "--sample-threads=3") as daemon:
+
+        def calibrations(*flags):
+            assert not json.loads(succeeds(case.compile(daemon.flag, "--json", *flags)).stdout)["cache"]["hit"]
+            return daemon.metric("nforge_stage_seconds_count", stage="calibrate")
+
+        assert calibrations(WHOLE) == 1 and files_in(case.out) == local
+        assert calibrations(WHOLE, "--max-total-sram=1MiB") == 1
+        np.savez(case.samples, *case.network.inputs(8))
+        assert calibrations(WHOLE) == 2
+
+
+def test_python_takes_arrays_and_files_and_each_option_counts(tmp_path):
+    case = Case(Step, tmp_path)
+    x, hidden = case.network.inputs(32)
+    (tmp_path / "folder").mkdir()
+    np.savez(tmp_path / "folder/first.npz", x, hidden)
+    given = {"emit": "tflite", "calibration": (x, hidden)}
+    changes = [
+        {},
+        {"calibration": {"x": 2 * x.numpy(), "hidden": hidden.numpy()}},
+        {"calibration": tmp_path / "folder"},
+        {"validation": case.samples},
+        {"keep_float": ["head"]},
+        {"min_snr": 10},
+        {"states": {"hidden": 1}},
+    ]
+    with Daemon(tmp_path / "daemon") as daemon, nf.connect(daemon.address) as client:
+        results = [client.compile_file(case.model, **given | change) for change in changes]
+        assert not any(result.cache_hit for result in results) and client.compile_file(case.model, **given).cache_hit
+        with pytest.raises(nf.RequirementNotMet, match="500 dB"):
+            client.compile_file(case.model, **given, min_snr=500)
+    assert results[0].tflite == results[2].tflite != results[1].tflite
+    assert "32 calibration samples" in results[0].summary() and "64 validation samples" in results[3].summary()
