@@ -103,6 +103,16 @@ def test_the_report_shows_the_manifest(page, graph, tmp_path):
     )
 
 
+def test_the_report_shows_the_accuracy(page, tmp_path):
+    model = (ROOT / "examples/dial_tones.onnx").read_bytes()
+    open_report(page, model, tmp_path, "--calibration", ROOT / "examples/dial_tones.npz")
+    accuracy = manifest_of(tmp_path)["accuracy"]
+    expect(page.locator("#accuracy h2")).to_contain_text("64 calibration samples")
+    ((name, decibels, _, agreement),) = rows(page, "accuracy")
+    assert (name, decibels, agreement) == ("scores", f"{accuracy['outputs'][0]['snr_db']:.1f} dB", "100.0%")
+    assert [row[0] for row in rows(page, "losses")] == [layer["node"] for layer in accuracy["worst_layers"]]
+
+
 def test_the_report_maps_the_boards_memory(page, graph, tmp_path):
     open_report(page, graph, tmp_path)
     memory = manifest_of(tmp_path)["memory"]

@@ -1,7 +1,6 @@
 """The connection to a daemon. Nothing here needs PyTorch."""
 
 import contextlib
-import dataclasses
 import functools
 import ipaddress
 import itertools
@@ -23,6 +22,7 @@ from .private_daemon import PrivateDaemon, shared_daemon
 from .proto import compile_service_pb2 as service
 from .proto.report_pb2 import Report
 from .result import Result
+from .sample_files import sample_file
 from .upload import Upload
 
 T = TypeVar("T")
@@ -134,8 +134,9 @@ class Client:
         if isinstance(file, bytes):
             return self.compile_upload(Upload().set_file(file), options)
         data, sources = read_model(Path(file))
-        result = self.compile_upload(Upload().set_file(data), options, Path(file).name)
-        return dataclasses.replace(result, sources=tuple(path.absolute() for path in sources))
+        upload = Upload().set_file(data)
+        upload.sources += [path.absolute() for path in sources]
+        return self.compile_upload(upload, options, Path(file).name)
 
     def compile_upload(self, upload: Upload, options: Options, name: str = "") -> Result:
         """The daemon lists the job under `name`."""
@@ -157,6 +158,9 @@ class Client:
         self, upload: Upload, options: Options, metadata: Metadata, channel: grpc.Channel, timeout: float
     ) -> Result:
         compiling, job = to_messages(options)
+        for name in ("calibration", "validation"):
+            if (samples := options.get(name)) is not None:
+                getattr(compiling, name).CopyFrom(upload.samples(sample_file(samples, name)))
         wanted: queue.Queue[service.MissingBlob | None] = queue.Queue()
 
         def requests() -> Iterator[service.CompileStreamRequest]:
@@ -184,9 +188,8 @@ class Client:
             # After an interrupt, this ends the job.
             replies.cancel()
             wanted.put(None)
-        return Result(
-            Report.FromString(b"".join(report)), {name: b"".join(parts) for name, parts in artifacts.items()}, hit
-        )
+        files = {name: b"".join(parts) for name, parts in artifacts.items()}
+        return Result(Report.FromString(b"".join(report)), files, hit, sources=tuple(upload.sources))
 
     def _retry(self, attempt: Callable[[grpc.Channel, float], T]) -> T:
         deadline, failures = time.monotonic() + self._timeout, 0

@@ -6,6 +6,7 @@ from typing import Any, Literal, SupportsIndex, TypedDict, TypeVar
 from .errors import BadModel
 from .proto import compile_service_pb2 as service
 from .proto import options_pb2 as proto
+from .sample_files import SampleSource
 
 T = TypeVar("T")
 
@@ -14,6 +15,11 @@ class Options(TypedDict, total=False):
     """docs/cli.md and docs/converter.md describe each."""
 
     target: str
+    calibration: SampleSource
+    validation: SampleSource
+    keep_float: Sequence[str]
+    min_snr: float | None
+    states: Mapping[str | int, str | int]
     emit: Literal["pte", "preview-pte", "tflite"] | None
     c_header: bool
     input_shapes: Mapping[str, Sequence[int]]
@@ -61,6 +67,7 @@ def _patterns(given: Sequence[str]) -> list[str]:
 
 
 def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOptions]:
+    """Without the samples, which are part of the upload."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
     programs = {
@@ -76,6 +83,9 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
         input_shapes=[
             proto.InputShape(name=name, shape=shape) for name, shape in options.get("input_shapes", {}).items()
         ],
+        keep_float=_patterns(options.get("keep_float", [])),
+        min_snr_db=options.get("min_snr"),
+        states=[proto.PassedState(input=str(a), output=str(b)) for a, b in options.get("states", {}).items()],
         c_header=options.get("c_header", False),
         rewrites=_choice(
             options,
@@ -125,6 +135,9 @@ def for_diagnostics(options: Options) -> Options:
     return Options(
         target=options.get("target", ""),
         input_shapes=options.get("input_shapes", {}),
+        calibration=options.get("calibration"),
+        keep_float=options.get("keep_float", []),
+        states=options.get("states", {}) if options.get("calibration") is not None else {},
         rewrites=options.get("rewrites", "all"),
         layout_conversion=options.get("layout_conversion", "model"),
         keep_nodes=options.get("keep_nodes", []),

@@ -184,6 +184,26 @@ class Result:
             [[name, _size(part.bytes), "exact" if part.exact else "estimated"] for name, part in parts.items()]
             * self.report.HasField("memory"),
         )
+        accuracy = self.report.accuracy
+        kind = "calibration" if accuracy.on_calibration_samples else "validation"
+        yield (
+            [f"Accuracy on {accuracy.samples} {kind} samples", "Signal to noise", "Top class"],
+            [
+                [
+                    printable(output.name),
+                    f"{output.snr_db:.1f} dB",
+                    f"the same top class in {output.top_class_agreement:.1%}" * output.HasField("top_class_agreement"),
+                ]
+                for output in accuracy.outputs
+            ],
+        )
+        yield (
+            ["The layers that lose the most", "Signal to noise"],
+            [
+                [locate(each.node, each.origin), f"{each.own_snr_db:.1f} dB on its own"]
+                for each in accuracy.worst_layers[:3]
+            ],
+        )
         roots = [
             (f, reason)
             for f in self.fallbacks

@@ -2,9 +2,12 @@
 
 import hashlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from .proto import compile_service_pb2 as service
 from .proto.graph_pb2 import Blob, Constant
+from .proto.options_pb2 import Samples
+from .sample_files import SampleFile
 
 # Each blob is a file on the server, so smaller constants travel with the graph.
 MIN_BLOB_BYTES = 16 << 10
@@ -15,6 +18,8 @@ class Upload:
     def __init__(self) -> None:
         self._blobs: dict[bytes, memoryview] = {}
         self.file = Blob()
+        # The files that were read for it.
+        self.sources: list[Path] = []
 
     def _add(self, data: memoryview) -> Blob:
         digest = hashlib.sha256(data).digest()
@@ -24,6 +29,10 @@ class Upload:
     def set_file(self, data: bytes) -> "Upload":
         self.file = self._add(memoryview(data))
         return self
+
+    def samples(self, file: SampleFile) -> Samples:
+        self.sources += file.sources
+        return Samples(blob=self._add(memoryview(file.data)), name=file.name.encode(errors="replace").decode())
 
     def constant(self, data: memoryview) -> Constant:
         return Constant(blob=self._add(data)) if len(data) >= MIN_BLOB_BYTES else Constant(data=bytes(data))

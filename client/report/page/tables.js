@@ -49,6 +49,17 @@ function drawTables(goTo) {
     figure("Scratch (est.)", (row) => row.scratch_bytes, formatBytes),
   ];
 
+  const { accuracy } = manifest;
+  const decibels = (title, value) => figure(title, value, (db) => `${db.toFixed(1)} dB`);
+  const samples = `${accuracy?.samples} ${accuracy?.on_calibration_samples ? "calibration" : "validation"} samples`;
+  new Table("accuracy", `Accuracy on ${samples}`, accuracy?.outputs ?? [], [
+    { ...text("Output", (row) => row.name), show: (row) => name("span", row.name, shortName) },
+    decibels("Signal to noise", (row) => row.snr_db),
+    figure("Largest error", (row) => row.max_error, (error) => Number(error).toPrecision(3)),
+    figure("Same top class", (row) => row.top_class_agreement ?? -1, (share) => (share < 0 ? "" : `${(100 * share).toFixed(1)}%`)),
+  ]);
+  new Table("losses", "The layers that lose the most", accuracy?.worst_layers ?? [],
+    [node, source, decibels("On its own", (row) => row.own_snr_db)]);
   new Table("cpu-causes", "Why operators stay on the CPU", groupFallbacks(), [
     {
       ...text("Operator", (row) => [...row.ops].join()),
