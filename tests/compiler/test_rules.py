@@ -139,7 +139,7 @@ HARD = {
     "float_neighbour": lambda b: b.call("abs", self=b.on_cpu(b.input(IMAGE))),
     "activation_type": sixteen_bits,
     "not_real_valued": integer_view,
-    "constants_only": lambda b: b.call("softmax.int", self=b.constant([1, 2, 3]), dim=0),
+    "constants_only": lambda b: b.call("softmax.int", self=b.constant([1, 2, 3], np.float16), dim=0),
     "empty_tensor": call("slice_copy.Tensor", dim=1, start=2, end=2),
     "rank": call("abs", [2] * 8),
     "tensor_size": huge_tensor,

@@ -53,7 +53,14 @@ def clone(tmp_path):
 
 
 def test_the_first_command_then_install_and_upgrade(clone, tmp_path, expected):
-    assert "1 partition" in output_of("./nforge", "compile", "examples/keyword_spotter.pt2", "--out=out", cwd=clone)
+    assert "1 partition" in output_of(
+        "./nforge",
+        "compile",
+        "examples/dial_tones.onnx",
+        "--calibration=examples/dial_tones.npz",
+        "--out=out",
+        cwd=clone,
+    )
     for _ in range(2):
         output_of(clone / "deploy/install", "my prefix", cwd=tmp_path)
     (tmp_path / "my prefix").rename(tmp_path / "moved")

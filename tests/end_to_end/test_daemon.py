@@ -86,11 +86,10 @@ def test_every_option_is_part_of_the_key(daemon):
         "explain_memory": True,
         "report_missed_budgets": True,
     }
-    # The converter's tests cover its options, and ONNX's the shapes.
-    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - {
-        "converter",
-        "input_shapes",
-    } == changes.keys()
+    # The converter's tests cover its options, ONNX's the shapes, and the quantizer's those that need samples.
+    elsewhere = {"converter", "input_shapes"}
+    elsewhere |= {"calibration", "validation", "keep_float", "min_snr_db", "states", "quantize_only"}
+    assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - elsewhere == changes.keys()
     assert not daemon.compile(graph).cache.hit
     for name, value in changes.items():
         needed = {"program": "PROGRAM_KIND_PREVIEW"} if name == "c_header" else {}

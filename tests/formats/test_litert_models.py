@@ -160,7 +160,7 @@ def test_a_stale_shape_is_not_believed(tmp_path):
     x = m.op("PAD", [m.conv(m.input(IMAGE)), m.constant([[0, 0], [1, 1], [0, 0], [0, 0]])], IMAGE)
     source = m.returns(m.conv(x))
     ours, manifest = compile_whole(source, tmp_path)
-    assert len(manifest["fallbacks"]) == 2
+    assert manifest["fallbacks"] == [] and manifest["outputs"][0]["shape"][1] == IMAGE[1] + 2
     check_same(ours, source, [litert])
 
 

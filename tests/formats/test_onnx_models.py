@@ -223,9 +223,9 @@ def test_what_cannot_be_compiled_gets_its_cause(tmp_path):
     huge = Maker()
     endless = huge.op("Add", huge.op("ConstantOfShape", [1 << 30]), 1.0)
     for data, words in [
-        ((tmp_path / "float.onnx").read_bytes(), "no quantized activations.*quantize_static"),
-        ((tmp_path / "dynamic.onnx").read_bytes(), "quantized dynamically.*quantize_static"),
-        (small_model(opset=11).SerializeToString(), "opset 11.*convert_version"),
+        ((tmp_path / "float.onnx").read_bytes(), "no quantized activations.*--calibration"),
+        ((tmp_path / "dynamic.onnx").read_bytes(), "quantized dynamically.*--calibration"),
+        (small_model(opset=6).SerializeToString(), "opset 6.*convert_version"),
         (small_model().SerializeToString()[:200], "truncated"),
         (with_op("Det"), r"'/Det_2' \(Det\).*does not know"),
         (with_op("Relu", domain="mine"), "domain 'mine'"),
