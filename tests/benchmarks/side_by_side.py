@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 from neutron_forge.private_daemon import shared_daemon
-from tests.benchmarks.accuracy import resnet, transformers
+from tests.benchmarks.accuracy import transformers
+from tests.benchmarks.calibration import evaluator, quantizer
 from tests.benchmarks.memory import memory, strips
 from tests.benchmarks.python_package import python
 from tests.benchmarks.vela import vela
@@ -198,8 +199,8 @@ def formats(folder):
 
 
 def main(names):
-    everything = (executorch, formats, python, scaling, hits, workers, memory, strips, resnet, transformers)
-    parts = {part.__name__: part for part in everything}
+    of_speed = (executorch, formats, python, scaling, hits, workers, memory, strips, evaluator)
+    parts = {part.__name__: part for part in (*of_speed, quantizer, transformers)}
     if not set(names) <= parts.keys():
         sys.exit(f"The parts are: {', '.join(parts)}")
     with tempfile.TemporaryDirectory() as temporary:

@@ -107,6 +107,8 @@ def test_each_form_of_the_result_is_checked(flag, tmp_path):
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
 def test_recurrent_layers_are_unrolled(kind, form, tmp_path):
     case = Case(lambda: Recurrent(kind), tmp_path, form)
+    # Each step has ranges of its own, and gets few values from a sample.
+    np.savez(case.samples, *case.network.inputs(256))
     succeeds(case.compile(WHOLE))
     assert len(case.manifest()["partitions"]) == 1 and case.decibels() > 25
 

@@ -116,7 +116,7 @@ class Result:
         return DeployedModel(self)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs the whole .tflite on LiteRT, or the .pte with LiteRT for the NPU, and returns a tensor or a tuple of them.
+        """Runs the whole .tflite on LiteRT, or the .pte with LiteRT for the NPU, and returns a tensor or a tuple.
 
         The model's state carries over from call to call. With quantized_io, float inputs are quantized first, and
         the outputs are 8-bit.
