@@ -16,6 +16,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 from .errors import AccuracyWarning
 from .naming import point_at_caller
 from .progress import stages
+from .quantization.choosing import choose_samples
 from .quantization.collapse import find_collapses
 from .quantization.conversion import replace_observers
 from .quantization.exporting import copy_model, export
@@ -25,6 +26,7 @@ from .quantization.preparation import float_graph
 from .quantization.search import Search, describe_float_layers
 from .quantization.training import RECIPE, Recipe, simulate, trained_for_inference
 from .quantizer import NeutronQuantizer
+from .running.evaluation import Evaluator
 from .samples import Data, InputForm, Inputs, Sample, items_of, read_call
 
 # So many samples decide what stays in float, and check the result. The others only pass through.
@@ -78,7 +80,11 @@ def quantize(
         form = InputForm(program)
         samples = _without_nans(form.samples(itertools.chain([first], items), calibration_inputs, any_shape=True), form)
         samples = fed_back(graph, samples, tie_states(graph, states or {}))
-        kept = list(itertools.islice(samples, _KEPT_SAMPLES))
+        if Evaluator(graph).state:
+            # Its samples are a sequence.
+            kept = list(itertools.islice(samples, _KEPT_SAMPLES))
+        else:
+            kept, samples = choose_samples(samples, _KEPT_SAMPLES)
         checked = [sample.inputs for sample in kept if sample.fits] or [form.flatten(example.args, example.kwargs)]
 
         search = Search(graph, quantizer or NeutronQuantizer(), kept, checked, begin)

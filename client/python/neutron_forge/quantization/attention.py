@@ -53,6 +53,7 @@ def spell_out_attention(model: GraphModule) -> None:
     for node in model.graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default):
         if is_real(node) and node not in static and UNQUANTIZED not in node.meta and not argument(node, 4, "dropout_p"):
             _spell_out(model, node)
+    _level_biases(model)
     model.graph.eliminate_dead_code()
 
 
@@ -175,6 +176,22 @@ def find_softmaxes(model: GraphModule) -> list[Softmax]:
         )
         found.append(Softmax(node, scores, steps[::-1], product if weighs and len(shape_of(node)) > 1 else None))
     return found
+
+
+def _level_biases(model: GraphModule) -> None:
+    """A score is masked by lying far below the others of its row. So a row that is low throughout is raised to 0."""
+    static = static_nodes(model.graph)
+    for softmax in find_softmaxes(model):
+        shape = shape_of(softmax.node)
+        for node, term in softmax.steps if argument(softmax.node, 1, "dim") in (-1, len(shape) - 1) else ():
+            is_bias = isinstance(term, Term) and term.masks_on is None and term.operand in static
+            if isinstance(term, Term) and is_bias and shape_of(node)[-1] == shape[-1]:
+                value = static_value(model, term.operand)
+                tops = value.amax(-1, keepdim=True)
+                # Below that, the row is masked throughout.
+                tops = tops.where(tops > -1e4, 0)
+                if tops.min() < -_MASKED / 4:
+                    node.replace_input_with(term.operand, Emitter(model, node).constant(value - tops))
 
 
 def _negligible(softmax: Softmax) -> float:

@@ -55,7 +55,8 @@ class DeployedModel:
         self._types = {node.name: node.meta.get("val") for node in program.graph.nodes} if program else {}
         self._shapes = {name: list(x.shape) for name, x in self._types.items() if isinstance(x, torch.Tensor)}
         named = [port.node for p in result.partitions for port in (*p.inputs, *p.outputs)]
-        named += [tensor.node for model in (*result.partitions, result.report.whole_model) for tensor in model.tensors]
+        named += [tensor.node for partition in result.partitions for tensor in partition.tensors]
+        named += [tensor.node for tensor in result.report.whole_model.tensors]
         if program and (strange := [name for name in named if name not in self._types]):
             raise BadModel(f"the result is not of this program, which has no node {strange[0]!r}")
         self.held: dict[str, torch.Tensor] = {}
