@@ -209,7 +209,7 @@ absl::Status CheckAccuracy(const Model& model, const v1::CompileOptions& options
   constexpr double kWorkingDb = 10;
   Calibration remedy(model, options, check, pipeline);
   NFORGE_RETURN_IF_ERROR(remedy.Start());
-  const absl::Status reached = remedy.Reach(kWorkingDb);
+  absl::Status reached = remedy.Reach(kWorkingDb);
   if (!reached.ok() && !absl::IsFailedPrecondition(reached)) return reached;
   return absl::FailedPreconditionError(absl::StrCat(
       "the model collapses in 8 bits: ", kept, ". ",

@@ -138,7 +138,7 @@ class Executable::Planner {
     }
     if (IsSteering(op.code)) return AddSteering(routine, op, depth);
     const std::optional<std::vector<Shape>> shapes = ResultShapes({graph, op});
-    Require(shapes.has_value(), "there is no kernel for it, or a shape depends on the data");
+    if (!shapes) Refuse("there is no kernel for it, or a shape depends on the data");
     Require(shapes->size() == op.outputs.size(), "it has the wrong number of results");
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       Require(litert::IsPlausible((*shapes)[i]) && !is_ready_.back()[op.outputs[i]],

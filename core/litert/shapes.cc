@@ -202,7 +202,7 @@ Shape OfBatchAndSpace(const OperatorView& op) {
               std::ranges::min(block) > 0 && std::ranges::max(block) <= 4096 &&
               std::ranges::min(edges) >= 0,
           "its blocks do not fit its input");
-  for (int i = 0; i < Rank(block); ++i) {
+  for (size_t i = 0; i < block.size(); ++i) {
     const int64_t edge = edges[2 * i] + edges[2 * i + 1];
     int64_t& divided = op.code() == SPACE_TO_BATCH_ND ? out[i + 1] += edge : out[0];
     Require(divided % block[i] == 0, "its blocks do not fit its input");
@@ -366,7 +366,7 @@ std::optional<Shape> OfOneResult(const OperatorView& op) {
     case FILL:
       return op.Ints(0);
     case BROADCAST_TO: {
-      const Shape out = op.Ints(1);
+      Shape out = op.Ints(1);
       Require(Broadcasted(in, out) == out, "its tensor cannot be broadcast to its shape");
       return out;
     }

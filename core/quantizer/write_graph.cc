@@ -34,6 +34,7 @@ class QuantizedWriter {
 
   v1::QuantizedModel Run() && {
     std::vector<Ref> given;
+    given.reserve(program_.inputs.size());
     for (const ir::Port& port : program_.inputs) given.push_back(AddInput(port));
     for (size_t position = 0; position < program_.ops.size(); ++position) {
       const Op& op = program_.ops[position];
@@ -44,6 +45,7 @@ class QuantizedWriter {
       }
     }
     std::vector<Ref> results;
+    results.reserve(program_.outputs.size());
     for (const ir::Port& port : program_.outputs)
       results.push_back(AddOutput(port, results.size()));
     for (const auto& [input, output] : model_.states) {

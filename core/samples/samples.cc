@@ -228,7 +228,7 @@ class Samples::Reader {
               ", and the array for ",
               Quoted(std::ranges::find(inputs_, false, &Input::is_state)->name), " has ",
               runs.value_or(0));
-      runs = *own;
+      runs = own;
       CheckValues(array, port);
       samples_.has_stored_values_ |= HasScale(port) && !array.is_float();
       part.arrays.emplace_back(array);

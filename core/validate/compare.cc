@@ -119,6 +119,7 @@ absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
   const SampleRuns runs(crew, samples.count(), before.work(),
                         before.has_state() || after.has_state() || !source.passed_states.empty());
   std::vector<OutputDifference> total;
+  total.reserve(before.graph().outputs.size());
   for (size_t i = 0; i < before.graph().outputs.size(); ++i)
     total.emplace_back(ClassesOf(before.output(i)));
   std::vector partial(runs.threads(), total);

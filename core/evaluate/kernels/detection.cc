@@ -70,7 +70,7 @@ Kernel PrepareDetection(Preparation& op) {
       !op.AllAre(TensorType::FLOAT32, 3))
     return nullptr;
   const DetectionOptions options(op);
-  const Shape encodings = op.shape(0), scores = op.shape(1);
+  const Shape &encodings = op.shape(0), &scores = op.shape(1);
   Require(Rank(encodings) == 3 && Rank(scores) == 3 && encodings[0] == 1 && scores[0] == 1 &&
               encodings[2] >= 4 && scores[1] == encodings[1] && scores[2] >= options.classes &&
               op.shape(2) == Shape{encodings[1], 4},

@@ -107,7 +107,7 @@ Kernel PrepareBilinear(const Preparation& op) {
   constexpr bool kIsInt8 = std::is_same_v<T, int8_t>;
   using Weight = std::conditional_t<kIsInt8, int64_t, float>;
   const auto& options = op.options<litert::ResizeBilinearOptions>(Options::ResizeBilinear);
-  const Shape in = op.shape(0), out = op.output().shape;
+  const Shape &in = op.shape(0), &out = op.output().shape;
   return [=, rows = BilinearSamples(options, in[1], out[1], kIsInt8),
           columns = BilinearSamples(options, in[2], out[2], kIsInt8)](const Operands& at) {
     constexpr Weight kWhole = kIsInt8 ? 1024 : 1;
@@ -136,7 +136,7 @@ Kernel PrepareBilinear(const Preparation& op) {
 
 Kernel PrepareNearest(const Preparation& op) {
   const auto& options = op.options<litert::ResizeNearestOptions>(Options::ResizeNearest);
-  const Shape in = op.shape(0), out = op.output().shape;
+  const Shape &in = op.shape(0), &out = op.output().shape;
   return
       [=, bytes = in[3] * BytesOf(op.type()), rows = litert::NearestSamples(options, in[1], out[1]),
        columns = litert::NearestSamples(options, in[2], out[2])](const Operands& at) {

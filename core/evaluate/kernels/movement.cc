@@ -159,7 +159,7 @@ Kernel PrepareBatchAndSpace(const Preparation& op) {
 // The table is [batch, outer, axes..., run], and each index has one number for each of `axes`.
 Kernel Gathering(const Preparation& op, int table, int indices, int64_t batch, int first_axis,
                  int axes) {
-  const Shape in = op.shape(table);
+  const Shape& in = op.shape(table);
   const bool is_wide = op.type(indices) == TensorType::INT64;
   Require(is_wide || op.type(indices) == TensorType::INT32, "its indices are no integers");
   if (op.type(table) != op.output().type) return nullptr;

@@ -222,7 +222,7 @@ Kernel PrepareInt8Softmax(const Preparation& op) {
   return [=, axis = LastAxis(op)](const Operands& at) {
     axis.ForEach([&](int64_t /*line*/, int64_t start) {
       const std::span<const int8_t> x(at.in<int8_t>(0) + start, axis.length);
-      const int largest = std::ranges::max(x);
+      const int8_t largest = std::ranges::max(x);
       int64_t total = 0;
       for (const int8_t score : x) total += terms[largest - score];
       const Reciprocal reciprocal(Saturate<int32_t>(total));

@@ -16,7 +16,7 @@ namespace {
 // Calls `compute` with each instruction set that this processor has. All must give the same bits.
 template <typename Compute>
 auto OnAllTargets(Compute compute) {
-  const auto best = compute();
+  auto best = compute();
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     EXPECT_EQ(compute(), best) << hwy::TargetName(target);

@@ -120,6 +120,7 @@ void FoldSlice(SourceNode& node) {
 
 void FoldConcat(SourceNode& node) {
   std::vector<Constant> parts;
+  parts.reserve(node.input_count());
   for (int i = 0; i < node.input_count(); ++i)
     parts.push_back(Converted(node.Known(i), WorkingType(RealType(node.Known(0)))));
   node.Out(Computed(

@@ -150,7 +150,7 @@ class FactorFinder {
     const auto axis = static_cast<int>(padded[0]);
     const std::optional<std::vector<int>> numbers = in.OnlyAlong(axis);
     if (!numbers || op.kind != kPad) return std::nullopt;
-    const ChannelMap wider = Fresh(op.output, axis);
+    ChannelMap wider = Fresh(op.output, axis);
     for (size_t i = 0; i < numbers->size(); ++i)
       Join((*numbers)[i], wider.numbers()[op.offsets[axis] + i]);
     return wider;
