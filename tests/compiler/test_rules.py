@@ -329,4 +329,4 @@ def test_a_float_graph_gets_advice(b):
         b.returns(b.call("conv2d", input=b.float_input(IMAGE), weight=b.constant(np.ones([2, 4, 1, 1]))))
     )
     assert [w["code"] for w in compiled.manifest["warnings"]] == ["not_quantized"]
-    assert "prepare_pt2e" in compiled.summary
+    assert "--calibration" in compiled.summary

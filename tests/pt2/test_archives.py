@@ -157,7 +157,7 @@ def test_a_refusal_names_the_cause_and_the_next_step(name, tmp_path):
 
 
 def test_a_float_model_gets_advice(tmp_path):
-    assert "prepare_pt2e" in run_on(exported(nn.Linear(2, 2), torch.ones(1, 2)), tmp_path).stdout
+    assert "--calibration" in run_on(exported(nn.Linear(2, 2), torch.ones(1, 2)), tmp_path).stdout
 
 
 @pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])

@@ -44,7 +44,7 @@ GROUPS = {
         + [functional.gelu(x, approximate="tanh"), functional.elu_(x * 2), functional.mish(x * 2, inplace=True)]
         + [functional.softplus(x * 40), functional.softplus(x, 3, 1)]
     ),
-    "binary": lambda x, y: [x**2, x.abs() ** y, torch.atan2(x, y), x / y, 2**x],
+    "binary": lambda x, y: [x**2, x.abs() ** y, torch.atan2(x, y), x / y, 2**x, torch.outer(x[0, 0, 0], y[0, 0, 0])],
     "rounded division": lambda x, y: [
         *(torch.div(x, other, rounding_mode=mode) for other in (y, -0.3) for mode in ("floor", "trunc", None)),
         (x * 2).div_(y, rounding_mode="floor"),
