@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/frontend/onnx/source_node.h"
+#include "core/frontend/translation/layers.h"
 #include "core/frontend/translation/movement.h"
 
 namespace nforge::core::onnx {
