@@ -207,6 +207,19 @@ class RangeChooser {
                      scaling->second > 0 ? in->zero_point : -1 - in->zero_point};
   }
 
+  // A result may be all but 0, as the means of centred rows are. Steps far below those of the sum
+  // that it comes from would hold nothing more, and would overflow the kernel.
+  float LeastScale(TensorId id) const {
+    if (producers_[id] < 0 || in_float_[producers_[id]]) return 0;
+    const Op& op = program_.ops[producers_[id]];
+    const auto step = [this](TensorId x) { return quants_[x].value_or(ir::Quant{0}).scale; };
+    if (IsLayer(op))
+      return step(op.inputs[0]) *
+             static_cast<float>(op.filter->weights.RealRange().magnitude() / 127) / 2;
+    return op.kind == kMul || op.kind == kBatchMatMul ? step(op.inputs[0]) * step(op.inputs[1]) / 2
+                                                      : 0;
+  }
+
   void Resolve(TensorId id) {
     if (rounding(id) == Rounding::kNone || rounding(id) == Rounding::kInside) return;
     Set& set = SetOf(id);
@@ -216,7 +229,10 @@ class RangeChooser {
                         !set.quant->range().Contains(set.also, set.quant->scale)))
         set.quant.reset();
     }
-    if (!set.quant) set.quant = Covering(BestRange(set), set.is_symmetric);
+    if (!set.quant) {
+      set.quant = Covering(BestRange(set), set.is_symmetric);
+      set.quant->scale = std::max(set.quant->scale, LeastScale(id));
+    }
     const bool is_dictated = rounding(id) == Rounding::kForced ||
                              (producers_[id] >= 0 && program_.ops[producers_[id]].kind == kOpaque);
     quants_[id] = (is_dictated ? FixedQuant(id) : std::nullopt).value_or(*set.quant);

@@ -51,6 +51,20 @@ class Encoder(nn.Module):
         return [torch.randn(count, 1, 12, 16), (torch.arange(12) < torch.randint(4, 13, [count, 1, 1])).float()]
 
 
+class TwoNorms(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = nn.Conv2d(3, 96, 4, 4), nn.Linear(96, 96)
+        self.first, self.second = nn.LayerNorm(96), nn.LayerNorm(96)
+
+    def forward(self, image):
+        x = self.first(self.stem(image).permute(0, 2, 3, 1))
+        return x + self.head(self.second(x))
+
+    def inputs(self, count):
+        return [torch.randn(count, 1, 3, 16, 16)]
+
+
 class Detector(nn.Module):
     """Boxes in pixels and small scores share an output."""
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import neutron_forge as nf
 from tests.formats.runtimes import litert, onnx_runtime
-from tests.quantizer.networks import Cancelling, Case, Detector, Encoder, InvertedResidual, Recurrent, Step
+from tests.quantizer.networks import Cancelling, Case, Detector, Encoder, InvertedResidual, Recurrent, Step, TwoNorms
 from tests.support.compiled import files_in, nforge
 from tests.support.daemon import Daemon
 from tests.support.protos import ROOT
@@ -167,3 +167,11 @@ def test_python_takes_arrays_and_files_and_each_option_counts(tmp_path):
             client.compile_file(case.model, **given, min_snr=500)
     assert results[0].tflite == results[2].tflite != results[1].tflite
     assert "32 calibration samples" in results[0].summary() and "64 validation samples" in results[3].summary()
+
+
+def test_a_norm_of_centred_rows_stays_on_the_npu(tmp_path):
+    """The second norm's means are all but 0, which no kernel could scale up to fill 8 bits."""
+
+    case = Case(TwoNorms, tmp_path)
+    succeeds(case.compile(WHOLE, "--require-full-delegation"))
+    assert case.decibels() > 28
