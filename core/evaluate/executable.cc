@@ -144,7 +144,10 @@ class Executable::Planner {
       Require(litert::IsPlausible((*shapes)[i]) && !is_ready_.back()[op.outputs[i]],
               "its result is too large, or written twice");
       graph.tensors[op.outputs[i]].shape = (*shapes)[i];
-      // Kernels keep tables for each row of a result.
+      // Kernels keep tables for each row of a result. 2²⁴ rows are an image of 4,096 × 4,096.
+      const Shape& out = (*shapes)[i];
+      Require(macs == 0 || out.empty() || Product(out, 0, Rank(out) - 1) <= 1 << 24,
+              "its result has over 2^24 pixels or rows");
       CostLimit::Use(NumElements((*shapes)[i]) / 8);
     }
     Preparation preparation(graph, op, fused);

@@ -93,3 +93,11 @@ def test_the_outputs_do_not_replace_the_samples(tmp_path):
     np.savez(path := tmp_path / "outputs.npz", IMAGES)
     assert run_file(negation(), path, tmp_path).returncode == 6
     np.testing.assert_array_equal(np.load(path)["arr_0"], IMAGES)
+
+
+def test_a_huge_layer_is_refused_before_its_tables_are_made(tmp_path):
+    m = Maker()
+    model = m.returns(m.op("Conv", m.input([1, 1, 9000, 9000]), m.noise(1, 1, 1, 1))).SerializeToString()
+    np.save(tmp_path / "samples.npy", np.zeros([1, 1, 9000, 9000], np.uint8))
+    run = run_file(model, tmp_path / "samples.npy", tmp_path)
+    assert run.returncode != 0 and "2^24 pixels" in run.stderr
