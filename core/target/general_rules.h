@@ -21,9 +21,9 @@ inline constexpr Rule kKeptInFloat = {
     .code = "kept_in_float",
     .sentence = "The quantizer must not have left the operator in float on purpose.",
     .advice =
-        "If keep_float names it, remove it there. Otherwise quantize() found that 8 bits would "
-        "ruin it, as they would a mask; see docs/python.md. In an ONNX or .tflite model, quantize "
-        "its weights as those of the other layers are.",
+        "If keep_float names it, remove it there. Otherwise the quantizer found that 8 bits would "
+        "ruin it; see docs/quantizing.md and docs/python.md. In a quantized ONNX or .tflite model, "
+        "quantize its weights as those of the other layers are.",
     .is_self_evident = true};
 
 inline constexpr Rule kUnsupportedOperator = {
