@@ -8,7 +8,7 @@ import os
 import queue
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
@@ -20,6 +20,7 @@ from .model_files import read_model
 from .options import Options, for_diagnostics, to_messages
 from .private_daemon import PrivateDaemon, shared_daemon
 from .proto import compile_service_pb2 as service
+from .proto.options_pb2 import Samples
 from .proto.report_pb2 import Report
 from .result import Result
 from .sample_files import sample_file
@@ -140,27 +141,36 @@ class Client:
 
     def compile_upload(self, upload: Upload, options: Options, name: str = "") -> Result:
         """The daemon lists the job under `name`."""
+        samples = {
+            option: upload.samples(sample_file(given, option))
+            for option in ("calibration", "validation")
+            if (given := options.get(option)) is not None
+        }
+        stream = functools.partial(self._stream, upload, samples)
         try:
             named = (("nforge-name-bin", os.fsencode(name)[:200]),)
-            return self._retry(functools.partial(self._stream, upload, options, named))
+            return self._retry(functools.partial(stream, options, named))
         except (RequirementNotMet, ConverterFailed) as error:
             # The daemon returns no report with an error, but it has the model by now.
             with contextlib.suppress(ForgeError):
-                again = functools.partial(
-                    self._stream, upload, for_diagnostics(options), (("nforge-explains-failure", "1"),)
-                )
+                again = functools.partial(stream, for_diagnostics(options), (("nforge-explains-failure", "1"),))
                 error.report = self._retry(again).report
             raise
         finally:
             self._has_compiled = True
 
     def _stream(
-        self, upload: Upload, options: Options, metadata: Metadata, channel: grpc.Channel, timeout: float
+        self,
+        upload: Upload,
+        samples: Mapping[str, Samples],
+        options: Options,
+        metadata: Metadata,
+        channel: grpc.Channel,
+        timeout: float,
     ) -> Result:
         compiling, job = to_messages(options)
-        for name in ("calibration", "validation"):
-            if (samples := options.get(name)) is not None:
-                getattr(compiling, name).CopyFrom(upload.samples(sample_file(samples, name)))
+        for option in samples.keys() & options.keys():
+            getattr(compiling, option).CopyFrom(samples[option])
         wanted: queue.Queue[service.MissingBlob | None] = queue.Queue()
 
         def requests() -> Iterator[service.CompileStreamRequest]:
