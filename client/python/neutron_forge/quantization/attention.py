@@ -183,9 +183,12 @@ def _level_biases(model: GraphModule) -> None:
     static = static_nodes(model.graph)
     for softmax in find_softmaxes(model):
         shape = shape_of(softmax.node)
-        for node, term in softmax.steps if argument(softmax.node, 1, "dim") in (-1, len(shape) - 1) else ():
-            is_bias = isinstance(term, Term) and term.masks_on is None and term.operand in static
-            if isinstance(term, Term) and is_bias and shape_of(node)[-1] == shape[-1]:
+        if argument(softmax.node, 1, "dim") not in (-1, len(shape) - 1):
+            continue
+        for node, term in softmax.steps:
+            if not isinstance(term, Term) or term.masks_on is not None:
+                continue
+            if term.operand in static and shape_of(node)[-1] == shape[-1]:
                 value = static_value(model, term.operand)
                 tops = value.amax(-1, keepdim=True)
                 # Below that, the row is masked throughout.
