@@ -19,6 +19,7 @@ CORE_LAYERS = [
     "core/frontend/proto",
     "core/frontend/torch",
     "core/frontend/translation",
+    "core/frontend/spelling",
     "core/frontend/litert",
     "core/frontend/onnx",
     "core/frontend",
@@ -54,6 +55,7 @@ _HOST_LAYERS = [
     "host/process",
     "host/converter",
     "host/engine",
+    "host/documents",
     "host/flags",
 ]
 
