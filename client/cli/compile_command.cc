@@ -12,12 +12,12 @@
 #include "client/cli/option_flags.h"
 #include "client/cli/pass_dumps.h"
 #include "client/cli/samples_file.h"
-#include "client/cli/summary.h"
 #include "client/library/output.h"
 #include "client/report/report_page.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/driver/options.h"
+#include "host/documents/summary.h"
 #include "host/files/files.h"
 #include "host/flags/engine_flags.h"
 
@@ -87,7 +87,7 @@ void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::strin
   lenient.set_report_missed_budgets(true);
   call.explains_failure = true;
   CompileResult result;
-  // The first fails on an older daemon, and if the converter refuses the strips.
+  // The first fails if the converter refuses the strips.
   if (flags.backend.Compile(file.view(), lenient, call, console, result) &&
       flags.backend.Compile(file.view(), unlimited, call, console, result))
     return;

@@ -1,10 +1,10 @@
 #include "client/cli/delivery.h"
 
 #include "absl/strings/str_cat.h"
-#include "client/cli/summary.h"
-#include "client/cli/wording.h"
 #include "client/library/output.h"
 #include "core/base/text.h"
+#include "host/documents/summary.h"
+#include "host/documents/wording.h"
 
 namespace nforge {
 

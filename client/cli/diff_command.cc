@@ -5,12 +5,12 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/command.h"
 #include "client/cli/manifest_file.h"
-#include "client/cli/wording.h"
 #include "client/library/output.h"
 #include "client/report/difference.h"
 #include "core/base/text.h"
 #include "core/driver/compiler.h"
 #include "core/driver/origins.h"
+#include "host/documents/wording.h"
 
 namespace nforge {
 namespace {

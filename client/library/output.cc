@@ -13,15 +13,12 @@
 #include "client/library/earlier_result.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
-#include "google/protobuf/json/json.h"
 #include "host/files/files.h"
 
 namespace nforge {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kManifestName = "manifest.json";
 
 // The name may come from a server, and must not lead out of the folder.
 bool IsPlainFileName(std::string_view name) {
@@ -144,18 +141,6 @@ absl::Status Replace(const fs::path& folder, const std::vector<Artifact>& files,
 }
 
 }  // namespace
-
-std::string ToJson(const google::protobuf::Message& message, bool indented) {
-  google::protobuf::json::PrintOptions options;
-  options.add_whitespace = indented;
-  options.always_print_fields_with_no_presence = true;
-  options.preserve_proto_field_names = true;
-  options.unquote_int64_if_possible = true;
-  std::string json;
-  // It fails only for message types that ours do not have.
-  google::protobuf::json::MessageToJsonString(message, &json, options).IgnoreError();
-  return json;
-}
 
 absl::Status WriteOutput(const CompileResult& result, const fs::path& folder) {
   return WriteOutput(result, folder, [](std::string_view) {});

@@ -8,15 +8,12 @@
 
 #include "absl/status/status.h"
 #include "core/driver/result.h"
+#include "host/documents/manifest.h"
 #include "host/files/source_files.h"
 
 namespace nforge {
 
-// As manifest.json is written: with the names of the .proto files, and every field.
-std::string ToJson(const google::protobuf::Message& message, bool indented = true);
-
 // No manifest names the HTML report, so it is known by how it starts.
-inline constexpr std::string_view kReportName = "report.html";
 inline constexpr std::string_view kReportStart =
     "<!doctype html><!-- nforge compile --report -->\n";
 

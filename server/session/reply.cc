@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "host/documents/manifest.h"
+#include "host/documents/summary.h"
+
 namespace nforge::server {
 
 Reply Reply::Of(CompileResult result) {
@@ -14,6 +17,14 @@ Reply Reply::Of(CompileResult result) {
           .converter_version = report.converter_version(),
           .partitions = report.partitions_size(),
           .fallbacks = report.fallbacks_size()};
+}
+
+void Reply::AddDocuments(std::string_view name) {
+  CompileResult result = {.cache_hit = cache_hit};
+  if (!result.report.ParseFromString(report.view())) return;
+  artifacts.push_back({std::string(kManifestName), SharedBytes(ToJson(result.report))});
+  artifacts.push_back({"summary.txt", SharedBytes(Summarize(
+                                          result, name.empty() ? "The model" : name, "", false))});
 }
 
 }  // namespace nforge::server

@@ -2,6 +2,7 @@
 #define NFORGE_SERVER_SESSION_REPLY_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/driver/result.h"
@@ -11,6 +12,9 @@ namespace nforge::server {
 // A result as it is sent. Its report is serialized, so a repeated hit can use the same bytes again.
 struct Reply {
   static Reply Of(CompileResult result);
+
+  // Adds the manifest and the summary to the artifacts. `name` is for a graph that has none.
+  void AddDocuments(std::string_view name);
 
   SharedBytes report;
   std::vector<Artifact> artifacts;

@@ -75,6 +75,7 @@ void Session::Receive(v1::CompileStreamRequest message) {
                 absl::InvalidArgumentError("a Start may have 256 KiB, and a chunk 4 MiB"));
   if (!started_ && message.has_start()) {
     name_ = KnownRequests::NameOf(facts_.tenant, message.start());
+    job_options_ = message.start().job();
     // Waking another thread would take longer than this.
     if (std::optional<Reply> hit =
             services_.known.Answer(services_.engine, facts_.tenant, name_, host::Reach::kMemory)) {
@@ -117,7 +118,6 @@ absl::Status Session::ParseRequest(const SharedBytes& wire, host::Reservation by
 
 absl::Status Session::Start(const v1::Start& start) {
   options_ = start.options();
-  job_options_ = start.job();
   const v1::Blob& file = start.file();
   if (file.size() == 0) return absl::InvalidArgumentError("the graph file is empty");
   if (file.sha256().size() != kSha256Bytes)
@@ -320,6 +320,7 @@ absl::Status Session::Answer(Reply reply) {
 }
 
 absl::Status Session::Deliver(Reply reply) {
+  if (job_options_.documents()) reply.AddDocuments(facts_.name);
   const int64_t own =
       static_cast<int64_t>(reply.report.size()) + (is_unary_ ? ArtifactBytes(reply.artifacts) : 0);
   if (is_unary_ && own > kMaxUnaryResultBytes)

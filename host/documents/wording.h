@@ -1,5 +1,5 @@
-#ifndef NFORGE_CLIENT_CLI_WORDING_H_
-#define NFORGE_CLIENT_CLI_WORDING_H_
+#ifndef NFORGE_HOST_DOCUMENTS_WORDING_H_
+#define NFORGE_HOST_DOCUMENTS_WORDING_H_
 
 #include <cstdint>
 #include <string>
@@ -19,4 +19,4 @@ std::string Locate(const std::string& node, const neutron::v1::Origin& origin);
 
 }  // namespace nforge
 
-#endif  // NFORGE_CLIENT_CLI_WORDING_H_
+#endif  // NFORGE_HOST_DOCUMENTS_WORDING_H_

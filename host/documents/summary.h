@@ -1,5 +1,5 @@
-#ifndef NFORGE_CLIENT_CLI_SUMMARY_H_
-#define NFORGE_CLIENT_CLI_SUMMARY_H_
+#ifndef NFORGE_HOST_DOCUMENTS_SUMMARY_H_
+#define NFORGE_HOST_DOCUMENTS_SUMMARY_H_
 
 #include <string>
 #include <string_view>
@@ -10,7 +10,8 @@ namespace nforge {
 
 std::string DescribeMicrocode(const neutron::v1::Microcode& microcode);
 
-// What a person wants to know of a result. Unless `verbose`, long lists are cut.
+// What a person wants to know of a result. Unless `verbose`, long lists are cut. Without an
+// `out_folder`, the files are not listed.
 std::string Summarize(const CompileResult& result, std::string_view file_name,
                       std::string_view out_folder, bool verbose);
 
@@ -19,4 +20,4 @@ std::string DescribeMemoryPlans(const neutron::v1::Report& report);
 
 }  // namespace nforge
 
-#endif  // NFORGE_CLIENT_CLI_SUMMARY_H_
+#endif  // NFORGE_HOST_DOCUMENTS_SUMMARY_H_

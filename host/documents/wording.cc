@@ -1,4 +1,4 @@
-#include "client/cli/wording.h"
+#include "host/documents/wording.h"
 
 #include <cmath>
 #include <vector>

@@ -1,4 +1,4 @@
-#include "client/cli/summary.h"
+#include "host/documents/summary.h"
 
 #include <algorithm>
 #include <limits>
@@ -7,10 +7,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "client/cli/wording.h"
-#include "client/library/output.h"
 #include "core/backend/neutron/payload.h"
 #include "core/base/text.h"
+#include "host/documents/manifest.h"
+#include "host/documents/wording.h"
 
 namespace nforge {
 namespace {
@@ -20,7 +20,7 @@ namespace v1 = neutron::v1;
 // Of a float model's reasons, only these are news beside the advice to quantize it.
 bool OutlastsQuantization(const v1::Fallback& fallback) {
   return std::ranges::any_of(fallback.reasons(), [](const v1::Reason& reason) {
-    return reason.code() == "unsupported_operator" || reason.code() == "recurrent_layer";
+    return reason.code() == "unsupported_operator";
   });
 }
 
@@ -44,7 +44,7 @@ class Summary {
     WriteAccuracy();
     WriteEdges();
     WriteWarnings();
-    WriteFiles(out_folder);
+    if (!out_folder.empty()) WriteFiles(out_folder);
     return std::move(text_);
   }
 
@@ -124,7 +124,6 @@ class Summary {
   }
 
   void WriteMemory() {
-    // An older daemon gives none.
     if (!report_.has_memory()) return;
     const v1::MemoryMap& memory = report_.memory();
     const auto row = [this](std::string_view name, const v1::MemoryMap::Size& size,
