@@ -35,7 +35,6 @@ std::vector<int> BuildFloatCall(const VerifiedGraph& graph, NodeId id,
                                 const FoldedConstants& constants, SubgraphBuilder& builder,
                                 absl::FunctionRef<int(NodeId)> tensor_of) {
   const Node& node = graph[id];
-  if (IsRecurrentLayer(node.op)) return BuildRecurrent(graph, id, constants, builder, tensor_of);
   const FloatKernel* kernel = FindFloatKernel(node.op);
   if (kernel != nullptr && kernel->is_for_variables && graph.op(id) != nullptr &&
       std::ranges::all_of(graph.operands[id].subspan(1),
@@ -45,12 +44,14 @@ std::vector<int> BuildFloatCall(const VerifiedGraph& graph, NodeId id,
   const Operator* op = graph.op(id) == nullptr && kernel != nullptr && entry != nullptr
                            ? &entry->own_signature
                            : graph.op(id);
-  Require(op != nullptr && !node.results.empty(), "there is none");
+  Require(op != nullptr && !node.results.empty(),
+          node.why_not_spelled.empty() ? "there is none" : node.why_not_spelled);
   const std::string fault = FindArgumentFault(graph, id, *op);
   Require(fault.empty(), fault);
   FloatCall call(Call(graph, id, *op), builder, tensor_of);
-  std::vector<int> results =
-      kernel != nullptr ? std::vector{kernel->build(call)} : BuildFromSketch(call, *op, constants);
+  std::vector<int> results = kernel == nullptr          ? BuildFromSketch(call, *op, constants)
+                             : kernel->build != nullptr ? std::vector{kernel->build(call)}
+                                                        : kernel->build_all(call);
   results.resize(node.results.size(), -1);
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i] >= 0)
@@ -58,6 +59,18 @@ std::vector<int> BuildFloatCall(const VerifiedGraph& graph, NodeId id,
                                 HeldType(node.results[i].type));
   }
   return results;
+}
+
+std::string WhyNoKernel(const VerifiedGraph& graph, NodeId id, const FoldedConstants& constants,
+                        Runtime runtime) try {
+  SubgraphBuilder scratch(runtime);
+  BuildFloatCall(graph, id, constants, scratch, [&](NodeId operand) {
+    const TensorType& type = graph[operand].type();
+    return scratch.AddTensor({.type = HeldType(type.type), .shape = type.shape});
+  });
+  return "";
+} catch (const Refusal& refusal) {
+  return refusal.what();
 }
 
 }  // namespace nforge::core::builtins

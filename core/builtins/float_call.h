@@ -2,6 +2,7 @@
 #define NFORGE_CORE_BUILTINS_FLOAT_CALL_H_
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -41,9 +42,11 @@ struct FloatKernel {
   // As in cpu::Kernel, which also has the signature.
   std::string_view names;
   // Gives the first result, in any shape and type.
-  int (*build)(FloatCall&);
+  int (*build)(FloatCall&) = nullptr;
   // If all operands but the first are constants, the operator's lowering does better.
   bool is_for_variables = false;
+  // Instead of `build`, for all results.
+  std::vector<int> (*build_all)(FloatCall&) = nullptr;
 };
 
 // Each is in the file of its name.
@@ -55,14 +58,14 @@ std::span<const FloatKernel> TensorKernels();
 std::vector<int> BuildFromSketch(FloatCall& call, const Operator& op,
                                  const FoldedConstants& constants);
 
-// The same for an RNN, GRU or LSTM, which is unrolled.
-std::vector<int> BuildRecurrent(const Graph& graph, NodeId id, const FoldedConstants& constants,
-                                SubgraphBuilder& builder, absl::FunctionRef<int(NodeId)> tensor_of);
-
 // Adds a call's operators, and returns its results. It throws Refusal if there is no kernel.
 std::vector<int> BuildFloatCall(const VerifiedGraph& graph, NodeId id,
                                 const FoldedConstants& constants, SubgraphBuilder& builder,
                                 absl::FunctionRef<int(NodeId)> tensor_of);
+
+// Why BuildFloatCall would refuse a call. Empty if it would not.
+std::string WhyNoKernel(const VerifiedGraph& graph, NodeId id, const FoldedConstants& constants,
+                        Runtime runtime);
 
 // The type in which the CPU holds a tensor. TFLite Micro hardly knows 64-bit integers.
 litert::TensorType HeldType(DataType type);

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "core/builtins/float_call.h"
-#include "core/builtins/recurrent_layers.h"
 #include "core/litert/encode_operator.h"
 #include "core/ops/lowering.h"
 
@@ -163,19 +162,6 @@ std::vector<int> BuildFromSketch(FloatCall& call, const Operator& op,
   op.lower(lowering);
   if (lowering.failed()) Refuse(violations[0].actual);
   return sketch.Write(lowering.results(), call.b());
-}
-
-std::vector<int> BuildRecurrent(const Graph& graph, NodeId id, const FoldedConstants& constants,
-                                SubgraphBuilder& builder,
-                                absl::FunctionRef<int(NodeId)> tensor_of) {
-  CallSketch sketch(graph, id, constants, tensor_of);
-  const std::vector<ir::TensorId> results = UnrollRecurrent(graph[id], sketch.builder(), sketch);
-  Require(std::ranges::equal(results, graph[id].results,
-                             [&sketch](ir::TensorId result, const TensorType& type) {
-                               return sketch.builder().shape(result) == type.shape;
-                             }),
-          "its results have other shapes than its operator gives");
-  return sketch.Write(results, builder);
 }
 
 }  // namespace nforge::core::builtins

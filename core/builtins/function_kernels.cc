@@ -155,11 +155,16 @@ int Divide(FloatCall& call) {
   return call.b().Binary(DIV, x, call.In("other"));
 }
 
-// TFLite Micro has no kernel for it.
+// TFLite Micro has no kernel for it, so there a negative base gets its sign by hand.
 int PowerOfTensors(FloatCall& call) {
-  Require(call.b().is_for_evaluator(), "there is none");
-  const int base = call.RealIn();
-  return call.b().Binary(POW, base, call.In("exponent"));
+  SubgraphBuilder& b = call.b();
+  const int base = call.RealIn(), exponent = b.Cast(call.In("exponent"), TensorType::FLOAT32);
+  if (b.is_for_evaluator()) return b.Binary(POW, base, exponent);
+  const int logarithm = b.Binary(MAXIMUM, b.Unary(LOG, b.Unary(ABS, base)), -1e30);
+  const int size = b.Unary(EXP, b.Binary(MUL, logarithm, exponent));
+  const int odd = b.Binary(MUL, b.Binary(FLOOR_MOD, exponent, 2.0),
+                           b.Cast(b.Binary(LESS, base, 0.0), TensorType::FLOAT32));
+  return b.Select(odd, b.Unary(NEG, size), size);
 }
 
 int RoundedDivision(FloatCall& call) {
@@ -187,23 +192,6 @@ template <int (*kLogical)(FloatCall&)>
 int Bitwise(FloatCall& call) {
   Require(call.node().type().type == DataType::kBool, "it works on the bits of integers");
   return kLogical(call);
-}
-
-template <Builtin kKept>
-int Triangle(FloatCall& call) {
-  SubgraphBuilder& b = call.b();
-  Require(Rank(call.in()) >= 2, "its input is no matrix");
-  const auto counting = [&b](int64_t first, const Shape& shape) {
-    CostLimit::Use(NumElements(shape), sizeof(int64_t));
-    Dims values(NumElements(shape));
-    std::iota(values.begin(), values.end(), std::clamp<int64_t>(first, -(1 << 23), 1 << 23));
-    return b.Integers(values, shape);
-  };
-  const int columns = counting(0, {call.in().back()});
-  const int kept =
-      b.Binary(kKept, columns, counting(call.Int("diagonal"), {call.in().end()[-2], 1}));
-  const int x = call.In();
-  return b.Select(kept, x, b.Scalar(0));
 }
 
 template <Builtin kCode>
@@ -300,10 +288,8 @@ constexpr FloatKernel kFunctionKernels[] = {
     {"div.Tensor_mode div_.Tensor_mode div.Scalar_mode floor_divide.default", RoundedDivision},
     {"remainder.Scalar remainder.Tensor", OfTwo<FLOOR_MOD>},
     {"fmod.Scalar fmod.Tensor", RestAsInC},
-    {"tril.default", Triangle<LESS_EQUAL>},
-    {"triu.default", Triangle<GREATER_EQUAL>},
     {"where.self where.ScalarSelf where.ScalarOther where.Scalar", Where},
-    {"masked_fill.Scalar masked_fill_.Scalar masked_fill.Tensor masked_fill_.Tensor", MaskedFill},
+    {"masked_fill.Scalar masked_fill_.Scalar", MaskedFill},
 };
 
 }  // namespace

@@ -97,13 +97,6 @@ int Attention(FloatCall& call) {
   return b.MatMul(weights, call.In("value"));
 }
 
-int Glu(FloatCall& call) {
-  SubgraphBuilder& b = call.b();
-  const int64_t half = call.in()[call.Axis()] / 2;
-  const int gate = b.Unary(LOGISTIC, b.Slice(call.RealIn(), call.Axis(), half, half));
-  return b.Binary(MUL, b.Slice(call.RealIn(), call.Axis(), 0, half), gate);
-}
-
 int CumulativeSum(FloatCall& call) {
   SubgraphBuilder& b = call.b();
   const int x = call.RealIn();
@@ -133,12 +126,6 @@ int Gathered(SubgraphBuilder& b, int table, int axis, int indices) {
 }
 
 int Converted(FloatCall& call) { return call.In(); }
-
-int Outer(FloatCall& call) {
-  SubgraphBuilder& b = call.b();
-  const int column = b.Reshape(call.In(), {NumElements(call.in()), 1});
-  return b.Binary(MUL, column, call.In("vec2"));
-}
 
 // One gather from the flattened tensor.
 int GatherElements(FloatCall& call) {
@@ -228,20 +215,49 @@ int Roll(FloatCall& call) {
   return x;
 }
 
-int Scatter(FloatCall& call) {
+// Definitions write only rows of the middle one of three axes. No builtin of TFLite Micro's does,
+// so each row is held against each place.
+int PutRows(FloatCall& call) {
   SubgraphBuilder& b = call.b();
-  const int axis = call.Axis(), x = call.In();
-  Shape part = call.in();
-  const int64_t length = part[axis], given = call.Int(call.Has("index") ? "index" : "start");
-  Require(!call.Has("step") || call.Int("step") == 1, "it has a step");
-  Require(NumElements(part) > 0, "its input is empty");
-  const int64_t start = std::clamp<int64_t>(given < 0 ? given + length : given, 0, length);
-  part[axis] = NumElements(call.ShapeOf("src")) / (NumElements(part) / length);
-  std::vector<int> parts = {b.Reshape(b.Cast(call.In("src"), b.type(x)), part)};
-  if (start > 0) parts.insert(parts.begin(), b.Slice(x, axis, 0, start));
-  if (start + part[axis] < length)
-    parts.push_back(b.Slice(x, axis, start + part[axis], length - start - part[axis]));
-  return b.Concat(parts, axis);
+  const std::span<const Value> indices = call.Get("indices").items;
+  Require(Rank(call.in()) == 3 && indices.size() == 2 && indices[0].kind == Value::kNone &&
+              indices[1].kind == Value::kNode,
+          call.node().why_not_spelled);
+  const int x = call.In(), values = call.In("values"), places = call.TensorOf(indices[1].node());
+  const int64_t rows = call.in()[1], count = NumElements(b.shape(places));
+  Require(rows * count <= 1 << 24, "it writes ", count, " of ", rows,
+          " rows at places that are known only when it runs");
+  const int hits = b.Cast(
+      b.Binary(EQUAL, b.Integers(IdentityPermutation(static_cast<int>(rows)), {rows, 1}), places),
+      TensorType::FLOAT32);
+  if (call.Bool("accumulate"))
+    return b.Binary(
+        ADD, x, b.MatMul(b.Reshape(hits, {1, rows, count}), b.Cast(values, TensorType::FLOAT32)));
+  if (count == 1) return b.Select(hits, values, x);
+  const int last = b.Reduce(
+      REDUCE_MAX,
+      b.Binary(MUL, hits,
+               b.Binary(ADD, b.Integers(IdentityPermutation(static_cast<int>(count))), 1.0)),
+      {1});
+  const int written = Gathered(b, values, 1, b.Binary(MAXIMUM, b.Binary(SUB, last, 1.0), 0.0));
+  return b.Select(last, written, x);
+}
+
+// TFLite Micro lacks this builtin, and a warning says so.
+std::vector<int> TopK(FloatCall& call) {
+  SubgraphBuilder& b = call.b();
+  Permutation order = IdentityPermutation(Rank(call.in()));
+  std::swap(order[call.Axis()], order.back());
+  const auto oriented = [&](int x) { return call.Bool("largest") ? x : b.Unary(NEG, x); };
+  const int x = b.Transpose(oriented(call.RealIn()), order);
+  Shape out = b.shape(x);
+  Require(call.Int("k") > 0 && call.Int("k") <= out.back(), "it takes ", call.Int("k"), " of ",
+          out.back());
+  out.back() = call.Int("k");
+  const int values = b.AddTensor({.shape = out}),
+            indices = b.AddTensor({.type = TensorType::INT32, .shape = out});
+  b.AddOperator({TOPK_V2, {x, b.Integers({out.back()}, {})}, {values, indices}});
+  return {oriented(b.Transpose(values, order)), b.Transpose(indices, order)};
 }
 
 // PyTorch spaces its samples by a given factor even where the size was rounded.
@@ -280,12 +296,6 @@ int Bilinear(FloatCall& call) {
       Inverse(ChannelsLast()));
 }
 
-template <int kDefault>
-int Filled(FloatCall& call) {
-  return call.b().Constant(
-      ir::Constant::Scalar(call.Real("fill_value", kDefault)).Expanded({NumElements(call.out())}));
-}
-
 int Range(FloatCall& call) {
   CostLimit::Use(NumElements(call.out()), sizeof(double));
   std::vector<double> values(NumElements(call.out()));
@@ -303,28 +313,20 @@ constexpr FloatKernel kTensorKernels[] = {
     {"log_softmax.int _log_softmax.default",
      [](FloatCall& c) { return c.b().AlongAxis(LOG_SOFTMAX, c.RealIn(), c.Axis()); }},
     {"scaled_dot_product_attention.default", Attention},
-    {"glu.default", Glu},
-    {"outer.default", Outer},
+
     {"gather.default", GatherElements},
     {"_to_copy.default to.dtype to.dtype_layout to.device type_as.default", Converted},
     {"cumsum.default", CumulativeSum},
     {"argmax.default", IndexOfExtreme<ARG_MAX>},
     {"argmin.default", IndexOfExtreme<ARG_MIN>},
-    {"max.dim max.default",
-     [](FloatCall& c) { return c.b().Reduce(REDUCE_MAX, c.RealIn(), ReducedAxes(c)); }},
-    {"min.dim min.default",
-     [](FloatCall& c) { return c.b().Reduce(REDUCE_MIN, c.RealIn(), ReducedAxes(c)); }},
+    {.names = "topk.default", .build_all = TopK},
     {"embedding.default index_select.default", IndexSelect},
     {"index.Tensor", Index, /*is_for_variables=*/true},
     {"flip.default", Flip},
     {"roll.default", Roll},
-    {"slice_scatter.default select_scatter.default", Scatter},
+    {"index_put.default", PutRows},
     {"upsample_nearest1d.vec upsample_nearest2d.vec", Nearest},
     {"upsample_bilinear2d.vec", Bilinear},
-    {"zeros_like.default zero.default zero_.default new_zeros.default new_full.default "
-     "full_like.default",
-     Filled<0>},
-    {"ones_like.default new_ones.default", Filled<1>},
     {"arange.default arange.start arange.start_step", Range},
 };
 

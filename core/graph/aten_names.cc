@@ -20,7 +20,7 @@ bool ReordersAxes(std::string_view op) {
 
 bool MayCopyToReshape(std::string_view op) {
   const std::string_view name = AtenName(op);
-  return name == "reshape" || name == "reshape_as" || name == "flatten";
+  return name == "reshape" || name == "reshape_as" || name == "flatten" || name == "ravel";
 }
 
 bool IsAtenInPlace(std::string_view op) {
@@ -35,11 +35,14 @@ bool IsRecurrentLayer(std::string_view op) {
 
 bool IsAtenView(std::string_view op) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"_unsafe_view",     "alias",   "chunk",        "contiguous",   "detach",          "detach_",
-       "diagonal",         "dropout", "expand",       "expand_as",    "feature_dropout", "flatten",
-       "narrow",           "reshape", "reshape_as",   "select",       "slice",           "split",
-       "split_with_sizes", "squeeze", "tensor_split", "to",           "type_as",         "unbind",
-       "unflatten",        "unfold",  "unsafe_chunk", "unsafe_split", "unsqueeze",       "view",
+      {"_unsafe_view",     "alias",        "broadcast_to", "chunk",
+       "contiguous",       "detach",       "detach_",      "diagonal",
+       "dropout",          "expand",       "expand_as",    "feature_dropout",
+       "flatten",          "narrow",       "ravel",        "reshape",
+       "reshape_as",       "select",       "slice",        "split",
+       "split_with_sizes", "squeeze",      "tensor_split", "to",
+       "type_as",          "unbind",       "unflatten",    "unfold",
+       "unsafe_chunk",     "unsafe_split", "unsqueeze",    "view",
        "view_as"});
   static_assert(std::ranges::is_sorted(kNames));
   return std::ranges::binary_search(kNames, AtenName(op)) || ReordersAxes(op);

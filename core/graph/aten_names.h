@@ -23,10 +23,6 @@ bool IsAtenInPlace(std::string_view op);
 
 // Whether it is a whole RNN, GRU or LSTM.
 bool IsRecurrentLayer(std::string_view op);
-inline constexpr std::string_view kRecurrentAdvice =
-    "Decompose the layer before quantizing, with program.run_decompositions(), or write its cell "
-    "with linear layers.";
-
 inline constexpr std::string_view kCalibrationAdvice =
     "Quantize it on some tens of real inputs: save them with numpy.savez('samples.npz', inputs), "
     "and run 'nforge compile MODEL --calibration samples.npz --out out'";

@@ -62,12 +62,14 @@ struct Node {
   // A call that the quantizer left in float on purpose.
   bool keep_float = false;
   std::string_view name;
+  // The path of the module that it is from, if the source says.
+  std::string_view module;
   std::span<const TensorType> results;
   std::string_view data;  // Of a constant or a state.
   std::string_view op;    // Of a call.
   std::span<const Argument> arguments;
 
-  // A .tflite or ONNX operator can become several nodes. They share its name and `source_op`, and
+  // One operator of the source can become several nodes. They share its name and `source_op`, and
   // the last that computes is their leader, which stands for all of them in a report.
   std::string_view source_op;
   NodeId leader = kNoNode;
@@ -76,6 +78,9 @@ struct Node {
   // A leader whose operator no longer reads or writes the source's tensors, so it cannot be
   // carried.
   bool is_edited = false;
+
+  // Of a call whose operator has a definition, which does not cover these arguments.
+  std::string_view why_not_spelled;
 
   std::string_view shown_op() const { return source_op.empty() ? op : source_op; }
   const TensorType& type() const { return results.front(); }

@@ -76,7 +76,7 @@ float Single(double x) { return static_cast<float>(x); }
 Operator Entry(std::vector<std::string_view> names, void (*lower)(Lowering&),
                std::string_view signature = "Tensor self",
                void (*infer)(Inference&) = InferSameShape) {
-  return {std::move(names), QuantizerKind::kFunction, signature, infer, lower, {&kFunction}};
+  return {std::move(names), QuantizerKind::kRescales, signature, infer, lower, {&kFunction}};
 }
 
 template <double (*kAt)(double)>

@@ -171,7 +171,7 @@ OperatorList NormalizationOperators() {
   const auto norm = [](std::vector<std::string_view> names, std::string_view signature,
                        void (*infer)(Inference&), void (*lower)(Lowering&)) -> Operator {
     return {.names = std::move(names),
-            .quantizer_kind = QuantizerKind::kNormalizes,
+            .quantizer_kind = QuantizerKind::kRescales,
             .signature = signature,
             .infer = infer,
             .lower = lower,

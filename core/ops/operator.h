@@ -28,7 +28,7 @@ enum class Role : uint8_t {
   kAssertion,
 };
 
-// How the Python quantizer chooses an operator's parameters. tools/generate hands this on to it.
+// How an operator's result gets its 8-bit parameters.
 enum class QuantizerKind : uint8_t {
   // It computes nothing from an activation, or is best left between other operators.
   kNone,
@@ -38,10 +38,6 @@ enum class QuantizerKind : uint8_t {
   kProduct,
   // The result has a range of its own.
   kRescales,
-  // Likewise, and its constant operands stay in float.
-  kNormalizes,
-  // Likewise, and it is any function of one tensor, so that a chain of them is rounded only once.
-  kFunction,
   // So has that of a ReLU, which the layer before it can also do.
   kClamps,
   // The NPU dictates the result's parameters.

@@ -69,7 +69,7 @@ void DropConsequences(const Graph& graph, std::vector<Violation>& violations) {
   std::vector<bool> is_hopeless(graph.size()), follows_one(graph.size());
   for (const auto& [node, rule, actual, cause] : violations) {
     if (rule == &rules::kUnsupportedOperator || rule == &rules::kCarried ||
-        rule == &rules::kRecurrentLayer || rule == &rules::kKeptInFloat)
+        rule == &rules::kKeptInFloat)
       is_hopeless[node] = true;
   }
   for (const auto& [node, rule, actual, cause] : violations) {

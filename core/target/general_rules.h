@@ -38,10 +38,6 @@ inline constexpr Rule kCarried = {
     .advice = "It stays in the model as it came, and NXP's converter may still take it.",
     .is_self_evident = true};
 
-inline constexpr Rule kRecurrentLayer = {
-    "recurrent_layer", "An RNN, GRU or LSTM must be decomposed into its linear layers and gates.",
-    kRecurrentAdvice};
-
 inline constexpr Rule kFloatInput = {
     .code = "float_input",
     .sentence = "Every input must come from a quantized tensor.",
@@ -201,38 +197,14 @@ inline constexpr Rule kOldFlow = {
     .is_self_evident = true};
 
 inline constexpr const Rule* kGeneralRules[] = {
-    &kCpuTarget,
-    &kKeptByRequest,
-    &kKeptInFloat,
-    &kUnsupportedOperator,
-    &kRecurrentLayer,
-    &kFloatInput,
-    &kFloatOutput,
-    &kFloatNeighbour,
-    &kActivationType,
-    &kNotRealValued,
-    &kConstantsOnly,
-    &kEmptyTensor,
-    &kRank,
-    &kTensorSize,
-    &kNotFinite,
-    &kBiasRange,
-    &kScaleRatio,
-    &kMatmulZeroPoint,
-    &kRequantization,
-    &kFloatChain,
-    &kFloatStretch,
-    &kDerivedNoise,
-    &kDimOrder,
-    &kSpansCpuNode,
-    &kNoOpPartition,
-    &kConverterFailed,
-    &kCarried,
-    &kDivisorSign,
-    &kSwingingFunction,
-    &kLoneSoftmax,
-    &kKnownDefect,
-    &kOldFlow,
+    &kCpuTarget,       &kKeptByRequest,  &kKeptInFloat,    &kUnsupportedOperator,
+    &kFloatInput,      &kFloatOutput,    &kFloatNeighbour, &kActivationType,
+    &kNotRealValued,   &kConstantsOnly,  &kEmptyTensor,    &kRank,
+    &kTensorSize,      &kNotFinite,      &kBiasRange,      &kScaleRatio,
+    &kMatmulZeroPoint, &kRequantization, &kFloatChain,     &kFloatStretch,
+    &kDerivedNoise,    &kDimOrder,       &kSpansCpuNode,   &kNoOpPartition,
+    &kConverterFailed, &kCarried,        &kDivisorSign,    &kSwingingFunction,
+    &kLoneSoftmax,     &kKnownDefect,    &kOldFlow,
 };
 
 }  // namespace nforge::core::rules

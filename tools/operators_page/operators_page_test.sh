@@ -1,5 +1,5 @@
 #!/bin/bash
 set -euo pipefail
-"$1" | diff -u "$2" - && "$1" names | diff -u "$3" - && exit
+"$1" | diff -u "$2" - && exit
 echo "A generated file is stale. Run tools/generate."
 exit 1

@@ -142,7 +142,7 @@ class ProgramAssembler {
       return absl::FailedPreconditionError(absl::StrCat(
           "node ", Quoted(node.name), ": a .pte has no kernel for LiteRT's ",
           Printable(node.shown_op()), ". Use --emit tflite, which keeps the operator as it is"));
-    if (entry == nullptr) return NoKernel(id, IsRecurrentLayer(node.op) ? kRecurrentAdvice : "");
+    if (entry == nullptr) return NoKernel(id, node.why_not_spelled);
     const Operator& op = graph_.op(id) != nullptr ? *graph_.op(id) : entry->own_signature;
     if (const std::string fault = FindArgumentFault(graph_, id, op); !fault.empty())
       return Malformed(id, fault);

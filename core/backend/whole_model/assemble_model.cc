@@ -7,6 +7,7 @@
 #include "core/backend/whole_model/held_values.h"
 #include "core/backend/whole_model/state.h"
 #include "core/base/text.h"
+#include "core/builtins/blockers.h"
 #include "core/builtins/float_call.h"
 #include "core/ops/quantization.h"
 #include "core/passes/partition/schedule.h"
@@ -259,6 +260,10 @@ absl::StatusOr<AssembledModel> AssembleModel(const ModelParts& parts) {
   try {
     return assembler.Run();
   } catch (const Refusal& refusal) {
+    if (const std::string all =
+            builtins::DescribeBlockers(parts.graph, parts.constants, parts.cpu.runs, parts.runtime);
+        !all.empty())
+      return absl::FailedPreconditionError(all);
     const Node& node = parts.graph[std::max(assembler.current(), 0)];
     return absl::FailedPreconditionError(absl::StrCat(
         "node ", Quoted(node.name),

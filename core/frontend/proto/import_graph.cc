@@ -96,6 +96,7 @@ class Importer {
   absl::Status ImportNode(const v1::Node& message) {
     Node& node = graph_.nodes.emplace_back();
     node.name = message.name();
+    node.module = message.origin().module();
     node.keep_float = message.keep_float();
     graph_.type_storage.resize(graph_.type_storage.size() + message.results_size());
     const std::span<TensorType> results =

@@ -94,7 +94,17 @@ Ref GraphWriter::AddData(DataType type, const Shape& shape, std::string_view byt
 
 Ref GraphWriter::Constant(const ir::Constant& constant) {
   const DataType type = constant.type();
-  const Ref stored = AddData(type, constant.shape(), constant.RowMajor().view());
+  // Weights that many layers share are written once. The copy keeps their address from being
+  // reused.
+  constexpr int64_t kLeastSharedBytes = 1024;
+  const auto add = [&] { return AddData(type, constant.shape(), constant.RowMajor().view()); };
+  Ref stored;
+  if (constant.bytes() < kLeastSharedBytes) {
+    stored = add();
+  } else {
+    const auto [entry, is_new] = constants_.try_emplace(constant.ViewKey(), constant, Ref());
+    stored = is_new ? entry->second.second = add() : entry->second.second;
+  }
   const ir::ChannelQuant* quant = constant.quantization();
   if (quant == nullptr) return stored;
   if (constant.channel_axis() < 0)
@@ -119,7 +129,7 @@ Ref GraphWriter::Constant(const ir::Constant& constant) {
 }
 
 Ref GraphWriter::State(const ir::Constant& first_value) {
-  const Ref state = Constant(first_value.WithoutQuantization());
+  const Ref state = AddData(first_value.type(), first_value.shape(), first_value.RowMajor().view());
   facts_.back().is_static = false;
   return state;
 }

@@ -89,6 +89,7 @@ class GraphWriter {
     facts_[x.id].grid.reset();
     facts_[x.id].range.reset();
   }
+  bool IsStatic(Ref x) const { return facts_[x.id].is_static; }
   bool IsDequantize(Ref x) const { return facts_[x.id].is_dequantize; }
 
   // `kept` stay although no output needs them. Each of `ids` is changed to what its node has in the
@@ -123,6 +124,9 @@ class GraphWriter {
   bool keeps_float_ = false;
   std::vector<Facts> facts_;
   std::vector<Ref> state_;
+  absl::flat_hash_map<decltype(std::declval<ir::Constant>().ViewKey()),
+                      std::pair<ir::Constant, Ref>>
+      constants_;
   absl::flat_hash_map<std::tuple<NodeId, float, int32_t>, Ref> dequantized_;
 };
 

@@ -18,6 +18,7 @@ void RequireFloat(const GraphWriter& g, Ref x) {
 void RequireImage(const GraphWriter& g, Ref x, const Window& window) {
   RequireFloat(g, x);
   const size_t spatial = window.size.size();
+  Require(spatial <= 2, "it has ", spatial, " spatial axes");
   Require(g.shape(x).size() == spatial + 2 && window.before.size() == spatial &&
               window.after.size() == spatial,
           "its window or its padding does not fit a tensor of ", g.rank(x), " axes");
@@ -129,7 +130,7 @@ Shape ResizedShape(const GraphWriter& g, Ref x, const Dims& size) {
 
 Window Window::Of(Dims size, Dims stride, Dims dilation) {
   const size_t spatial = size.size();
-  Require(spatial == 1 || spatial == 2, "it has ", spatial, " spatial axes");
+  Require(spatial >= 1 && spatial <= 3, "it has ", spatial, " spatial axes");
   for (Dims* numbers : {&size, &stride, &dilation}) {
     if (numbers->empty()) numbers->assign(spatial, 1);
     Require(numbers->size() == spatial && std::ranges::min(*numbers) > 0 &&

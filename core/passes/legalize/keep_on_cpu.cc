@@ -37,8 +37,9 @@ KeptNodes FindKeptNodes(const VerifiedGraph& graph, const KeepOnCpu& patterns) {
   };
   for (const std::string& pattern : patterns.name_parts) {
     const std::string part = absl::StrReplaceAll(pattern, {{"::", "_"}});
-    apply(pattern, "name",
-          [&part](const Node& node) { return absl::StrContains(node.name, part); });
+    apply(pattern, "name", [&part](const Node& node) {
+      return absl::StrContains(node.name, part) || absl::StrContains(node.module, part);
+    });
   }
   for (const std::string& pattern : patterns.operators) {
     const std::string name = absl::StrReplaceAll(pattern, {{"::", "."}});

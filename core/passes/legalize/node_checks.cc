@@ -21,11 +21,10 @@ class NodeChecker {
              "the compiler does not translate this operator: ", node.arguments.front().value.text);
       return false;
     }
-    if (IsRecurrentLayer(node.op)) {
-      Refuse(rules::kRecurrentLayer, "it is ", Printable(node.op));
-    } else if (graph_.op(id_) == nullptr) {
+    if (graph_.op(id_) == nullptr) {
       Refuse(rules::kUnsupportedOperator, "the NPU has no equivalent of ",
-             Printable(node.shown_op()));
+             Printable(node.shown_op()), node.why_not_spelled.empty() ? "" : " where ",
+             Printable(node.why_not_spelled, 300));
     } else if (node.is_static) {
       Refuse(rules::kConstantsOnly, "all its operands are constants");
     } else {

@@ -26,7 +26,7 @@ std::vector<Kernel> DirectKernels() {
   constexpr std::string_view kScalar = "Tensor self, Scalar other";
   constexpr std::string_view kPair = "Tensor self, Tensor other";
   constexpr std::string_view kArgExtreme = "Tensor self, int? dim=None, bool keepdim=False";
-  constexpr std::string_view kAlongAxis = "Tensor self, int dim, bool keepdim=False";
+
   return {
       {"add.Tensor add.Scalar add_.Tensor", "", "add.out"},
       {"sub.Tensor sub.Scalar sub_.Tensor", "", "sub.out"},
@@ -38,7 +38,7 @@ std::vector<Kernel> DirectKernels() {
       {"pow.Tensor_Tensor", "Tensor self, Tensor exponent", "pow.Tensor_Tensor_out"},
       {"pow.Scalar", "Scalar self, Tensor exponent", "pow.Scalar_out"},
       {"fmod.Scalar fmod.Tensor", "Tensor self, Operand other", "fmod.Tensor_out"},
-      {"atan2.default", kPair, "atan2.out"},
+
       {"eq.Scalar", kScalar, "eq.Scalar_out"},
       {"ne.Scalar", kScalar, "ne.Scalar_out"},
       {"lt.Scalar", kScalar, "lt.Scalar_out"},
@@ -57,30 +57,20 @@ std::vector<Kernel> DirectKernels() {
       {"bitwise_and.Tensor __and__.Tensor", kPair, "bitwise_and.Tensor_out"},
       {"bitwise_or.Tensor __or__.Tensor", kPair, "bitwise_or.Tensor_out"},
       {"bitwise_not.default", "Tensor self", "bitwise_not.out"},
-      {"tril.default", "Tensor self, int diagonal=0", "tril.out"},
+
       {"where.self where.ScalarSelf where.ScalarOther where.Scalar",
        "Tensor condition, Operand self, Operand other", "where.self_out"},
       {"masked_fill.Scalar masked_fill_.Scalar", "", "masked_fill.Scalar_out"},
-      {"fill.Scalar fill_.Scalar", "Tensor self, Scalar value", "fill.Scalar_out"},
-      {"fill.Tensor fill_.Tensor", "Tensor self, Tensor value", "fill.Tensor_out"},
+
       {"addmm.default", "", "addmm.out"},
       {"mm.default", "", "mm.out"},
-      {"outer.default", "Tensor self, Tensor vec2", "",
-       [](KernelCall& call) {
-         const ValueId column = call.assembler().View(call.In(), {NumElements(call.in()), 1});
-         call.Result(call.Apply("mul.out", {column, call.Arg("vec2")}));
-       }},
       {"bmm.default", "", "bmm.out"},
       {"mean.dim", "", "mean.out"},
       {"mean.default", "", "mean.dtype_out"},
       {"sum.dim_IntList", "", "sum.IntList_out"},
       {"amax.default", "", "amax.out"},
       {"amin.default", "", "amin.out"},
-      {"any.dim", kAlongAxis, "any.out"},
-      {"max.default", "Tensor self", "max.unary_out"},
-      {"min.default", "Tensor self", "min.unary_out"},
-      {"max.dim", kAlongAxis, "max.dim_max"},
-      {"min.dim", kAlongAxis, "min.dim_min"},
+
       {"argmax.default", kArgExtreme, "argmax.out"},
       {"argmin.default", kArgExtreme, "argmin.out"},
       {"topk.default", "Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True", "",
@@ -90,7 +80,7 @@ std::vector<Kernel> DirectKernels() {
       {"var.correction", "", "var.correction_out"},
       {"_softmax.default", "", "_softmax.out"},
       {"_log_softmax.default", "Tensor self, int dim, bool half_to_float", "_log_softmax.out"},
-      {"glu.default", "Tensor self, int dim=-1", "glu.out"},
+
       {"embedding.default",
        "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool "
        "sparse=False",
@@ -104,11 +94,6 @@ std::vector<Kernel> DirectKernels() {
       {"repeat.default", "", "repeat.out"},
       {"slice_copy.Tensor slice.Tensor", "", "slice_copy.Tensor_out"},
       {"select_copy.int select.int", "", "select_copy.int_out"},
-      {"slice_scatter.default",
-       "Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1",
-       "slice_scatter.out"},
-      {"select_scatter.default", "Tensor self, Tensor src, int dim, int index",
-       "select_scatter.out"},
       {"pixel_shuffle.default", "", "pixel_shuffle.out"},
       {"pixel_unshuffle.default", "", "pixel_unshuffle.out"},
   };

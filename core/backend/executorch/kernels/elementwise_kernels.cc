@@ -131,12 +131,6 @@ void Fill(KernelCall& call) {
 
 std::vector<Kernel> ElementwiseKernels() {
   constexpr bool kAnyOrder = true;
-  constexpr std::string_view kLike =
-      "Tensor self, any dtype=None, any layout=None, any device=None, any pin_memory=None, any "
-      "memory_format=None";
-  constexpr std::string_view kNew =
-      "Tensor self, int[] size, Scalar? fill_value=None, any dtype=None, any layout=None, any "
-      "device=None, any pin_memory=None";
   return {
       {"abs.default abs_.default neg.default neg_.default exp.default exp_.default log.default "
        "log_.default rsqrt.default rsqrt_.default "
@@ -150,7 +144,7 @@ std::vector<Kernel> ElementwiseKernels() {
        "log1p.default log2.default log10.default floor.default ceil.default round.default "
        "sign.default trunc.default",
        "", "", SameName, kAnyOrder},
-      {"isnan.default isinf.default", "Tensor self", "", SameName, kAnyOrder},
+
       {"gelu.default elu.default elu_.default", "", "", SameName, kAnyOrder},
       {"selu.default", "", "",
        [](KernelCall& call) { ExponentialUnit(call, 1.6732632423543772, 1.0507009873554805, 1); }},
@@ -216,14 +210,6 @@ std::vector<Kernel> ElementwiseKernels() {
        "", "", PerChannel},
       {"full.default scalar_tensor.default zeros.default", "", "", Fill<0>},
       {"ones.default", "", "", Fill<1>},
-      {"zeros_like.default empty_like.default zero.default zero_.default", kLike, "", Fill<0>},
-      {"new_zeros.default new_empty.default new_full.default", kNew, "", Fill<0>},
-      {"new_ones.default", kNew, "", Fill<1>},
-      {"ones_like.default", kLike, "", Fill<1>},
-      {"full_like.default",
-       "Tensor self, Scalar fill_value, any dtype=None, any layout=None, any device=None, any "
-       "pin_memory=None, any memory_format=None",
-       "", Fill<0>},
       {"arange.default arange.start arange.start_step",
        "Scalar start=0, Scalar end, Scalar step=1, any dtype=None, any layout=None, any "
        "device=None, any pin_memory=None",

@@ -78,7 +78,6 @@ std::vector<Kernel> IndexingKernels();
 std::vector<Kernel> MovementKernels();
 std::vector<Kernel> NormKernels();
 std::vector<Kernel> PaddingKernels();
-std::vector<Kernel> RecurrentKernels();
 std::vector<Kernel> TransformerKernels();
 
 // x [rows, in] times the transpose of `weight` [out, in].

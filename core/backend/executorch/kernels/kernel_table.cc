@@ -12,9 +12,8 @@ namespace {
 
 struct Table {
   Table() {
-    for (const auto family :
-         {DirectKernels, ElementwiseKernels, ImageKernels, IndexingKernels, MovementKernels,
-          NormKernels, PaddingKernels, RecurrentKernels, TransformerKernels}) {
+    for (const auto family : {DirectKernels, ElementwiseKernels, ImageKernels, IndexingKernels,
+                              MovementKernels, NormKernels, PaddingKernels, TransformerKernels}) {
       for (const Kernel& kernel : family()) {
         const KernelEntry& entry = entries.emplace_back(KernelEntry{
             kernel,

@@ -114,27 +114,6 @@ void RmsNorm(KernelCall& call) {
   call.Result(call.Has("weight") ? a.Map("mul.out", {y, call.Arg("weight")}) : y);
 }
 
-// v * g / |v|, where the norm is over the axes on which g has size 1.
-void WeightNorm(KernelCall& call) {
-  Assembler& a = call.assembler();
-  const Shape kept = PadToRank(call.ShapeOf("g"), Rank(call.in()));
-  Dims axes;
-  for (int axis = 0; axis < Rank(kept); ++axis) {
-    if (kept[axis] == 1) {
-      axes.push_back(axis);
-    } else if (axis != WrapAxis(call.Int("dim"), Rank(kept))) {
-      return call.Refuse("its g has a size other than 1 on an axis that is not `dim`");
-    }
-  }
-  const ValueId v = call.In();
-  ValueId power = a.Map("mul.out", {v, v});
-  if (!axes.empty())
-    power =
-        a.Call("sum.IntList_out", {power, a.Ints(axes), a.Bool(true), a.None()}, call.Like(kept));
-  call.Result(
-      a.Map("mul.out", {v, a.Map("mul.out", {a.Map("rsqrt.out", {power}), call.Arg("g")})}));
-}
-
 void VectorNorm(KernelCall& call) {
   Assembler& a = call.assembler();
   if (a.TypeOf(call.In()).type != call.node().type().type)
@@ -167,7 +146,7 @@ std::vector<Kernel> NormKernels() {
       {"native_group_norm.default", "", "", GroupNorm},
       {"instance_norm.default", "", "", InstanceNorm},
       {"rms_norm.default", "", "", RmsNorm},
-      {"_weight_norm.default", "Tensor v, Tensor g, int dim=0", "", WeightNorm},
+
       {"linalg_vector_norm.default", "", "", VectorNorm},
   };
 }

@@ -57,14 +57,6 @@ void Linear(KernelCall& call) {
   call.Result(call.Has("bias") ? call.Apply("add.out", {y, call.Arg("bias"), a.Int(1)}) : y);
 }
 
-// beta * self + alpha * (batch1 x batch2)
-void AddBatchProduct(KernelCall& call) {
-  Assembler& a = call.assembler();
-  ValueId y = call.Apply("bmm.out", {call.Arg("batch1"), call.Arg("batch2")});
-  if (call.Real("alpha") != 1) y = a.Map("mul.Scalar_out", {y, call.Arg("alpha")});
-  call.Result(call.Real("beta") == 0 ? y : a.Map("add.out", {y, call.In(), call.Arg("beta")}));
-}
-
 void Softmax(KernelCall& call, std::string_view kernel) {
   if (call.assembler().TypeOf(call.In()).type != call.node().type().type)
     return call.Refuse("it changes the type");
@@ -129,9 +121,6 @@ std::vector<Kernel> TransformerKernels() {
   return {
       {"matmul.default", "", "", Matmul},
       {"linear.default", "", "", Linear},
-      {"baddbmm.default",
-       "Tensor self, Tensor batch1, Tensor batch2, Scalar beta=1, Scalar alpha=1", "",
-       AddBatchProduct},
       {"softmax.int", "", "", [](KernelCall& call) { Softmax(call, "_softmax.out"); }},
       {"log_softmax.int", "Tensor self, int dim, any dtype=None", "",
        [](KernelCall& call) { Softmax(call, "_log_softmax.out"); }},
