@@ -1,7 +1,10 @@
 #include "client/cli/option_flags.h"
 
+#include <algorithm>
 #include <map>
+#include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -41,6 +44,39 @@ v1::InputShape ParseInputShape(std::string_view text) {
   return parsed;
 }
 
+// One of the words between the commas of --port.
+bool ParsePortItem(std::string_view item, v1::PortChange& port) {
+  const std::pair<std::string_view, std::string_view> sides =
+      absl::StrSplit(item, absl::MaxSplits(':', 1));
+  if (v1::DataType type = {};
+      v1::DataType_Parse(absl::AsciiStrToUpper(absl::StrCat("data_type_", item)), &type)) {
+    port.set_type(type);
+    return true;
+  }
+  if (item == "channels-last") port.set_channels_last(true);
+  if (double value = 0; absl::SimpleAtod(item, &value)) port.set_value(value);
+  if (sides.first != "mean" && sides.first != "std")
+    return item == "channels-last" || port.has_value();
+  auto& numbers = sides.first == "mean" ? *port.mutable_mean() : *port.mutable_deviation();
+  return std::ranges::all_of(
+      std::vector<std::string_view>(absl::StrSplit(sides.second, ':')),
+      [&numbers](std::string_view number) { return absl::SimpleAtod(number, numbers.Add()); });
+}
+
+v1::PortChange ParsePort(std::string_view text) {
+  const size_t mark = text.rfind('=');
+  v1::PortChange port;
+  port.set_name(AsUtf8(text.substr(0, mark)));
+  for (const std::string_view item : absl::StrSplit(text.substr(mark + 1), ',')) {
+    if (mark == std::string_view::npos || !ParsePortItem(item, port))
+      throw CLI::ValidationError(
+          "--port", absl::StrCat(Quoted(text),
+                                 " is not as in rate=16000, ids=int32 or "
+                                 "image=uint8,channels-last,mean:124:116:104,std:58:57:57"));
+  }
+  return port;
+}
+
 }  // namespace
 
 void AddPortFlags(CLI::App& app, v1::CompileOptions& options) {
@@ -68,6 +104,25 @@ void AddPortFlags(CLI::App& app, v1::CompileOptions& options) {
          "Fix the open sizes of an ONNX input, as in image=1x3x96x96")
       ->allow_extra_args(false)
       ->type_name("NAME=SHAPE");
+  const auto add_each = [&app](const std::string& flag, auto add, const std::string& help) {
+    return app
+        .add_option_function<std::vector<std::string>>(
+            flag, [add](const auto& given) { std::ranges::for_each(given, add); }, help)
+        ->allow_extra_args(false);
+  };
+  add_each(
+      "--start-at", [&options](const std::string& name) { options.add_start_at(AsUtf8(name)); },
+      "Make this tensor an input, and drop what computes it")
+      ->type_name("NAME");
+  add_each(
+      "--stop-at", [&options](const std::string& name) { options.add_stop_at(AsUtf8(name)); },
+      "Make this tensor an output, and drop the model's own")
+      ->type_name("NAME");
+  add_each(
+      "--port", [&options](const std::string& text) { *options.add_ports() = ParsePort(text); },
+      "Fix an input's value, or give a port another type or layout, as in "
+      "image=uint8,channels-last,mean:127.5,std:127.5")
+      ->type_name("NAME=CHANGES");
 }
 
 void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {

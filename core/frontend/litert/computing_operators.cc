@@ -1,4 +1,7 @@
+#include <array>
+
 #include "core/frontend/litert/source_operator.h"
+#include "core/frontend/spelling/recurrent.h"
 #include "core/frontend/translation/layers.h"
 #include "core/frontend/translation/movement.h"
 #include "core/litert/shapes.h"
@@ -92,6 +95,12 @@ void TranslateFullyConnected(SourceOperator& op) {
   const auto& options = op.options<FullyConnectedOptions>(Options::FullyConnected);
   Require(options.weights_format() == 0, "its weights are shuffled");
   const Ref x = op.In(0);
+  if (!op.IsConstant(1) && !op.Has(2)) {
+    const Ref columns = MoveAxis(g, op.In(1), 0, 1);
+    const int64_t depth = g.shape(columns)[0];
+    const Ref product = MatMul(g, Reshape(g, x, {NumElements(g.shape(x)) / depth, depth}), columns);
+    return op.Result(Reshape(g, op.Activated(product, options.activation()), op.output().shape));
+  }
   const auto [weights, bias] = ReadFilter(op, 0, 2, 0, {0, 1});
   const int64_t depth = g.shape(weights)[1];
   const Ref rows = Reshape(g, x, {NumElements(g.shape(x)) / depth, depth});
@@ -107,6 +116,42 @@ void TranslateBatchMatMul(SourceOperator& op) {
   };
   const Ref left = operand(0, options.transposes_left());
   op.Result(MatMul(g, left, operand(1, options.transposes_right())));
+}
+
+// Only for a calibration. An 8-bit one has a cell of 16 bits, and is the converter's to take whole.
+void TranslateLstm(SourceOperator& op) {
+  constexpr int kInputWeights = 1, kStateWeights = 5, kBiases = 12, kHidden = 18, kCell = 19;
+  constexpr int kTanh = 4;
+  GraphWriter& g = op.g();
+  const auto& options = op.options<LstmOptions>(Options::SequenceLstm);
+  Require(op.is_calibrated() && op.input(0).type == TensorType::FLOAT32, "it is ",
+          op.source().name());
+  Require(options.activation() == kTanh &&
+              std::ranges::none_of(std::array{9, 10, 11, 16, 17, 20, 21, 22, 23},
+                                   [&op](int i) { return op.Has(i); }),
+          "it has peepholes, a projection, layer norms or another activation than tanh");
+  const auto gates = [&](int first) {
+    std::vector<spelling::Term> parts;
+    for (int gate = 0; gate < 4; ++gate) {
+      const ir::Constant stored = ConstantOf(op.input(first + gate));
+      parts.emplace_back(g, g.Constant(ir::Constant::FromReals(stored.shape(), stored.Reals())));
+    }
+    return spelling::Joined(parts, 0);
+  };
+  const auto state = [&](int index) {
+    const Shape& shape = op.input(index).shape;
+    return spelling::Term(
+        g, g.Name(g.State(ir::Constant::Scalar(0).Reshaped(Shape(shape.size(), 1)).Expanded(shape)),
+                  op.input(index).name));
+  };
+  const spelling::Term x = spelling::Term(g, op.In(0)).Moved(options.time_major() ? 0 : 1, 0);
+  spelling::Recurrence layer = {spelling::Recurrence::kLstm, gates(kInputWeights),
+                                gates(kStateWeights), gates(kBiases)};
+  if (options.cell_clip() > 0) layer.cell_limit = options.cell_clip();
+  const spelling::Term hidden = layer.hidden = state(kHidden), cell = layer.cell = state(kCell);
+  op.Result(spelling::Unroll(x, layer).Moved(0, options.time_major() ? 0 : 1).ref());
+  g.UpdateState(hidden.ref(), layer.hidden.ref());
+  g.UpdateState(cell.ref(), layer.cell.ref());
 }
 
 void TranslatePool(SourceOperator& op) {
@@ -218,6 +263,7 @@ constexpr Translator kComputingOperators[] = {
     {TRANSPOSE_CONV, TranslateTransposedConvolution},
     {FULLY_CONNECTED, TranslateFullyConnected},
     {BATCH_MATMUL, TranslateBatchMatMul},
+    {UNIDIRECTIONAL_SEQUENCE_LSTM, TranslateLstm},
     {AVERAGE_POOL_2D, TranslatePool},
     {MAX_POOL_2D, TranslatePool},
     {RESIZE_BILINEAR, TranslateBilinear},

@@ -104,7 +104,9 @@ class SubgraphTranslator {
     constexpr Builtin kOfState[] = {CALL_ONCE, VAR_HANDLE, READ_VARIABLE, ASSIGN_VARIABLE};
     Require(std::ranges::count(kOfState, op.code) == 0, "it keeps the model's state");
     const Translator* translator = FindTranslator(op.code);
-    if (translator == nullptr || evaluate::HasEffects(graph_, op)) Refuse("it is ", op.name());
+    if (translator == nullptr ||
+        (evaluate::HasEffects(graph_, op) && op.code != UNIDIRECTIONAL_SEQUENCE_LSTM))
+      Refuse("it is ", op.name());
     if (options_.rewrites() == v1::REWRITES_NONE && !translator->is_attested)
       Refuse("it is ", op.name(), ", and rewrites are off");
     Require(!AnyUnsure(op.inputs) && !AnyUnsure(op.outputs),

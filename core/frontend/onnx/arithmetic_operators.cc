@@ -1,12 +1,18 @@
+#include <algorithm>
 #include <cmath>
+#include <limits>
+#include <vector>
 
 #include "core/frontend/onnx/old_opsets.h"
 #include "core/frontend/onnx/source_node.h"
+#include "core/frontend/spelling/einsum.h"
 #include "core/frontend/translation/layers.h"
 #include "core/frontend/translation/movement.h"
 
 namespace nforge::core::onnx {
 namespace {
+
+using spelling::Term;
 
 Ref Real(const SourceNode& node, int index = 0) {
   const Ref x = node.In(index);
@@ -24,17 +30,36 @@ void Function(SourceNode& node, std::string_view op, GraphWriter::Argument argum
                          node.ShapeOf(0)));
 }
 
-Ref Combined(const SourceNode& node, std::string_view name) {
-  const DataType type = node.g().type(node.In(0));
-  const bool is_integer = type == DataType::kInt32 || type == DataType::kInt64;
-  if (is_integer && node.Is("Div"))
-    return node.g().Call(
-        "aten.div.Tensor_mode",
-        {{"self", node.In(0)}, {"other", node.In(1)}, {"rounding_mode", std::string_view("trunc")}},
-        type, CommonShape(node));
-  Ref x = is_integer ? node.In(0) : Real(node);
-  for (int i = 1; i < node.input_count(); ++i) x = Binary(node.g(), name, x, node.In(i));
-  return x;
+// Narrow integers wrap around in the end.
+Term Combined(const SourceNode& node, std::string_view name) {
+  Term x = node.Needed(0);
+  const DataType type = x.type();
+  for (int i = 1; i < node.input_count(); ++i) x = spelling::Combine(name, x, node.Needed(i));
+  return x.As(type);
+}
+
+// `op` takes the two operands, and `mode` too if there is one.
+void Divide(SourceNode& node, std::string_view op, std::string_view mode = "") {
+  const Term given = node.Needed(0),
+             x = given.As(ByteSize(given.type()) < 4 ? DataType::kInt32 : given.type());
+  const Ref y = node.Needed(1).As(x.type()).ref();
+  node.Out(
+      x.With(mode.empty()
+                 ? node.g().Call(op, {{"self", x.ref()}, {"other", y}}, x.type(), CommonShape(node))
+                 : node.g().Call(op, {{"self", x.ref()}, {"other", y}, {"rounding_mode", mode}},
+                                 x.type(), CommonShape(node)))
+          .As(given.type()));
+}
+
+void TranslateDiv(SourceNode& node) {
+  IsFloat(node.Needed(0).type()) ? node.Out(Combined(node, "div.Tensor"))
+                                 : Divide(node, "aten.div.Tensor_mode", "trunc");
+}
+
+// For the functions that integers have too.
+void ExactFunction(SourceNode& node, std::string_view name) {
+  const Term x = node.Needed(0);
+  node.Out(x.Apply(name).As(x.type()));
 }
 
 void Compare(SourceNode& node, std::string_view op) {
@@ -50,7 +75,15 @@ void TranslateWhere(SourceNode& node) {
 }
 
 void TranslatePow(SourceNode& node) {
-  Require(CommonShape(node) == node.ShapeOf(0), "its exponent has more axes than its base");
+  if (!node.IsKnown(1) || NumElements(node.ShapeOf(1)) != 1 ||
+      CommonShape(node) != node.ShapeOf(0) || !IsFloat(node.Needed(0).type())) {
+    const Term base = node.Needed(0),
+               power = base.With(node.g().Call(
+                   "aten.pow.Tensor_Tensor",
+                   {{"self", base.Real().ref()}, {"exponent", node.Needed(1).Real().ref()}},
+                   DataType::kFloat32, CommonShape(node)));
+    return node.Out(IsFloat(base.type()) ? power : power.Apply("round").As(base.type()));
+  }
   double exponent = node.Scalar(1);
   // A quantized 2 is off by a rounding, and a negative base has no such power.
   if (std::abs(exponent - std::round(exponent)) < 1e-6) exponent = std::round(exponent);
@@ -73,16 +106,75 @@ void TranslateSoftsign(SourceNode& node) {
 }
 
 void TranslateClip(SourceNode& node) {
-  node.Out(Clamp(node.g(), node.In(0),
-                 {node.Has(1) ? node.Scalar(1) : -ir::kInfinity,
-                  node.Has(2) ? node.Scalar(2) : ir::kInfinity}));
+  Term x = node.Needed(0);
+  const DataType type = x.type();
+  // The bounds of an 8-bit tensor are stored values.
+  const Affine stored = node.inputs[0].stored.value_or(Affine{DataType::kFloat32});
+  const auto bound = [&](int index, double if_open) {
+    return node.IsKnown(index) ? (node.Scalar(index) - stored.zero_point) * stored.scale : if_open;
+  };
+  const bool has_known_top = !node.Has(1) || node.IsKnown(1);
+  if (!has_known_top) x = spelling::Max(x, node.Needed(1));
+  x = x.Clamped(bound(1, -ir::kInfinity), bound(2, ir::kInfinity));
+  node.Out((node.Has(2) && !node.IsKnown(2) ? spelling::Min(x, node.Needed(2)) : x).As(type));
 }
 
-Ref Reduced(const SourceNode& node, std::string_view name, Ref x) {
-  Dims axes = node.Ints("axes", 1);
-  if (axes.empty() && node.Int("noop_with_empty_axes", 0) == 0)
-    axes = IdentityPermutation(node.g().rank(x));
-  return Reduce(node.g(), name, x, axes, node.Int("keepdims", 1) != 0);
+Dims ReducedAxes(const SourceNode& node) {
+  const Dims axes = node.Ints("axes", 1);
+  return axes.empty() && node.Int("noop_with_empty_axes", 0) == 0
+             ? IdentityPermutation(Rank(node.ShapeOf(0)))
+             : axes;
+}
+
+// Drops the axes that were reduced, unless they are to stay.
+Term AsAsked(const SourceNode& node, const Term& reduced) {
+  Shape out = reduced.shape();
+  for (const int64_t axis : node.Int("keepdims", 1) != 0 ? Dims() : ReducedAxes(node))
+    out[reduced.Axis(axis)] = -1;
+  out.erase(std::ranges::remove(out, -1).begin(), out.end());
+  return reduced.Viewed(out);
+}
+
+Ref Reduced(const SourceNode& node, std::string_view name, Ref given) {
+  const Term x(node.g(), given);
+  if (IsFloat(x.type()))
+    return Reduce(node.g(), name, given, ReducedAxes(node), node.Int("keepdims", 1) != 0);
+  return AsAsked(node, x.Reduced(name, ReducedAxes(node))).As(x.type()).ref();
+}
+
+void TranslateProduct(SourceNode& node) {
+  const Term given = node.Needed(0);
+  Term x = given;
+  for (const int64_t axis : ReducedAxes(node)) x = spelling::ProductAlong(x, axis);
+  node.Out(AsAsked(node, x).As(given.type()));
+}
+
+void TranslateLogSumExp(SourceNode& node) {
+  const Term x = node.Needed(0), top = x.Reduced("amax.default", ReducedAxes(node));
+  node.Out(AsAsked(node, (x - top).Apply("exp").Sum(ReducedAxes(node)).Apply("log") + top));
+}
+
+void TranslateIsInf(SourceNode& node) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  const Term x = node.Needed(0).Clamped(node.Int("detect_negative", 1) != 0 ? -ir::kInfinity : 0,
+                                        node.Int("detect_positive", 1) != 0 ? ir::kInfinity : 0);
+  node.Out(spelling::Compare("gt", x.Apply("abs"), kLargest));
+}
+
+void TranslateEinsum(SourceNode& node) {
+  std::vector<Term> operands;
+  operands.reserve(node.input_count());
+  for (int i = 0; i < node.input_count(); ++i) operands.push_back(node.Needed(i));
+  const Term y = spelling::Einsum(node.Text("equation", ""), operands);
+  node.Out(y.As(operands[0].type()));
+}
+
+void TranslatePrelu(SourceNode& node) {
+  const Shape slopes = node.ShapeOf(1);
+  if (node.IsKnown(1) && (slopes.empty() || std::ranges::max(slopes) == NumElements(slopes)))
+    return node.Out(Prelu(node.g(), Real(node), node.Known(1)));
+  const Term x = node.Needed(0), below = x.Clamped(-ir::kInfinity, 0) * node.Needed(1);
+  node.Out(x.Clamped(0, ir::kInfinity) + below);
 }
 
 Ref SumOfSquares(const SourceNode& node) {
@@ -101,15 +193,18 @@ void TranslateLpNormalization(SourceNode& node) {
 }
 
 void TranslateArgExtreme(SourceNode& node) {
-  Require(node.Int("select_last_index", 0) == 0, "it selects the last index");
-  Shape out = node.ShapeOf(0);
-  const int axis = RequireAxis(node.Int("axis", 0), Rank(out));
-  const bool keeps_axis = node.Int("keepdims", 1) != 0;
-  out[axis] = 1;
-  if (!keeps_axis) out.erase(out.begin() + axis);
-  node.Out(node.g().Call(node.Is("ArgMax") ? "aten.argmax.default" : "aten.argmin.default",
-                         {{"self", Real(node)}, {"dim", int64_t{axis}}, {"keepdim", keeps_axis}},
-                         DataType::kInt64, out));
+  Term x = node.Needed(0);
+  if (Is8Bit(x.type()))
+    x = x.With(node.g().Dequantize(x.ref(), node.inputs[0].stored.value_or(Affine{x.type()})));
+  const int axis = x.Axis(node.Int("axis", 0));
+  const int64_t length = x.size(axis);
+  const bool takes_last = node.Int("select_last_index", 0) != 0;
+  Term index = (takes_last ? x.Sliced(axis, length - 1, length, -1) : x)
+                   .IndexOfExtreme(axis, node.Is("ArgMax"));
+  if (takes_last) index = static_cast<double>(length - 1) - index;
+  Shape out = index.shape();
+  if (node.Int("keepdims", 1) == 0) out.erase(out.begin() + axis);
+  node.Out(index.Viewed(out));
   node.outputs.back().is_index = true;
 }
 
@@ -132,10 +227,16 @@ void TranslateFloatSoftmax(SourceNode& node) {
 
 void TranslateCumSum(SourceNode& node) {
   const Dims axes = node.Ints(1);
-  Require(axes.size() == 1 && node.Int("exclusive", 0) == 0 && node.Int("reverse", 0) == 0,
-          "it is exclusive or reversed");
-  Function(node, "aten.cumsum.default",
-           {"dim", int64_t{RequireAxis(axes[0], Rank(node.ShapeOf(0)))}});
+  Require(axes.size() == 1, "it needs one axis");
+  const Term x = node.Needed(0);
+  const int axis = x.Axis(axes[0]);
+  const auto oriented = [&](const Term& y) {
+    return node.Int("reverse", 0) != 0 ? y.Sliced(axis, x.size(axis) - 1, x.size(axis), -1) : y;
+  };
+  const Term sums = oriented(x.With(node.g().Call(
+      "aten.cumsum.default", {{"self", oriented(x.Real()).ref()}, {"dim", int64_t{axis}}},
+      DataType::kFloat32, x.shape())));
+  node.Out((node.Int("exclusive", 0) != 0 ? sums - x : sums).As(x.type()));
 }
 
 void Cast(SourceNode& node, DataType type) {
@@ -151,14 +252,45 @@ constexpr Translator kArithmeticOperators[] = {
     {"Add Sum", [](SourceNode& n) { n.Out(Combined(n, "add.Tensor")); }},
     {"Sub", [](SourceNode& n) { n.Out(Combined(n, "sub.Tensor")); }},
     {"Mul", [](SourceNode& n) { n.Out(Combined(n, "mul.Tensor")); }},
-    {"Div", [](SourceNode& n) { n.Out(Combined(n, "div.Tensor")); }},
+    {"Div", TranslateDiv},
+    {"Mod",
+     [](SourceNode& n) {
+       Divide(n, n.Int("fmod", 0) != 0 ? "aten.fmod.Tensor" : "aten.remainder.Tensor");
+     }},
+    {"Mean", [](SourceNode& n) { n.Out(Combined(n, "add.Tensor") * (1.0 / n.input_count())); }},
+    {"Xor",
+     [](SourceNode& n) {
+       const Term x = n.Needed(0).Real();
+       n.Out(spelling::Compare("ne", x, n.Needed(1)));
+     }},
+    {"IsInf", TranslateIsInf},
+    {"Einsum", TranslateEinsum},
+    {"Asinh", [](SourceNode& n) { Function(n, "asinh"); }},
+    {"Atanh", [](SourceNode& n) { Function(n, "atanh"); }},
+    {"Swish",
+     [](SourceNode& n) {
+       const Term x = n.Needed(0);
+       n.Out(x * spelling::Scaled(x, n.Real("alpha", 1)).Apply("sigmoid"));
+     }},
+    {"ThresholdedRelu",
+     [](SourceNode& n) {
+       n.Out(n.g().Call("aten.threshold.default",
+                        {{"self", Real(n)}, {"threshold", n.Real("alpha", 1)}, {"value", 0.0}},
+                        DataType::kFloat32, n.ShapeOf(0)));
+     }},
+    {"ReduceProd", TranslateProduct},
+    {"ReduceL1",
+     [](SourceNode& n) { n.Out(Reduced(n, "sum.dim_IntList", n.Needed(0).Apply("abs").ref())); }},
+    {"ReduceLogSum",
+     [](SourceNode& n) { n.Out(Unary(n.g(), "log", Reduced(n, "sum.dim_IntList", Real(n)))); }},
+    {"ReduceLogSumExp", TranslateLogSumExp},
     {"Max", [](SourceNode& n) { n.Out(Combined(n, "maximum.default")); }},
     {"Min", [](SourceNode& n) { n.Out(Combined(n, "minimum.default")); }},
     {"Pow", TranslatePow},
     {"Relu", [](SourceNode& n) { n.Out(Clamp(n.g(), n.In(0), {0, ir::kInfinity})); }},
     {"Clip", TranslateClip},
     {"LeakyRelu", [](SourceNode& n) { n.Out(LeakyRelu(n.g(), Real(n), n.Real("alpha", 0.01))); }},
-    {"PRelu", [](SourceNode& n) { n.Out(Prelu(n.g(), Real(n), n.Known(1))); }},
+    {"PRelu", TranslatePrelu},
     {"HardSigmoid", TranslateHardSigmoid},
     {"HardSwish", [](SourceNode& n) { Function(n, "hardswish"); }},
     {"Sigmoid", [](SourceNode& n) { Function(n, "sigmoid"); }},
@@ -189,8 +321,8 @@ constexpr Translator kArithmeticOperators[] = {
                         DataType::kFloat32, n.ShapeOf(0)));
      }},
     {"Softsign", TranslateSoftsign},
-    {"Neg", [](SourceNode& n) { Function(n, "neg"); }},
-    {"Abs", [](SourceNode& n) { Function(n, "abs"); }},
+    {"Neg", [](SourceNode& n) { ExactFunction(n, "neg"); }},
+    {"Abs", [](SourceNode& n) { ExactFunction(n, "abs"); }},
     {"Exp", [](SourceNode& n) { Function(n, "exp"); }},
     {"Log", [](SourceNode& n) { Function(n, "log"); }},
     {"Sqrt", [](SourceNode& n) { Function(n, "sqrt"); }},
@@ -204,7 +336,7 @@ constexpr Translator kArithmeticOperators[] = {
     {"Atan", [](SourceNode& n) { Function(n, "atan"); }},
     {"Sinh", [](SourceNode& n) { Function(n, "sinh"); }},
     {"Cosh", [](SourceNode& n) { Function(n, "cosh"); }},
-    {"Sign", [](SourceNode& n) { Function(n, "sign"); }},
+    {"Sign", [](SourceNode& n) { ExactFunction(n, "sign"); }},
     {"Floor", [](SourceNode& n) { Function(n, "floor"); }},
     {"Ceil", [](SourceNode& n) { Function(n, "ceil"); }},
     {"Round", [](SourceNode& n) { Function(n, "round"); }},

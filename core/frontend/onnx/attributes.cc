@@ -35,9 +35,18 @@ constexpr std::pair<std::string_view, std::string_view> kAttributes[] = {
      "axis:i"},
     {"QLinearSoftmax", "opset:i"},
     {"Softmax LogSoftmax", "first_axis:i"},
-    {"GatherElements", "axis:i"},
+    {"GatherElements ScatterElements Scatter TopK OneHot", "axis:i"},
+    {"ScatterElements ScatterND", "reduction=none|add|mul|max|min"},
+    {"GatherND", "batch_dims:i"},
+    {"TopK", "k:i largest=0|1 sorted=0|1"},
+    {"Einsum", "equation:s"},
+    {"IsInf", "detect_negative=0|1 detect_positive=0|1"},
+    {"GridSample", "align_corners=0|1 mode=bilinear|linear|nearest padding_mode=zeros|border"},
+    {"LRN", "alpha:f beta:f bias:f size:i"},
+    {"Swish ThresholdedRelu", "alpha:f"},
     {"ArgMax ArgMin", "keepdims:i select_last_index=0|1"},
-    {"ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare "
+    {"ReduceL1 ReduceLogSum ReduceLogSumExp ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd "
+     "ReduceSum ReduceSumSquare "
      "QLinearReduceMean",
      "axes:I keepdims:i noop_with_empty_axes:i"},
     {"BatchNormalization InstanceNormalization GroupNormalization LayerNormalization "
@@ -49,7 +58,7 @@ constexpr std::pair<std::string_view, std::string_view> kAttributes[] = {
     {"GroupNormalization LayerNormalization RMSNormalization Range", "stash_type:i"},
     {"LpNormalization", "p=1|2"},
     {"CumSum", "exclusive=0|1 reverse=0|1"},
-    {"LSTM GRU",
+    {"LSTM GRU RNN",
      "activation_alpha:F activation_beta:F activations:S clip:f "
      "direction=forward|reverse|bidirectional hidden_size:i layout=0|1"},
     {"LSTM", "input_forget=0|1"},
@@ -70,7 +79,7 @@ constexpr std::pair<std::string_view, std::string_view> kAttributes[] = {
     {"Resize",
      "antialias=0|1 axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside=0|1 "
      "extrapolation_value:f "
-     "keep_aspect_ratio_policy:s mode:s "
+     "keep_aspect_ratio_policy=stretch|not_larger|not_smaller mode=nearest|linear|cubic "
      "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil|simple"},
     {"Shape", "end:i start:i"},
     {"Split", "num_outputs:i"},

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "core/evaluate/fold.h"
 #include "core/frontend/onnx/source_node.h"
@@ -118,6 +119,29 @@ void FoldSlice(SourceNode& node) {
   node.Out(x);
 }
 
+void FoldSplit(SourceNode& node) {
+  const int axis = RequireAxis(node.Int("axis", 0), Rank(node.ShapeOf(0)));
+  int64_t start = 0;
+  for (const int64_t size : SplitSizes(node, node.ShapeOf(0)[axis])) {
+    Require(size > 0 && size <= node.ShapeOf(0)[axis] - start,
+            "a part is empty, or outside its tensor");
+    node.Out(node.Known(0).Sliced(axis, std::exchange(start, start + size), size, 1));
+  }
+}
+
+void FoldTile(SourceNode& node) {
+  const Dims repeats = node.Ints(1);
+  Constant x = node.Known(0);
+  Require(repeats.size() == x.shape().size(), "it needs one number of repeats for each axis");
+  for (int axis = 0; axis < Rank(repeats); ++axis) {
+    const Shape in = x.shape(), around = {Product(in, 0, axis), 1, Product(in, axis, Rank(in))};
+    x = x.Reshaped(around)
+            .Expanded(CheckedShape(spelling::With(around, 1, repeats[axis])))
+            .Reshaped(spelling::With(in, axis, in[axis] * repeats[axis]));
+  }
+  node.Out(x);
+}
+
 void FoldConcat(SourceNode& node) {
   std::vector<Constant> parts;
   parts.reserve(node.input_count());
@@ -188,13 +212,17 @@ void FoldTrilu(SourceNode& node) {
   node.Out(Computed(SELECT_V2, {kept, x, Steps(x.type(), 0, 0, {})}, RealType(node.Known(0))));
 }
 
-void FoldProduct(SourceNode& node) {
-  Require(Rank(node.ShapeOf(0)) == 1, "it multiplies more than a list of sizes");
+// Of a list of sizes. A larger tensor's is left to the graph.
+template <Builtin kCode>
+void FoldReduction(SourceNode& node) {
+  const Shape in = node.ShapeOf(0);
+  if (Rank(in) != 1 || in[0] < 1 || in[0] > 64 || node.Int("noop_with_empty_axes", 0) != 0)
+    return TranslateAs(node.op_type(), node);
   const Constant sizes = Working(node, 0);
-  Constant product = Steps(sizes.type(), 1, 0, {1});
-  for (int64_t i = 0; i < sizes.shape()[0]; ++i)
-    product = Computed(MUL, {product, sizes.Sliced(0, i, 1, 1)}, sizes.type());
-  node.Out(Converted(product, RealType(node.Known(0)))
+  Constant result = sizes.Sliced(0, 0, 1, 1);
+  for (int64_t i = 1; i < in[0]; ++i)
+    result = Computed(kCode, {result, sizes.Sliced(0, i, 1, 1)}, sizes.type());
+  node.Out(Converted(result, RealType(node.Known(0)))
                .Reshaped(node.Int("keepdims", 1) != 0 ? Shape{1} : Shape{}));
 }
 
@@ -213,6 +241,8 @@ constexpr Translator kFoldingOperators[] = {
     {"Transpose", [](SourceNode& n) { n.Out(n.Known(0).Transposed(TransposedOrder(n))); }},
     {"Gather", FoldGather},
     {"Slice", FoldSlice},
+    {"Split", FoldSplit},
+    {"Tile", FoldTile},
     {"Concat", FoldConcat},
     {"Expand", FoldExpand},
     {"Trilu", FoldTrilu},
@@ -220,7 +250,10 @@ constexpr Translator kFoldingOperators[] = {
      [](SourceNode& n) {
        n.Out(Computed(SELECT_V2, {n.Known(0), Working(n, 1), Working(n, 2)}, RealType(n.Known(1))));
      }},
-    {"ReduceProd", FoldProduct},
+    {"ReduceProd", FoldReduction<MUL>},
+    {"ReduceSum", FoldReduction<ADD>},
+    {"ReduceMax", FoldReduction<MAXIMUM>},
+    {"ReduceMin", FoldReduction<MINIMUM>},
     {"Cast", [](SourceNode& n) { FoldCast(n, DataTypeOf(n.Int("to", 0))); }},
     {"CastLike", [](SourceNode& n) { FoldCast(n, RealType(n.Known(1))); }},
     {"Add Sum", FoldAs<ADD>},
@@ -246,6 +279,9 @@ constexpr Translator kFoldingOperators[] = {
     {"Sqrt", FoldFunction<SQRT>},
     {"Floor", FoldFunction<FLOOR>},
     {"Ceil", FoldFunction<CEIL>},
+    {"Round", FoldFunction<ROUND>},
+    {"Exp", FoldFunction<EXP>},
+    {"Log", FoldFunction<LOG>},
     {"Sin", FoldFunction<SIN>},
     {"Cos", FoldFunction<COS>},
 };

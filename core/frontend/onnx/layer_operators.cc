@@ -1,11 +1,14 @@
 #include <algorithm>
 
 #include "core/frontend/onnx/source_node.h"
+#include "core/frontend/spelling/windows.h"
 #include "core/frontend/translation/layers.h"
 #include "core/frontend/translation/movement.h"
 
 namespace nforge::core::onnx {
 namespace {
+
+using spelling::Term;
 
 Dims Spatial(const Shape& shape) {
   Require(Rank(shape) > 2, "a tensor of ", Rank(shape), " axes is no image or sequence");
@@ -34,9 +37,9 @@ Window PaddedWindow(const SourceNode& node, const Dims& size) {
 Ref Optional(const SourceNode& node, int index) { return node.Has(index) ? node.In(index) : Ref(); }
 
 void TranslateConv(SourceNode& node) {
-  const Ref x = node.In(0), weights = node.Weights(1, 0), bias = Optional(node, 2);
-  node.Out(Convolve(node.g(), x, weights, bias, PaddedWindow(node, Spatial(node.ShapeOf(1))),
-                    node.Int("group", 1)));
+  const Term x = node.Needed(0), weights = x.With(node.Weights(1, 0)), bias = node.Optional(2);
+  node.Out((node.g().IsStatic(weights.ref()) ? spelling::Convolved : spelling::Correlated)(
+      x, weights, bias, PaddedWindow(node, Spatial(node.ShapeOf(1))), node.Int("group", 1)));
 }
 
 void TranslateConvTranspose(SourceNode& node) {
@@ -93,8 +96,53 @@ void TranslateGemm(SourceNode& node) {
 }
 
 void TranslatePool(SourceNode& node, Pooling kind) {
-  node.Out(Pool(node.g(), kind, node.In(0), PaddedWindow(node, node.Ints("kernel_shape")),
-                node.Int("ceil_mode", 0) != 0));
+  const Term x = node.Needed(0);
+  const Window window = PaddedWindow(node, node.Ints("kernel_shape"));
+  const bool ceil_mode = node.Int("ceil_mode", 0) != 0;
+  bool is_plain = Rank(window.size) < 3 && NumElements(window.dilation) == 1;
+  for (int i = 0; kind == Pooling::kAverageWithoutPadding && i < Rank(window.size); ++i)
+    is_plain &= std::max(window.before[i], window.stride[i] == 1 ? window.after[i] : 0) <=
+                window.size[i] / 2;
+  node.Out(is_plain ? x.With(Pool(node.g(), kind, x.ref(), window, ceil_mode))
+                    : spelling::PoolByAxis(x, kind, window, ceil_mode));
+  if (node.output_count() < 2) return;
+  Term indices = spelling::IndicesOfMaxima(x, window, ceil_mode);
+  if (node.Int("storage_order", 0) != 0) {
+    // Each place's number when the spatial axes are reversed.
+    Shape image = Spatial(x.shape());
+    std::ranges::reverse(image);
+    Permutation order = IdentityPermutation(Rank(image));
+    std::ranges::reverse(order);
+    const Term numbers =
+        x.With(Transpose(node.g(), x.Counting(DataType::kInt64, image).ref(), order));
+    indices = numbers.Viewed({numbers.count()}).Picked(0, indices).Viewed(indices.shape());
+  }
+  const Term planes =
+      x.Counting(DataType::kInt64,
+                 spelling::With(spelling::With(Shape(x.rank(), 1), 0, x.size(0)), 1, x.size(1)));
+  node.Out(indices + planes * static_cast<double>(Product(x.shape(), 2, x.rank())));
+}
+
+void TranslateGridSample(SourceNode& node) {
+  const Term x = node.Needed(0);
+  node.Out(spelling::GridSampled(x, node.Needed(1), node.Text("mode", "") == "nearest",
+                                 node.Text("padding_mode", "zeros") == "zeros",
+                                 node.Int("align_corners", 0) != 0));
+}
+
+void TranslateLocalResponseNorm(SourceNode& node) {
+  const Term x = node.Needed(0), squares = x.Apply("square").Around(1);
+  const int64_t size = node.Int("size", 1);
+  Window window = Window::Of({size, 1}, {}, {});
+  window.before = {(size - 1) / 2, 0};
+  window.after = {size / 2, 0};
+  const Term means =
+      spelling::PoolByAxis(squares.Viewed({squares.size(0), 1, x.size(1), squares.size(2)}),
+                           Pooling::kAverageWithPadding, window, false);
+  const Term base = means.Viewed(x.shape()) * node.Real("alpha", 1e-4) + node.Real("bias", 1);
+  node.Out(x * x.With(node.g().Call("aten.pow.Tensor_Scalar",
+                                    {{"self", base.ref()}, {"exponent", -node.Real("beta", 0.75)}},
+                                    x.type(), x.shape())));
 }
 
 void TranslateGlobalPool(SourceNode& node, std::string_view reduction) {
@@ -141,7 +189,7 @@ void TranslateLayerNorm(SourceNode& node) {
   GraphWriter& g = node.g();
   const Shape in = node.ShapeOf(0),
               last(in.begin() + RequireAxis(node.Int("axis", -1), Rank(in)), in.end());
-  const Ref x = node.In(0), weight = Expand(g, node.In(1), last);
+  const Ref x = node.In(0), weight = node.Has(1) ? Expand(g, node.In(1), last) : Ref();
   const double eps = node.Real("epsilon", 1e-5);
   if (node.Is("RMSNormalization"))
     return node.Out(
@@ -155,12 +203,19 @@ void TranslateLayerNorm(SourceNode& node) {
                    {"bias", node.Has(2) ? Expand(g, node.In(2), last) : Ref()},
                    {"eps", eps}},
                   DataType::kFloat32, in));
+  if (node.output_count() == 1) return;
+  const Dims all = IdentityPermutation(Rank(in)), axes(all.end() - Rank(last), all.end());
+  const Term mean = Term(g, x).Reduced("mean.dim", axes);
+  node.Out(mean);
+  node.Out(((Term(g, x) - mean).Apply("square").Reduced("mean.dim", axes) + eps).Apply("rsqrt"));
 }
 
 constexpr Translator kLayerOperators[] = {
     {"Conv", TranslateConv},
     {"ConvTranspose", TranslateConvTranspose},
     {"Gemm", TranslateGemm},
+    {"GridSample", TranslateGridSample},
+    {"LRN", TranslateLocalResponseNorm},
     {"MatMul", [](SourceNode& n) { n.Out(Multiply(n, n.In(0), false, {})); }},
     {"MaxPool", [](SourceNode& n) { TranslatePool(n, Pooling::kMax); }},
     {"AveragePool",

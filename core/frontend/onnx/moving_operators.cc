@@ -56,12 +56,14 @@ void TranslateSlice(SourceNode& node) {
 void TranslateSplit(SourceNode& node) {
   const Shape in = node.ShapeOf(0);
   const int axis = RequireAxis(node.Int("axis", 0), Rank(in));
-  Dims sizes = node.Ints(1);
-  if (sizes.empty()) {
-    sizes.assign(node.output_count(), CeilDiv(in[axis], node.output_count()));
-    sizes.back() = in[axis] - sizes[0] * (node.output_count() - 1);
-  }
-  for (const Ref part : Split(node.g(), node.In(0), axis, sizes)) node.Out(part);
+  const Dims sizes = SplitSizes(node, in[axis]);
+  Dims filled = sizes;
+  filled.erase(std::ranges::remove(filled, 0).begin(), filled.end());
+  const std::vector<Ref> parts = Split(node.g(), node.In(0), axis, filled);
+  auto part = parts.begin();
+  for (const int64_t size : sizes)
+    size != 0 ? node.Out(*part++)
+              : node.Out(MakeConstant(node.g().type(parts[0]), spelling::With(in, axis, 0), {}));
 }
 
 void TranslateConcat(SourceNode& node) {
@@ -70,20 +72,6 @@ void TranslateConcat(SourceNode& node) {
     if (NumElements(node.ShapeOf(i)) > 0) parts.push_back(node.In(i));
   }
   node.Out(Concat(node.g(), parts, static_cast<int>(node.Int("axis", 0))));
-}
-
-// ONNX counts a negative index from the end, and no runtime's kernel does.
-Ref CountedFromStart(GraphWriter& g, Ref index, int64_t length) {
-  const DataType type = g.type(index);
-  Require(type == DataType::kInt32 || type == DataType::kInt64, "its indices are ", Name(type));
-  const auto number = [&](int64_t value) {
-    return g.Constant(MakeConstant(type, {}, std::array{static_cast<double>(value)}));
-  };
-  const Ref is_negative = g.Call("aten.lt.Tensor", {{"self", index}, {"other", number(0)}},
-                                 DataType::kBool, g.shape(index));
-  const Ref turns = g.Call("aten._to_copy.default", {{"self", is_negative}, {"dtype", type}}, type,
-                           g.shape(index));
-  return Binary(g, "add.Tensor", index, Binary(g, "mul.Tensor", turns, number(length)));
 }
 
 void TranslateGather(SourceNode& node) {
@@ -99,7 +87,7 @@ void TranslateGather(SourceNode& node) {
   Shape flat = out;
   flat[axis] = NumElements(indices);
   Ref index = Reshape(g, node.In(1), {flat[axis]});
-  if (!node.inputs[1].is_index) index = CountedFromStart(g, index, out[axis]);
+  if (!node.inputs[1].is_index) index = spelling::FromStart({{g, index}}, out[axis]).term.ref();
   Ref rows = g.Move("aten.index_select.default", table,
                     {{"self", table}, {"dim", int64_t{axis}}, {"index", index}}, flat);
   if (quant) rows = g.Dequantize(rows, {DataType::kInt8, quant->scale, quant->zero_point});
@@ -108,12 +96,10 @@ void TranslateGather(SourceNode& node) {
 }
 
 void TranslateGatherElements(SourceNode& node) {
-  const Shape in = node.ShapeOf(0), out = node.ShapeOf(1);
-  const int axis = RequireAxis(node.Int("axis", 0), Rank(in));
-  Require(Rank(out) == Rank(in), "its indices have another rank than its input");
-  const Ref table = node.In(0), index = CountedFromStart(node.g(), node.In(1), in[axis]);
-  node.Out(node.g().Move("aten.gather.default", table,
-                         {{"self", table}, {"dim", int64_t{axis}}, {"index", index}}, out));
+  const spelling::Term table = node.Needed(0), given = node.Needed(1);
+  const int64_t axis = node.Int("axis", 0);
+  node.Out(table.Gathered(
+      axis, node.inputs[1].is_index ? given : spelling::FromStart({given}, table.size(axis)).term));
 }
 
 void TranslatePad(SourceNode& node) {
@@ -191,6 +177,13 @@ Shape ViewedShape(const SourceNode& node) {
   if (NumElements(CheckedShape(out)) != NumElements(in))
     Refuse("it views ", ToString(in), " as ", ToString(out));
   return out;
+}
+
+Dims SplitSizes(const SourceNode& node, int64_t length) {
+  if (!node.Ints(1).empty()) return node.Ints(1);
+  Dims sizes(node.output_count(), CeilDiv(length, node.output_count()));
+  sizes.back() = length - sizes[0] * (node.output_count() - 1);
+  return sizes;
 }
 
 Permutation TransposedOrder(const SourceNode& node) {

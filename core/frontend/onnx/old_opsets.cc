@@ -90,6 +90,10 @@ class Upgrader {
       if (const std::optional<AttributeProto> attribute = Take(node, moved.name))
         MoveToInput(graph, node, *attribute, moved.input);
     }
+    if (op == "Upsample" &&
+        std::ranges::count(node.attribute(), "bilinear", &AttributeProto::s) > 0 &&
+        Take(node, "mode"))
+      Add(node, "mode", AttributeProto::STRING).set_s("linear");
     if (op == "BatchNormalization" && opset_ < 9) {
       const std::optional<AttributeProto> spatial = Take(node, "spatial");
       Require(!spatial || spatial->i() == 1, "a batch norm has statistics for each position");

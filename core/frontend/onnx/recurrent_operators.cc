@@ -1,129 +1,83 @@
 #include <algorithm>
+#include <vector>
 
+#include "core/base/refusal.h"
 #include "core/frontend/onnx/source_node.h"
-#include "core/frontend/translation/layers.h"
-#include "core/frontend/translation/movement.h"
+#include "core/frontend/spelling/recurrent.h"
 
 namespace nforge::core::onnx {
 namespace {
 
-// One direction of an LSTM or a GRU, unrolled into linear layers and gates.
-class Direction {
- public:
-  Direction(const SourceNode& node, int index)
-      : g_(node.g()), node_(node), index_(index), is_lstm_(node.Is("LSTM")) {
-    const Shape in = node.ShapeOf(0), recurrent = node.ShapeOf(2);
-    Require(Rank(in) == 3 && Rank(recurrent) == 3, "its input and its weights need three axes");
-    size_ = recurrent[2];
-    const int64_t rows = (is_lstm_ ? 4 : 3) * size_;
-    const Ref biases = node.Has(3) ? Own(3, {2 * rows}) : Ref();
-    inputs_ = Linear(g_, node.In(0), Own(1, {rows, in[2]}),
-                     biases ? Slice(g_, biases, 0, 0, rows) : Ref());
-    weights_ = Own(2, {rows, size_});
-    if (biases) bias_ = Slice(g_, biases, 0, rows, rows);
-    const auto first = [&](int input) {
-      return node.Has(input) ? Own(input, {in[1], size_})
-                             : Expand(g_, g_.Scalar(0), {in[1], size_});
-    };
-    hidden = first(5);
-    if (is_lstm_) cell = first(6);
-  }
+using spelling::Recurrence;
+using spelling::Term;
 
-  void Step(int64_t time) {
-    const Shape all = g_.shape(inputs_);
-    const Ref input = Reshape(g_, Slice(g_, inputs_, 0, time, 1), {all[1], all[2]});
-    is_lstm_ ? StepLstm(input) : StepGru(input);
-  }
+Recurrence::Kind KindOf(const SourceNode& node, int direction) {
+  const int each = node.Is("LSTM") ? 3 : (node.Is("GRU") ? 2 : 1);
+  const AttributeProto* given = node.Attribute("activations");
+  const auto is = [&](int i, std::string_view name) {
+    return given == nullptr || direction * each + i >= given->strings_size() ||
+           given->strings(direction * each + i) == name;
+  };
+  if (each == 1 && !is(0, "Tanh") && is(0, "Relu")) return Recurrence::kRelu;
+  for (int i = 0; i < each; ++i)
+    Require(is(i, i == 0 && each > 1 ? "Sigmoid" : "Tanh"),
+            "it has other activations than the usual");
+  return each == 3 ? Recurrence::kLstm : (each == 2 ? Recurrence::kGru : Recurrence::kTanh);
+}
 
-  Ref hidden;
-  Ref cell;
-
- private:
-  Ref Own(int input, const Shape& shape) {
-    return Reshape(g_, Slice(g_, node_.In(input), 0, index_, 1), shape);
+Recurrence ReadDirection(const SourceNode& node, int index) {
+  // One direction's part of an input, without that axis.
+  const auto own = [&](int input, int axis = 0) {
+    if (!node.Has(input) ||
+        (input > 3 && node.IsKnown(input) && node.Known(input).RealRange().magnitude() == 0))
+      return Term();
+    const Term part = node.Needed(input).Sliced(axis, index, 1);
+    Shape shape = part.shape();
+    shape.erase(shape.begin() + axis);
+    return part.Viewed(shape);
+  };
+  Recurrence layer = {KindOf(node, index), own(1), own(2)};
+  Require(layer.of_input && layer.of_state, "it lacks its weights");
+  const int64_t rows = layer.of_input.size(0);
+  if (const Term biases = own(3)) {
+    layer.input_bias = biases.Sliced(0, 0, rows);
+    layer.state_bias = biases.Sliced(0, rows, rows);
   }
-  Ref Gate(Ref x, int64_t number, int axis = 1) {
-    return x ? Slice(g_, x, axis, number * size_, size_) : x;
+  // ONNX has the gates as input, output, forget and cell, or as update, reset and candidate.
+  layer.gates = node.Is("LSTM") ? std::array{0, 2, 3, 1} : std::array{1, 0, 2, 0};
+  layer.resets_first = node.Int("linear_before_reset", 0) == 0;
+  layer.gate_limit = node.Real("clip", ir::kInfinity);
+  if (const Term peepholes = own(7)) {
+    const auto part = [&](int gate) { return peepholes.Sliced(0, gate * rows / 4, rows / 4); };
+    layer.peepholes = {part(0), part(2), part(1)};
   }
-  Ref Add(Ref a, Ref b) { return Binary(g_, "add.Tensor", a, b); }
-  Ref Mul(Ref a, Ref b) { return Binary(g_, "mul.Tensor", a, b); }
-  Ref Sigmoid(Ref x) { return Unary(g_, "sigmoid", x); }
-  Ref Tanh(Ref x) { return Unary(g_, "tanh", x); }
-
-  // The gates are input, output, forget and cell.
-  void StepLstm(Ref input) {
-    const Ref gates = Add(input, Linear(g_, hidden, weights_, bias_));
-    const Ref kept = Mul(Sigmoid(Gate(gates, 2)), cell), admitted = Sigmoid(Gate(gates, 0));
-    cell = Add(kept, Mul(admitted, Tanh(Gate(gates, 3))));
-    const Ref shown = Sigmoid(Gate(gates, 1));
-    hidden = Mul(shown, Tanh(cell));
-  }
-
-  // The gates are update, reset and candidate.
-  void StepGru(Ref input) {
-    const Ref own = Linear(g_, hidden, weights_, bias_), gates = Add(input, own);
-    const Ref update = Sigmoid(Gate(gates, 0)), reset = Sigmoid(Gate(gates, 1));
-    Ref recalled;
-    if (node_.Int("linear_before_reset", 0) != 0) {
-      recalled = Mul(reset, Gate(own, 2));
-    } else {
-      const Ref weights = Gate(weights_, 2, 0), bias = Gate(bias_, 2, 0);
-      recalled = Linear(g_, Mul(reset, hidden), weights, bias);
-    }
-    const Ref candidate = Tanh(Add(Gate(input, 2), recalled));
-    hidden = Add(candidate, Mul(update, Binary(g_, "sub.Tensor", hidden, candidate)));
-  }
-
-  GraphWriter& g_;
-  const SourceNode& node_;
-  const int index_;
-  const bool is_lstm_;
-  int64_t size_ = 0;
-  Ref inputs_;
-  Ref weights_;
-  Ref bias_;
-};
-
-void RequireDefaults(const SourceNode& node) {
-  Require(node.Int("layout", 0) == 0 && node.Int("input_forget", 0) == 0 &&
-              node.Attribute("clip") == nullptr && !node.Has(7),
-          "it has peepholes, a clip, coupled gates or the batch first");
-  if (const AttributeProto* activations = node.Attribute("activations")) {
-    for (int i = 0; i < activations->strings_size(); ++i)
-      Require(activations->strings(i) == (i % (node.Is("LSTM") ? 3 : 2) == 0 ? "Sigmoid" : "Tanh"),
-              "it has other activations than the usual");
-  }
-  Require(!node.ShapeOf(0).empty(), "its input is no sequence");
-  for (const int64_t length : node.Ints(4))
-    Require(length == node.ShapeOf(0)[0], "its sequences differ in length");
+  layer.is_reversed = index == 1 || node.Text("direction", "") == "reverse";
+  const int layout = static_cast<int>(node.Int("layout", 0));
+  layer.hidden = own(5, layout);
+  layer.cell = own(6, layout);
+  return layer;
 }
 
 void TranslateRecurrent(SourceNode& node) {
-  GraphWriter& g = node.g();
-  RequireDefaults(node);
-  const std::string_view direction = node.Text("direction", "forward");
-  const int64_t steps = node.ShapeOf(0)[0];
-  const auto raised = [&g](Ref x, int rank) { return Reshape(g, x, PadToRank(g.shape(x), rank)); };
-  std::vector<Ref> sequences, hiddens, cells;
-  for (int index = 0; index < (direction == "bidirectional" ? 2 : 1); ++index) {
-    Direction layer(node, index);
-    const bool is_backward = index == 1 || direction == "reverse";
-    std::vector<Ref> results;
-    for (int64_t step = 0; step < steps; ++step) {
-      layer.Step(is_backward ? steps - 1 - step : step);
-      results.push_back(raised(layer.hidden, 4));
-    }
-    if (is_backward) std::ranges::reverse(results);
-    sequences.push_back(Concat(g, results, 0));
-    hiddens.push_back(raised(layer.hidden, 3));
-    if (layer.cell) cells.push_back(raised(layer.cell, 3));
+  Require(node.Int("input_forget", 0) == 0, "it has coupled gates");
+  const bool is_batch_first = node.Int("layout", 0) != 0;
+  const Term x = node.Needed(0).Moved(is_batch_first ? 1 : 0, 0);
+  for (const int64_t length : node.Ints(4))
+    Require(length == x.size(0), "its sequences differ in length");
+  std::vector<Term> sequences, hiddens, cells;
+  for (int index = 0; index < (node.Text("direction", "") == "bidirectional" ? 2 : 1); ++index) {
+    Recurrence layer = ReadDirection(node, index);
+    const Term y = spelling::Unroll(x, layer);
+    sequences.push_back(y.Viewed({y.size(0), 1, y.size(1), y.size(2)}));
+    hiddens.push_back(layer.hidden.Viewed({1, y.size(1), y.size(2)}));
+    if (layer.cell) cells.push_back(layer.cell.Viewed(hiddens[0].shape()));
   }
-  node.Out(Concat(g, sequences, 1));
-  node.Out(Concat(g, hiddens, 0));
-  if (!cells.empty()) node.Out(Concat(g, cells, 0));
+  node.Out(spelling::Joined(sequences, 1).Moved(2, is_batch_first ? 0 : 2));
+  node.Out(spelling::Joined(hiddens, 0).Moved(1, is_batch_first ? 0 : 1));
+  if (!cells.empty()) node.Out(spelling::Joined(cells, 0).Moved(1, is_batch_first ? 0 : 1));
 }
 
-constexpr Translator kRecurrentOperators[] = {{"LSTM GRU", TranslateRecurrent}};
+constexpr Translator kRecurrentOperators[] = {{"LSTM GRU RNN", TranslateRecurrent}};
 
 }  // namespace
 

@@ -77,6 +77,8 @@ double SourceNode::Scalar(int index) const {
 
 Ref SourceNode::Weights(const ir::Constant& weights, int output_axis, std::string_view name) const {
   Require(NumElements(weights.shape()) > 0, "its weights are empty");
+  if (IsFloat(weights.type()) && weights.type() != DataType::kFloat32)
+    return Weights(ir::Constant::FromReals(weights.shape(), weights.Reals()), output_axis, name);
   return writer_.Name(writer_.Constant(SymmetricWeights(writer_, weights, output_axis, may_round_)),
                       name);
 }
@@ -101,7 +103,7 @@ const Translator* FindTranslator(std::span<const Translator> family, std::string
 const Translator* FindTranslator(std::string_view op_type) {
   for (const std::span<const Translator> family :
        {QuantizedOperators(), LayerOperators(), ArithmeticOperators(), MovingOperators(),
-        RecurrentOperators()}) {
+        IndexingOperators(), RecurrentOperators()}) {
     if (const Translator* translator = FindTranslator(family, op_type)) return translator;
   }
   return nullptr;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/frontend/onnx/constants.h"
+#include "core/frontend/spelling/indexing.h"
 #include "core/frontend/translation/graph_writer.h"
 
 namespace nforge::core::onnx {
@@ -32,6 +33,7 @@ class SourceNode {
 
   GraphWriter& g() const { return writer_; }
   bool Is(std::string_view op_type) const { return node_.op_type() == op_type; }
+  std::string_view op_type() const { return node_.op_type(); }
   int output_count() const { return node_.output_size(); }
 
   // Null if it is absent.
@@ -48,6 +50,14 @@ class SourceNode {
   bool IsKnown(int index) const { return Has(index) && inputs[index].known; }
   Shape ShapeOf(int index) const;
   Ref In(int index) const;
+  // The same for a formula.
+  spelling::Term Optional(int index) const {
+    return Has(index) ? spelling::Term(writer_, In(index)) : spelling::Term();
+  }
+  spelling::Term Needed(int index) const { return {writer_, In(index)}; }
+  spelling::Indices Indices(int index) const {
+    return {Needed(index), IsKnown(index) ? std::optional(Ints(index)) : std::nullopt};
+  }
   const ir::Constant& Known(int index) const;
   // Of an input that is known. One that is absent has none.
   Dims Ints(int index) const { return Has(index) ? AsIntegers(Known(index)) : Dims(); }
@@ -63,6 +73,7 @@ class SourceNode {
   }
 
   void Out(Ref x) { outputs.push_back({.node = x}); }
+  void Out(const spelling::Term& x) { Out(x.ref()); }
   void Out(ir::Constant value) { outputs.push_back({std::move(value)}); }
 
   // An operator in terms of another changes these.
@@ -89,6 +100,7 @@ std::span<const Translator> FoldingOperators();
 std::span<const Translator> MovingOperators();
 std::span<const Translator> LayerOperators();
 std::span<const Translator> ArithmeticOperators();
+std::span<const Translator> IndexingOperators();
 std::span<const Translator> RecurrentOperators();
 std::span<const Translator> QuantizedOperators();
 
@@ -104,6 +116,7 @@ void TranslateResize(SourceNode& node);
 // What folding and translating share.
 Shape CommonShape(const SourceNode& node);
 Shape ViewedShape(const SourceNode& node);
+Dims SplitSizes(const SourceNode& node, int64_t length);
 Permutation TransposedOrder(const SourceNode& node);
 struct SlicedAxis {
   int axis = 0;
