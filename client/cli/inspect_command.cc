@@ -4,10 +4,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/command.h"
-#include "client/cli/summary.h"
 #include "client/library/output.h"
 #include "core/base/text.h"
 #include "core/inspect/inspect.h"
+#include "host/documents/summary.h"
 
 namespace nforge {
 namespace {
@@ -62,10 +62,9 @@ std::string Describe(const v1::Inspection& file) {
     absl::StrAppend(&text, "\n", DescribePorts(region, "  "));
   }
   std::map<std::string, int> counts;
-  for (const std::string& op : file.operators().empty() ? file.cpu_operators() : file.operators())
-    ++counts[op];
+  for (const std::string& op : file.operators()) ++counts[op];
   if (!counts.empty())
-    absl::StrAppend(&text, file.operators().empty() ? "\nOn the CPU:\n" : "\nOperators:\n");
+    absl::StrAppend(&text, file.regions().empty() ? "\nOperators:\n" : "\nOn the CPU:\n");
   for (const auto& [op, count] : counts)
     absl::StrAppend(&text, "  ", op, count > 1 ? absl::StrCat(" x ", count) : "", "\n");
   return text;

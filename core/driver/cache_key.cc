@@ -150,7 +150,10 @@ void CompleteCacheKey(const v1::CompileOptions& options, const v1::ConverterInfo
   of_converter.clear_skip();
   if (options.has_validation()) key.mutable_options()->mutable_validation()->clear_name();
   if (options.has_calibration()) key.mutable_options()->mutable_calibration()->clear_name();
-  if (options.keep_float().empty()) key.clear_modules();
+  if (options.keep_float_size() + options.keep_nodes_on_cpu_size() + options.start_at_size() +
+          options.stop_at_size() ==
+      0)
+    key.clear_modules();
   key.set_compiler(FullVersion());
   if (converter != nullptr)
     key.set_converter(absl::StrCat(converter->version(), " (", converter->route(), ")"));
@@ -173,7 +176,8 @@ std::string QuantizationKey(v1::CacheKey key) {
     options.Clear();
     options.set_target(all.target());
     options.set_quantized_io(all.quantized_io());
-    *options.mutable_input_shapes() = all.input_shapes();
+    options.set_per_tensor_weights(all.per_tensor_weights());
+    CopyEdgeOptions(all, options);
     *options.mutable_calibration() = all.calibration();
     *options.mutable_keep_float() = all.keep_float();
     *options.mutable_states() = all.states();

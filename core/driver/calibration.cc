@@ -16,7 +16,9 @@
 #include "core/driver/options.h"
 #include "core/driver/whole_model.h"
 #include "core/quantizer/quantizer.h"
+#include "core/report/describe.h"
 #include "core/validate/compare.h"
+#include "core/validate/noise.h"
 
 namespace nforge::core {
 namespace {
@@ -58,11 +60,11 @@ class Calibration {
     const Target* target = FindTarget(options_.target());
     NFORGE_ASSIGN_OR_RETURN(std::vector<bool> keeps_float, FindKept(graph));
     NFORGE_ASSIGN_OR_RETURN(
-        quantizer_, Quantizer::Calibrate(std::move(model),
-                                         options_.has_validation() ? samples_ : check_.samples(),
-                                         {target->has_npu() ? *target : DefaultTarget(),
-                                          std::move(keeps_float), options_.quantized_io()},
-                                         pipeline_));
+        quantizer_, Quantizer::Calibrate(
+                        std::move(model), options_.has_validation() ? samples_ : check_.samples(),
+                        {target->has_npu() ? *target : DefaultTarget(), std::move(keeps_float),
+                         options_.quantized_io(), options_.per_tensor_weights()},
+                        pipeline_));
     return pipeline_.Begin("write_quantized");
   }
 
@@ -100,6 +102,17 @@ class Calibration {
   }
 
   double reached() const { return reached_; }
+  // Searching for layers to leave in float runs the model a few times for each of its nodes.
+  static bool IsQuickToSearch(const Runnable& source) {
+    return source.document.subgraphs[0].operators.size() <= 64;
+  }
+
+  std::string FlagsForFloatLayers() const {
+    return absl::StrJoin(in_float_, " ", [this](std::string* out, const Quantizer::Layer& layer) {
+      absl::StrAppend(out, "--keep-float ", Quoted((*graph_)[layer.node].name));
+    });
+  }
+
   size_t float_layers() const { return in_float_.size(); }
 
   std::string NamesOfFloatLayers() const {
@@ -113,15 +126,12 @@ class Calibration {
  private:
   // A pattern that matches nothing would leave a layer in 8 bits that the user wants in float.
   absl::StatusOr<std::vector<bool>> FindKept(const VerifiedGraph& graph) const {
-    absl::flat_hash_map<std::string_view, std::string_view> modules;
-    for (int i = 0; model_.graph && i < model_.graph->nodes_size(); ++i)
-      modules[model_.graph->nodes(i).name()] = model_.graph->nodes(i).origin().module();
     std::vector<bool> is_kept(graph.size());
     for (const std::string& pattern : options_.keep_float()) {
       bool matches = false;
       for (NodeId id = 0; id < graph.size(); ++id) {
         if (graph.IsComputing(id) && (absl::StrContains(graph[id].name, pattern) ||
-                                      absl::StrContains(modules[graph[id].name], pattern)))
+                                      absl::StrContains(graph[id].module, pattern)))
           matches = is_kept[id] = true;
       }
       if (!matches)
@@ -192,8 +202,20 @@ absl::StatusOr<std::shared_ptr<const v1::QuantizedModel>> Calibrate(
 }
 
 absl::Status CheckAccuracy(const Model& model, const v1::CompileOptions& options,
-                           const Validation& check, const v1::Accuracy& accuracy,
-                           Pipeline& pipeline) {
+                           const Validation& check, Pipeline& pipeline, v1::Report& report) {
+  const v1::Accuracy& accuracy = report.accuracy();
+  for (int i = 0; options.has_calibration() && i < accuracy.outputs_size(); ++i) {
+    const v1::Accuracy::Output& output = accuracy.outputs(i);
+    if (output.lost_channels() == 0) continue;
+    const std::string& layer = model.quantized->output_layers(i);
+    AddWarning(report, "lost_channels",
+               absl::StrCat(Counted(output.lost_channels(), "channel"), " of the output ",
+                            Quoted(output.name()),
+                            " collapsed, because others are far larger. Return them as an output "
+                            "of their own, or use --keep-float ",
+                            Quoted(layer), "."),
+               layer);
+  }
   const v1::Accuracy::Output& worst = WorstOutput(accuracy);
   const std::string kept = absl::StrFormat("the output %s keeps %.1f dB of signal to noise",
                                            Quoted(worst.name()), worst.snr_db());
@@ -205,18 +227,34 @@ absl::Status CheckAccuracy(const Model& model, const v1::CompileOptions& options
             ? ""
             : ". The layer that loses most is " + Quoted(accuracy.worst_layers(0).node())));
   }
-  if (!options.has_calibration() || worst.snr_db() >= kCollapsedDb) return absl::OkStatus();
   constexpr double kWorkingDb = 10;
-  Calibration remedy(model, options, check, pipeline);
-  NFORGE_RETURN_IF_ERROR(remedy.Start());
-  absl::Status reached = remedy.Reach(kWorkingDb);
-  if (!reached.ok() && !absl::IsFailedPrecondition(reached)) return reached;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the model collapses in 8 bits: ", kept, ". ",
-      reached.ok() ? absl::StrFormat("With --min-snr %g it keeps %.1f dB, by leaving %s in float. ",
-                                     kWorkingDb, remedy.reached(), remedy.NamesOfFloatLayers())
-                   : "Leaving layers in float does not help. ",
-      "To write it as it is, use --min-snr=", std::floor(worst.snr_db())));
+  if (!options.has_calibration() || worst.snr_db() >= kWorkingDb) return absl::OkStatus();
+
+  const bool is_refused = worst.snr_db() < kCollapsedDb && !options.quantize_only();
+  std::string advice = absl::StrFormat(
+      "--min-snr %g leaves in float the fewest layers that reach that.", 2 * kWorkingDb);
+  if (is_refused || Calibration::IsQuickToSearch(check.source())) {
+    const double bar = is_refused ? kWorkingDb : 2 * kWorkingDb;
+    Calibration remedy(model, options, check, pipeline);
+    NFORGE_RETURN_IF_ERROR(remedy.Start());
+    absl::Status reached = remedy.Reach(bar);
+    if (!reached.ok() && !absl::IsFailedPrecondition(reached)) return reached;
+    advice = !reached.ok() ? "Leaving layers in float does not help."
+             : is_refused
+                 ? absl::StrFormat("With --min-snr %g it keeps %.1f dB, by leaving %s in float.",
+                                   bar, remedy.reached(), remedy.NamesOfFloatLayers())
+                 : absl::StrFormat("It keeps %.1f dB with %s.", remedy.reached(),
+                                   remedy.FlagsForFloatLayers());
+  }
+  if (is_refused)
+    return absl::FailedPreconditionError(
+        absl::StrCat("the model collapses in 8 bits: ", kept, ". ", advice,
+                     " To write it as it is, use --min-snr=", std::floor(worst.snr_db())));
+  AddWarning(report, "low_accuracy",
+             absl::StrCat("The model has ", worst.snr_db() < kCollapsedDb ? "" : "nearly ",
+                          "collapsed in 8 bits: ", kept, ". ", advice),
+             accuracy.worst_layers().empty() ? "" : accuracy.worst_layers(0).node());
+  return absl::OkStatus();
 }
 
 }  // namespace nforge::core

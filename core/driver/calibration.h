@@ -9,9 +9,6 @@
 
 namespace nforge::core {
 
-// Below this, the noise is half as strong as the signal, and the model is of no use.
-inline constexpr double kCollapsedDb = 3;
-
 // Quantizes a float model. With `min_snr_db`, as few layers as reach that on `check`'s samples stay
 // in float.
 absl::StatusOr<std::shared_ptr<const neutron::v1::QuantizedModel>> Calibrate(
@@ -19,10 +16,10 @@ absl::StatusOr<std::shared_ptr<const neutron::v1::QuantizedModel>> Calibrate(
     Pipeline& pipeline);
 
 // FAILED_PRECONDITION if an output is below `min_snr_db`, or if without one a calibrated model has
-// collapsed. The advice in that error has been tried.
+// collapsed. The advice in that error has been tried. A lesser loss is a warning in the report.
 absl::Status CheckAccuracy(const Model& model, const neutron::v1::CompileOptions& options,
-                           const Validation& check, const neutron::v1::Accuracy& accuracy,
-                           Pipeline& pipeline);
+                           const Validation& check, Pipeline& pipeline,
+                           neutron::v1::Report& report);
 
 }  // namespace nforge::core
 

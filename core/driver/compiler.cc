@@ -9,8 +9,11 @@
 #include "core/driver/calibration.h"
 #include "core/driver/compilations.h"
 #include "core/driver/options.h"
+#include "core/driver/plan.h"
+#include "core/driver/runnables.h"
 #include "core/driver/validation.h"
 #include "core/driver/version.h"
+#include "core/quantizer/rounding_plan.h"
 #include "core/report/describe.h"
 
 namespace nforge::core {
@@ -44,6 +47,8 @@ std::unique_ptr<Compilation> Compilation::Create(Model model, v1::CompileOptions
 }
 
 absl::Status Compilation::Prepare(Pipeline& pipeline) {
+  is_prepared_ = true;
+  NFORGE_ASSIGN_OR_RETURN(model_, WithEditedFile(std::move(model_), options_));
   NFORGE_ASSIGN_OR_RETURN(validation_, Validation::Create(model_, options_, pipeline));
   if (options_.has_calibration() && !model_.quantized) {
     NFORGE_ASSIGN_OR_RETURN(model_.quantized, Calibrate(model_, options_, *validation_, pipeline));
@@ -53,11 +58,31 @@ absl::Status Compilation::Prepare(Pipeline& pipeline) {
 }
 
 absl::Status Compilation::Validate(absl::FunctionRef<absl::StatusOr<Runnable>()> deployed,
-                                   Pipeline& pipeline, v1::Report& report) const {
+                                   Pipeline& pipeline, CompileResult& result) const {
   if (!validation_) return absl::OkStatus();
   NFORGE_ASSIGN_OR_RETURN(const Runnable read_back, deployed());
-  NFORGE_RETURN_IF_ERROR(validation_->Measure(read_back, model_.quantized.get(), pipeline, report));
-  return CheckAccuracy(model_, options_, *validation_, report.accuracy(), pipeline);
+  NFORGE_RETURN_IF_ERROR(validation_->Measure(read_back, model_.quantized.get(), pipeline, result));
+  return CheckAccuracy(model_, options_, *validation_, pipeline, result.report);
+}
+
+absl::StatusOr<Compilation::Step> Compilation::OnlyQuantize(Pipeline& pipeline) {
+  GraphStorage storage;
+  NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph,
+                          LoadGraph(model_, options_, storage, pipeline));
+  NFORGE_ASSIGN_OR_RETURN(const Plan plan, MakePlan(graph, options_, {}, pipeline));
+  CompileResult result = {.artifacts = {{"quantized.pb", SaveQuantized()}}};
+  DescribeTranslation(storage, result.report);
+  NFORGE_RETURN_IF_ERROR(Validate([&] { return JoinPartitions(graph, plan); }, pipeline, result));
+  return result;
+}
+
+absl::StatusOr<Compilation::Step> Compilation::OnlyPlanRounding(Pipeline& pipeline) {
+  GraphStorage storage;
+  NFORGE_ASSIGN_OR_RETURN(const VerifiedGraph graph,
+                          LoadGraph(model_, PlainOptions(options_), storage, pipeline));
+  const FoldedConstants constants(graph, LiteRtKernels());
+  NFORGE_ASSIGN_OR_RETURN(const v1::RoundingPlan plan, quantizer::PlanRounding({graph, constants}));
+  return CompileResult{.artifacts = {{"rounding.pb", SharedBytes(plan.SerializeAsString())}}};
 }
 
 SharedBytes Compilation::SaveQuantized() const {
@@ -79,12 +104,11 @@ absl::StatusOr<Compilation::Step> Compilation::Advance(std::vector<Conversion> c
   const CostLimit limit(model_bytes_);
   if (!options_.input_shapes().empty() && !IsOnnx(model_.file.view()))
     return absl::InvalidArgumentError("input shapes are for an ONNX model. This model's are fixed");
-  if (!validation_) NFORGE_RETURN_IF_ERROR(Prepare(pipeline));
-  Step step = CompileResult{
-      .artifacts = {{"quantized.pb", options_.quantize_only() ? SaveQuantized() : SharedBytes()}}};
-  if (!options_.quantize_only()) {
-    NFORGE_ASSIGN_OR_RETURN(step, Continue(std::move(conversions), pipeline));
-  }
+  if (!is_prepared_) NFORGE_RETURN_IF_ERROR(Prepare(pipeline));
+  NFORGE_ASSIGN_OR_RETURN(Step step, options_.quantize_only() ? OnlyQuantize(pipeline)
+                                     : options_.plan_rounding()
+                                         ? OnlyPlanRounding(pipeline)
+                                         : Continue(std::move(conversions), pipeline));
   if (auto* result = std::get_if<CompileResult>(&step)) {
     v1::Report& report = result->report;
     report.set_format_version(kReportFormatVersion);

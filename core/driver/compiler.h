@@ -55,7 +55,7 @@ class Compilation {
 
   // Measures the model that is to be deployed, if there are samples, and holds it against the bar.
   absl::Status Validate(absl::FunctionRef<absl::StatusOr<Runnable>()> deployed, Pipeline& pipeline,
-                        neutron::v1::Report& report) const;
+                        CompileResult& result) const;
 
   Model model_;
   const neutron::v1::CompileOptions options_;
@@ -63,7 +63,10 @@ class Compilation {
 
  private:
   absl::Status Prepare(Pipeline& pipeline);
+  absl::StatusOr<Step> OnlyQuantize(Pipeline& pipeline);
+  absl::StatusOr<Step> OnlyPlanRounding(Pipeline& pipeline);
 
+  bool is_prepared_ = false;
   // Null without samples.
   std::unique_ptr<Validation> validation_;
   std::string other_version_;

@@ -192,7 +192,7 @@ class CompilationOfGraph final : public Compilation {
     NFORGE_RETURN_IF_ERROR(EmitProgram(std::move(program), options_, result));
     NFORGE_RETURN_IF_ERROR(ExplainMemory(*graph_, options_, pipeline, report));
     NFORGE_RETURN_IF_ERROR(
-        Validate([this] { return JoinPartitions(*graph_, *plan_); }, pipeline, report));
+        Validate([this] { return JoinPartitions(*graph_, *plan_); }, pipeline, result));
     return true;
   }
 

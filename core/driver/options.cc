@@ -95,7 +95,7 @@ absl::Status NormalizeInputShapes(google::protobuf::RepeatedPtrField<v1::InputSh
   return absl::OkStatus();
 }
 
-absl::Status CheckSamples(const v1::CompileOptions& options) {
+absl::Status CheckSamples(const v1::CompileOptions& options, bool is_file) {
   for (const v1::Blob& blob : SampleBlobs(options)) {
     if (blob.size() == 0 || blob.sha256().size() != kSha256Bytes)
       return absl::InvalidArgumentError("samples need a size, and a digest of 32 bytes");
@@ -104,8 +104,13 @@ absl::Status CheckSamples(const v1::CompileOptions& options) {
   }
   if (!options.keep_float().empty() && !options.has_calibration())
     return absl::InvalidArgumentError("--keep-float needs --calibration");
-  if (options.quantize_only() && !options.has_calibration())
-    return absl::InvalidArgumentError("quantize_only needs calibration");
+  if ((options.quantize_only() || options.per_tensor_weights()) && !options.has_calibration())
+    return absl::InvalidArgumentError("quantize_only and per_tensor_weights need calibration");
+  if (options.has_reference() && (!options.has_validation() || options.has_calibration()))
+    return absl::InvalidArgumentError("a reference needs validation, and no calibration");
+  if (is_file && (options.quantize_only() || options.plan_rounding() || options.has_reference()))
+    return absl::InvalidArgumentError(
+        "quantize_only, plan_rounding and reference need a model that is a graph");
   if (options.has_calibration() && FindTarget(options.target()) == nullptr)
     return UnknownTarget(options.target());
   if (!options.states().empty() && SampleBlobs(options).empty())
@@ -132,7 +137,15 @@ std::vector<v1::Blob> SampleBlobs(const v1::CompileOptions& options) {
   std::vector<v1::Blob> blobs;
   if (options.has_calibration()) blobs.push_back(options.calibration().blob());
   if (options.has_validation()) blobs.push_back(options.validation().blob());
+  if (options.has_reference()) blobs.push_back(options.reference());
   return blobs;
+}
+
+void CopyEdgeOptions(const v1::CompileOptions& from, v1::CompileOptions& to) {
+  *to.mutable_input_shapes() = from.input_shapes();
+  *to.mutable_start_at() = from.start_at();
+  *to.mutable_stop_at() = from.stop_at();
+  *to.mutable_ports() = from.ports();
 }
 
 absl::Status UnknownTarget(std::string_view name) {
@@ -156,6 +169,9 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, 
   if (FindTarget(options.target()) == nullptr)
     NFORGE_RETURN_IF_ERROR(CheckOtherTarget(options, is_file));
   NFORGE_RETURN_IF_ERROR(NormalizeOutput(options, is_file));
+  if (options.start_at_size() + options.stop_at_size() + options.ports_size() > kMaxPatterns)
+    return absl::InvalidArgumentError(
+        absl::StrCat("there are over ", kMaxPatterns, " cuts and ports"));
   NFORGE_RETURN_IF_ERROR(NormalizeInputShapes(*options.mutable_input_shapes()));
   if (options.rewrites() == v1::REWRITES_UNSPECIFIED) options.set_rewrites(v1::REWRITES_ALL);
   if (options.layout_conversion() == v1::LAYOUT_CONVERSION_UNSPECIFIED)
@@ -163,7 +179,7 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, 
   NFORGE_RETURN_IF_ERROR(NormalizePatterns(*options.mutable_keep_nodes_on_cpu()));
   NFORGE_RETURN_IF_ERROR(NormalizePatterns(*options.mutable_keep_operators_on_cpu()));
   NFORGE_RETURN_IF_ERROR(NormalizePatterns(*options.mutable_keep_float()));
-  NFORGE_RETURN_IF_ERROR(CheckSamples(options));
+  NFORGE_RETURN_IF_ERROR(CheckSamples(options, is_file));
   return options;
 }
 

@@ -18,6 +18,9 @@ neutron::v1::CompileOptions WithoutBudgets(neutron::v1::CompileOptions options);
 // The blobs that the options name.
 std::vector<neutron::v1::Blob> SampleBlobs(const neutron::v1::CompileOptions& options);
 
+// Those that say where the model starts and stops, and what its ports are like.
+void CopyEdgeOptions(const neutron::v1::CompileOptions& from, neutron::v1::CompileOptions& to);
+
 absl::Status UnknownTarget(std::string_view name);
 
 // Whether normalized options ask for one .tflite file, and not for partitions. A .tflite that goes

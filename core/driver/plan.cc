@@ -3,12 +3,16 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/backend/whole_model/write_document.h"
 #include "core/base/cost_limit.h"
+#include "core/base/refusal.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/evaluate/fold.h"
 #include "core/frontend/float_layers.h"
+#include "core/frontend/litert/edit_document.h"
 #include "core/frontend/proto/import_graph.h"
+#include "core/frontend/spelling/edit_graph.h"
 #include "core/frontend/torch/functionalize.h"
 #include "core/graph/aten_names.h"
 #include "core/graph/print_graph.h"
@@ -75,7 +79,13 @@ absl::StatusOr<VerifiedGraph> LoadQuantized(const Model& model, GraphStorage& st
     NFORGE_RETURN_IF_ERROR(KeepOriginal(model.file, quantized, *storage.translated));
   NFORGE_ASSIGN_OR_RETURN(Graph graph, ImportGraph(quantized.graph(), {}));
   translation.Label(graph);
-  for (Node& node : graph.nodes) node.is_edited = node.op != kCarriedOp;
+  absl::flat_hash_map<std::string_view, std::string_view> modules;
+  for (int i = 0; model.graph && i < model.graph->nodes_size(); ++i)
+    modules[model.graph->nodes(i).name()] = model.graph->nodes(i).origin().module();
+  for (Node& node : graph.nodes) {
+    node.is_edited = node.op != kCarriedOp;
+    node.module = modules[node.name];
+  }
   pipeline.Made([&graph] { return ToText(graph); });
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("verify_graph"));
   absl::StatusOr<VerifiedGraph> verified = VerifiedGraph::Verify(std::move(graph));
@@ -109,7 +119,8 @@ absl::Status RunPartition(const VerifiedGraph& graph, const v1::CompileOptions& 
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("describe_graph"));
   const Target& target = *FindTarget(options.target());
   v1::Report& report = plan.result.report;
-  if (target.has_npu() && graph[0].source_op.empty()) WarnIfNotQuantized(graph, report);
+  if (target.has_npu() && (graph[0].source_op.empty() || graph[0].source_op.starts_with("aten.")))
+    WarnIfNotQuantized(graph, report);
   DescribeModel(graph, plan.cpu, options.quantized_io(), report);
   DescribeFallbacks(graph, plan.cpu, target, LevelOf(options.rewrites()), std::move(violations),
                     report);
@@ -169,9 +180,20 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOpt
   pipeline.Made([&graph] { return ToText(graph); });
 
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("functionalize"));
-  if (model.graph && HasVisibleMutation(graph)) {
+  const v1::Graph* message = model.graph.get();
+  if (message != nullptr && HasVisibleMutation(graph)) {
+    message = &storage.rewritten;
     NFORGE_ASSIGN_OR_RETURN(storage.rewritten, Functionalize(*model.graph, graph));
     NFORGE_ASSIGN_OR_RETURN(graph, ImportGraph(storage.rewritten, model.blobs));
+  }
+  if (message != nullptr && spelling::ChangesEdges(options)) {
+    try {
+      storage.edited = spelling::WithOtherEdges(*message, graph, options);
+    } catch (const Refusal& refusal) {
+      return absl::InvalidArgumentError(refusal.what());
+    }
+    message = &storage.edited;
+    NFORGE_ASSIGN_OR_RETURN(graph, ImportGraph(*message, model.blobs));
   }
   DropViewStrides(graph);
   pipeline.Made([&graph] { return ToText(graph); });
@@ -180,9 +202,30 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOpt
   NFORGE_ASSIGN_OR_RETURN(VerifiedGraph verified, VerifiedGraph::Verify(std::move(graph)));
   // A caller that gets only partitions runs the rest of the graph as it has it.
   const bool writes_all = options.tflite() || options.program() != v1::PROGRAM_KIND_UNSPECIFIED;
+  if (model.graph && spelling::HasDefinedCalls(verified)) {
+    NFORGE_RETURN_IF_ERROR(pipeline.Begin("spell"));
+    storage.spelled = spelling::SpellGraph(*message, verified, !writes_all);
+    NFORGE_ASSIGN_OR_RETURN(graph, ImportGraph(storage.spelled.graph, storage.spelled.blobs));
+    storage.spelled.Label(graph);
+    pipeline.Made([&graph] { return ToText(graph); });
+    NFORGE_ASSIGN_OR_RETURN(verified, VerifiedGraph::Verify(std::move(graph)));
+  }
   storage.warnings = RescueLostOperands(
       verified, writes_all && !options.quantized_io() && options.rewrites() == v1::REWRITES_ALL);
   return verified;
+}
+
+absl::StatusOr<Model> WithEditedFile(Model model, const v1::CompileOptions& options) try {
+  if (!spelling::ChangesEdges(options) || !IsLiteRt(model.file.view())) return model;
+  NFORGE_ASSIGN_OR_RETURN(litert::Document document, litert::ReadDocument(model.file));
+  Require(document.lost.empty(), "the model has ", document.lost,
+          ", so it cannot be cut or get other ports");
+  evaluate::ResolveShapes(document.subgraphs[0], evaluate::Folding::kSizes);
+  litert::ChangeEdges(document, options);
+  NFORGE_ASSIGN_OR_RETURN(model.file, whole::WriteDocument(document));
+  return model;
+} catch (const Refusal& refusal) {
+  return absl::InvalidArgumentError(refusal.what());
 }
 
 void DescribeTranslation(const GraphStorage& storage, v1::Report& report) {

@@ -6,6 +6,7 @@
 
 #include "core/backend/whole_model/assemble_model.h"
 #include "core/driver/compiler.h"
+#include "core/frontend/spelling/spell_graph.h"
 #include "core/frontend/translate_file.h"
 #include "core/passes/partition/cpu_program.h"
 
@@ -13,8 +14,9 @@ namespace nforge::core {
 
 // What a graph points into besides its model.
 struct GraphStorage {
-  // Without its in-place writes.
-  neutron::v1::Graph rewritten;
+  // Without its in-place writes, and then with other edges.
+  neutron::v1::Graph rewritten, edited;
+  spelling::SpelledGraph spelled;
   // Of a .tflite or ONNX file.
   std::optional<TranslatedFile> translated;
   // Of what is wrong with the source.
@@ -25,6 +27,10 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model,
                                         const neutron::v1::CompileOptions& options,
                                         GraphStorage& storage, Pipeline& pipeline,
                                         bool takes_float = false);
+
+// A .tflite is cut and gets its other ports as a file, since it may reach the converter as one.
+// LoadGraph does that for other formats.
+absl::StatusOr<Model> WithEditedFile(Model model, const neutron::v1::CompileOptions& options);
 
 // Adds what loading the graph has to say.
 void DescribeTranslation(const GraphStorage& storage, neutron::v1::Report& report);

@@ -18,8 +18,9 @@ absl::StatusOr<ModelOutputs> RunModel(const Model& model,
                                       PassHooks hooks) try {
   const CostLimit limit(SizeOf(model));
   Pipeline pipeline(std::move(hooks));
+  NFORGE_ASSIGN_OR_RETURN(const Model edited, WithEditedFile(model, options));
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<SourceModel> source,
-                          SourceModel::Load(model, options, pipeline));
+                          SourceModel::Load(edited, options, pipeline));
   NFORGE_ASSIGN_OR_RETURN(const Samples inputs,
                           ReadSamplesFor(source->runnable(), samples, samples_name));
   NFORGE_ASSIGN_OR_RETURN(const auto arrays,

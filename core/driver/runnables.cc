@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/driver/options.h"
 #include "core/driver/whole_model.h"
+#include "core/graph/limits.h"
 #include "core/litert/operator_view.h"
 
 namespace nforge::core {
@@ -39,7 +41,7 @@ v1::CompileOptions PlainOptions(const v1::CompileOptions& options) {
   plain.set_target("cpu");
   plain.set_rewrites(v1::REWRITES_EXACT);
   plain.set_tflite(true);
-  *plain.mutable_input_shapes() = options.input_shapes();
+  CopyEdgeOptions(options, plain);
   return plain;
 }
 
@@ -53,6 +55,33 @@ absl::StatusOr<std::unique_ptr<SourceModel>> SourceModel::Load(const Model& mode
                                                      : source->LoadGraphOf(model, plain, pipeline));
   NFORGE_RETURN_IF_ERROR(source->FindStates(options));
   return source;
+}
+
+absl::Status SourceModel::NameByTwins(const google::protobuf::RepeatedPtrField<v1::Twin>& twins) {
+  absl::flat_hash_map<std::string, Runnable::Layer> by_node;
+  for (const Runnable::Layer& layer : std::exchange(runnable_.layers, {}))
+    by_node[layer.node] = layer;
+  for (const v1::Twin& twin : twins) {
+    const auto found = by_node.find(twin.node());
+    if (found == by_node.end()) continue;
+    Runnable::Layer layer = found->second;
+    const Shape shape(twin.shape().begin(), twin.shape().end()),
+        varying(twin.divisor_shape().begin(), twin.divisor_shape().end());
+    const auto is_empty = [](int64_t size) { return size < 1; };
+    if (Rank(shape) > kMaxGraphRank || std::ranges::any_of(shape, is_empty) ||
+        NumElements(shape) != NumElements(layer.shape))
+      continue;
+    if (!twin.divisors().empty() &&
+        (Rank(varying) != Rank(layer.shape) || Broadcast(varying, layer.shape) != layer.shape ||
+         NumElements(varying) != twin.divisors_size()))
+      return absl::InvalidArgumentError(
+          absl::StrCat("the divisors of ", Quoted(twin.node()),
+                       " do not fit it. Is this the model that was quantized?"));
+    layer.node = twin.quantize();
+    layer.twin = &twin;
+    runnable_.layers.push_back(std::move(layer));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status SourceModel::FindStates(const v1::CompileOptions& options) {

@@ -10,17 +10,20 @@
 
 namespace nforge::core {
 
-// Options under which a front end changes nothing of a model. They have the given input shapes.
+// Options under which a front end changes nothing of a model. They have the given edges.
 neutron::v1::CompileOptions PlainOptions(const neutron::v1::CompileOptions& options);
 
 // A model as its author made it, ready for the evaluator.
 class SourceModel {
  public:
-  // Of `options`, only the input shapes and the states count.
+  // Of `options`, only the edges and the states count.
   static absl::StatusOr<std::unique_ptr<SourceModel>> Load(
       const Model& model, const neutron::v1::CompileOptions& options, Pipeline& pipeline);
 
   const Runnable& runnable() const { return runnable_; }
+
+  // Gives its layers the names of the quantize calls that are their twins, which must outlive it.
+  absl::Status NameByTwins(const google::protobuf::RepeatedPtrField<neutron::v1::Twin>& twins);
 
  private:
   absl::Status LoadFile(const Model& model, const neutron::v1::CompileOptions& options);

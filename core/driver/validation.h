@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "core/driver/result.h"
 #include "core/driver/runnables.h"
 #include "core/samples/samples.h"
 
@@ -29,9 +30,14 @@ class Validation {
 
   // Fills in the report's `accuracy`. `quantized` is null unless the compile has calibrated.
   absl::Status Measure(const Runnable& deployed, const neutron::v1::QuantizedModel* quantized,
-                       Pipeline& pipeline, neutron::v1::Report& report) const;
+                       Pipeline& pipeline, CompileResult& result) const;
 
  private:
+  absl::Status LoadSource(const Model& model, const neutron::v1::CompileOptions& options,
+                          Pipeline& pipeline);
+
+  // Null unless the options have one.
+  std::shared_ptr<neutron::v1::Reference> reference_;
   std::unique_ptr<SourceModel> source_;
   Samples samples_;
   bool is_on_calibration_samples_ = false;

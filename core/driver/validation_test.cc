@@ -65,10 +65,9 @@ TEST(Validation, FindsTheLayerWhoseWeightsWereCorruptedInTheFile) {
     std::fill_n(file.begin() + (weights.data() - written.data()), 64, 0);
     Pipeline pipeline;
     const SharedBytes corrupted(std::move(file));
-    ASSERT_TRUE(
-        (*Validation::Create(model, options, pipeline))
-            ->Measure(*ReadBack(corrupted, result->report), nullptr, pipeline, result->report)
-            .ok());
+    ASSERT_TRUE((*Validation::Create(model, options, pipeline))
+                    ->Measure(*ReadBack(corrupted, result->report), nullptr, pipeline, *result)
+                    .ok());
     EXPECT_LT(result->report.accuracy().outputs(0).snr_db(), 25);
     ASSERT_EQ(result->report.accuracy().worst_layers_size(), 1);
     EXPECT_EQ(result->report.accuracy().worst_layers(0).node(), layers.at(layer++));

@@ -216,7 +216,7 @@ class CompilationOfWholeModel final : public Compilation {
     NFORGE_RETURN_IF_ERROR(fit_.Conclude(own, result, model_.graph.get()));
     const v1::Report& of_file = converter_.version().empty() ? result.report : own_.result.report;
     NFORGE_RETURN_IF_ERROR(
-        Validate([&] { return ReadBack(own_.file, of_file); }, pipeline, result.report));
+        Validate([&] { return ReadBack(own_.file, of_file); }, pipeline, result));
     return result;
   }
 

@@ -59,8 +59,7 @@ absl::Status InspectModel(std::string_view file, v1::Inspection& out) {
     DescribeTensors(model, graph.outputs, *region.mutable_outputs());
   }
   for (const litert::ModelView::Operator& op : model.operators) {
-    if (op.name != kNeutronGraph) out.add_cpu_operators(op.name);
-    if (graphs.empty()) out.add_operators(op.name);
+    if (op.name != kNeutronGraph) out.add_operators(op.name);
   }
   return absl::OkStatus();
 }
@@ -130,9 +129,9 @@ class ProgramInspector {
                              NumberAt(plan_->planned_sizes()->Data() + 8 * i));
     for (size_t i = 0; i < VectorLength(plan_->operators()); ++i) {
       const schema::Operator& op = *plan_->operators()->Get(i);
-      out_.add_cpu_operators(absl::StrCat(Printable(GetStringView(op.name())),
-                                          VectorLength(op.overload()) > 0 ? "." : "",
-                                          Printable(GetStringView(op.overload()))));
+      out_.add_operators(absl::StrCat(Printable(GetStringView(op.name())),
+                                      VectorLength(op.overload()) > 0 ? "." : "",
+                                      Printable(GetStringView(op.overload()))));
     }
     for (size_t i = 0; i < VectorLength(plan_->delegates()); ++i)
       NFORGE_RETURN_IF_ERROR(DescribeDelegate(*plan_->delegates()->Get(i)));

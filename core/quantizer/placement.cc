@@ -12,6 +12,8 @@ namespace {
 
 // The CPU computes what would keep less than this after the last layers.
 constexpr double kLeastTailDb = 28;
+// The same for a join, and for a function whose scale is dictated. Those cost at most some bits.
+constexpr double kLeastOfScoresDb = 20;
 
 bool IsUnfit(const Calibrated& calibrated, TensorId id) {
   const Extremes* values = id < std::ssize(calibrated.statistics.extremes)
@@ -71,8 +73,9 @@ void KeepUnfit(const Calibrated& calibrated, Placement& in_float) {
   for (size_t position = 0; position < program.ops.size(); ++position) {
     const Op& op = program.ops[position];
     const bool reads_unfit = std::ranges::any_of(op.inputs, [&](TensorId id) {
-      return is_unfit[id] || (program.constant(id) != nullptr && op.kind != kOpaque &&
-                              !(program.constant(id)->RealRange().magnitude() < 1e20));
+      return is_unfit[id] ||
+             (program.constant(id) != nullptr && op.kind != kOpaque && op.kind != kMaskedSoftmax &&
+              !(program.constant(id)->RealRange().magnitude() < 1e20));
     });
     if (calibrated.roundings[op.output] == Rounding::kShared && !model.notes(op.output).within)
       is_unfit[op.output] = reads_unfit && op.bounds.lo < -1e3;
@@ -113,6 +116,10 @@ bool Spread(const Calibrated& calibrated, const Surroundings& around, Placement&
                      std::ranges::any_of(op.inputs, [&](TensorId id) { return is_rounded[id]; }));
     is_after_npu[op.output] = is_after_npu[op.output] || computes;
   }
+  // A state's next value is for the NPU if this one is.
+  for (const auto& [input, output] : calibrated.model.states)
+    feeds_npu[program.outputs[output].tensor] =
+        around.is_before_layer[program.inputs[input].tensor];
   for (int position = static_cast<int>(program.ops.size()) - 1; position >= 0; --position) {
     const Op& op = program.ops[position];
     // Moving values is no reason to round them.
@@ -174,12 +181,14 @@ void KeepHarmedTail(const Calibrated& calibrated, Placement& in_float) {
         const double before = snr_db(origin, own, input);
         operands_db = std::min(operands_db, before);
         if (op.kind == kConcat && is_in_tail(op) &&
-            snr_db(origin, own, op.output) < std::min(kLeastTailDb, before - 6))
+            snr_db(origin, own, op.output) < std::min(kLeastOfScoresDb, before - 6))
           in_float[position] = true;
       }
     }
+    const double bar =
+        calibrated.roundings[op.output] == Rounding::kForced ? kLeastOfScoresDb : kLeastTailDb;
     if (!moves && is_in_tail(op) &&
-        snr_db(op.output, own, op.output) < std::min(kLeastTailDb, operands_db + 6))
+        snr_db(op.output, own, op.output) < std::min(bar, operands_db + 6))
       in_float[position] = true;
   }
   CompletePlacement(calibrated, in_float);

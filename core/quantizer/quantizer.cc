@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "core/base/refusal.h"
 #include "core/base/status_macros.h"
+#include "core/base/text.h"
 #include "core/quantizer/correct_biases.h"
 #include "core/quantizer/masks.h"
 #include "core/quantizer/model/lift.h"
 #include "core/quantizer/placement.h"
+#include "core/quantizer/rewrites/balance_joins.h"
 #include "core/quantizer/rewrites/rewrites.h"
 #include "core/quantizer/sensitivity.h"
 #include "core/quantizer/write_graph.h"
@@ -23,12 +26,13 @@ absl::StatusOr<std::unique_ptr<Quantizer>> Quantizer::Calibrate(FloatModel model
                                                                 Pipeline& pipeline) try {
   std::unique_ptr<Quantizer> quantizer(new Quantizer(std::move(model), samples, settings.target));
   pipeline.Enter("calibrate");
-  NFORGE_RETURN_IF_ERROR(quantizer->Prepare(pipeline));
+  NFORGE_RETURN_IF_ERROR(quantizer->Prepare(settings, pipeline));
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("choose_ranges"));
   quantizer->Place(settings);
   const Quants quants = ChooseRanges(quantizer->calibrated_, quantizer->in_float_);
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("round_weights"));
   NFORGE_ASSIGN_OR_RETURN(quantizer->layers_, RoundWeights(quantizer->calibrated_, quants,
+                                                           settings.has_per_tensor_weights,
                                                            pipeline.CrewFor("rounding weights")));
   quantizer->calibrated_.statistics.layer_inputs.clear();
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("correct_biases"));
@@ -40,7 +44,7 @@ absl::StatusOr<std::unique_ptr<Quantizer>> Quantizer::Calibrate(FloatModel model
   return absl::InvalidArgumentError(refusal.what());
 }
 
-absl::Status Quantizer::Prepare(Pipeline& pipeline) {
+absl::Status Quantizer::Prepare(const Settings& settings, Pipeline& pipeline) {
   auto& [model, chains, roundings, statistics] = calibrated_;
   const auto look_again = [this] {
     CostLimit::Renew();
@@ -60,7 +64,8 @@ absl::Status Quantizer::Prepare(Pipeline& pipeline) {
                                           pipeline.CrewFor("calibrating channels")));
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("equalize"));
   CentreAttention(model, factors, channels);
-  Equalize(model, chains, factors, channels);
+  // Its factors go into the weights, and need a scale for each channel there.
+  if (!settings.has_per_tensor_weights) Equalize(model, chains, factors, channels);
   RefineAttention(model, channels, target_);
   SpellNorms(model, channels);
   SpellForChip(model, target_);
@@ -68,8 +73,12 @@ absl::Status Quantizer::Prepare(Pipeline& pipeline) {
   FoldConstantsIntoLayers(model);
   look_again();
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("measure_tensors"));
-  NFORGE_ASSIGN_OR_RETURN(statistics, MeasureTensors(model, MeasuredTensors(roundings), samples_,
-                                                     pipeline.CrewFor("calibrating ranges")));
+  for (const bool is_first : {true, false}) {
+    NFORGE_ASSIGN_OR_RETURN(statistics, MeasureTensors(model, MeasuredTensors(roundings), samples_,
+                                                       pipeline.CrewFor("calibrating ranges")));
+    if (!is_first || settings.has_per_tensor_weights || !BalanceJoins(model, statistics)) break;
+    look_again();
+  }
   FitMasks(model, statistics);
   roundings.resize(model.program.tensors.size(), Rounding::kNone);
   return absl::OkStatus();
@@ -91,15 +100,33 @@ absl::StatusOr<v1::QuantizedModel> Quantizer::Write(std::span<const Layer> in_fl
   CompletePlacement(calibrated_, placement);
   const Quants quants = ChooseRanges(calibrated_, placement);
   v1::QuantizedModel model = WriteGraph(calibrated_, placement, quants, layers_, target_);
+  WarnOfZeros(placement, model);
   AddWorstLayers(placement, quants, model);
   return model;
 } catch (const Refusal& refusal) {
   return absl::InvalidArgumentError(refusal.what());
 }
 
+void Quantizer::WarnOfZeros(const Placement& in_float, v1::QuantizedModel& model) const {
+  const ir::Program& program = calibrated_.model.program;
+  const std::vector<std::vector<int>> readers = ReadersOf(program);
+  for (const ir::Port& port : program.inputs) {
+    const Extremes* values = calibrated_.statistics.extremes[port.tensor].get();
+    if (values == nullptr || values->range().magnitude() != 0 ||
+        std::ranges::all_of(readers[port.tensor],
+                            [&](int at) { return at == kOutside || in_float[at]; }))
+      continue;
+    v1::Warning& warning = *model.add_warnings();
+    warning.set_code("zero_in_samples");
+    warning.set_message(absl::StrCat(
+        Quoted(calibrated_.model.graph[port.node].name),
+        " is zero in every calibration sample, so its range is a guess. Calibrate on real values. "
+        "For a state that is passed in and out, --state does that."));
+  }
+}
+
 void Quantizer::AddWorstLayers(const Placement& in_float, const Quants& quants,
                                v1::QuantizedModel& model) const {
-  constexpr int kMaxWorstLayers = 10;
   const ir::Program& program = calibrated_.model.program;
   // The noise of the weights, and the node that the result goes by, for tensors inside an operator.
   std::vector<std::pair<double, NodeId>> inside(program.tensors.size(), {0, kNoNode}), ranked;

@@ -20,9 +20,10 @@ struct Settings {
   std::vector<bool> keeps_float;
   // The model's outputs must be in 8 bits.
   bool has_quantized_outputs = false;
+  bool has_per_tensor_weights = false;
 };
 
-// Turns a float graph into a quantized one. docs/accuracy.md describes its steps.
+// Turns a float graph into a quantized one. docs/quantizing.md describes its steps.
 class Quantizer {
  public:
   // Operators that are in 8 bits or in float together, under the name of the node of the first.
@@ -49,8 +50,9 @@ class Quantizer {
   Quantizer(FloatModel model, const Samples& samples, const Target& target)
       : calibrated_{std::move(model)}, samples_(samples), target_(target) {}
 
-  absl::Status Prepare(Pipeline& pipeline);
+  absl::Status Prepare(const Settings& settings, Pipeline& pipeline);
   void Place(const Settings& settings);
+  void WarnOfZeros(const Placement& in_float, neutron::v1::QuantizedModel& model) const;
   void AddWorstLayers(const Placement& in_float, const Quants& quants,
                       neutron::v1::QuantizedModel& model) const;
 

@@ -39,7 +39,36 @@ class RangeChooser {
         needed_(program_.tensors.size(), Interval::Empty()),
         quants_(program_.tensors.size()) {}
 
+  std::vector<Interval> Needed() && {
+    FindNeededValues();
+    return std::move(needed_);
+  }
+
+  std::vector<Binding> Bindings() && {
+    FindSets();
+    std::vector<Binding> bindings;
+    for (TensorId id = 0; id < std::ssize(members_); ++id) {
+      const Set& set = SetOf(id);
+      const TensorId source = set.sources.size() == 1 && !set.is_symmetric &&
+                                      set.also.magnitude() == 0 && rounding(id) != Rounding::kForced
+                                  ? set.sources[0]
+                                  : id;
+      bindings.push_back(
+          {sets_.Find(id), set.is_symmetric,
+           rounding(source) == Rounding::kForced ? FixedQuant(source) : std::nullopt});
+    }
+    return bindings;
+  }
+
   Quants Run() && {
+    FindSets();
+    for (const ir::Port& port : program_.inputs) Resolve(port.tensor);
+    for (const Op& op : program_.ops) Resolve(op.output);
+    return std::move(quants_);
+  }
+
+ private:
+  void FindSets() {
     FindNeededValues();
     for (const ir::Port& port : program_.inputs) Start(port.tensor);
     for (size_t position = 0; position < program_.ops.size(); ++position)
@@ -51,12 +80,8 @@ class RangeChooser {
     }
     for (const ir::Port& port : program_.outputs) SetOf(port.tensor).is_output = true;
     FindSymmetricSets();
-    for (const ir::Port& port : program_.inputs) Resolve(port.tensor);
-    for (const Op& op : program_.ops) Resolve(op.output);
-    return std::move(quants_);
   }
 
- private:
   // Tensors that have the same parameters.
   struct Set {
     // Those whose values it must hold. They need not be in it.
@@ -71,7 +96,6 @@ class RangeChooser {
   Rounding rounding(TensorId id) const { return calibrated_.roundings[id]; }
   const Extremes* extremes(TensorId id) const { return calibrated_.statistics.extremes[id].get(); }
 
-  // Of each tensor, the values outside which its readers give what they give at the edge.
   void FindNeededValues() {
     for (const ir::Port& port : program_.outputs) needed_[port.tensor] = {};
     std::vector<const Chain*> chain_of(program_.ops.size());
@@ -314,6 +338,14 @@ class RangeChooser {
 
 Quants ChooseRanges(const Calibrated& calibrated, const Placement& in_float) {
   return RangeChooser(calibrated, in_float).Run();
+}
+
+std::vector<Interval> NeededValues(const Calibrated& calibrated, const Placement& in_float) {
+  return RangeChooser(calibrated, in_float).Needed();
+}
+
+std::vector<Binding> FindBindings(const Calibrated& calibrated, const Placement& in_float) {
+  return RangeChooser(calibrated, in_float).Bindings();
 }
 
 double RoundingNoise(const Calibrated& calibrated, TensorId id, ir::Quant quant) {

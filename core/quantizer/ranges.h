@@ -14,6 +14,19 @@ using Quants = std::vector<std::optional<ir::Quant>>;
 // A range is cut where that adds less error than its finer steps take away.
 Quants ChooseRanges(const Calibrated& calibrated, const Placement& in_float);
 
+// Of each tensor, the values outside which its readers give what they give at the edge.
+std::vector<Interval> NeededValues(const Calibrated& calibrated, const Placement& in_float);
+
+// How a tensor's parameters are bound, whatever the samples say.
+struct Binding {
+  // Tensors of one set share their parameters.
+  TensorId set = -1;
+  bool is_symmetric = false;
+  std::optional<ir::Quant> dictated;
+};
+
+std::vector<Binding> FindBindings(const Calibrated& calibrated, const Placement& in_float);
+
 // The mean square of the error that rounding adds to a measured tensor.
 double RoundingNoise(const Calibrated& calibrated, TensorId id, ir::Quant quant);
 

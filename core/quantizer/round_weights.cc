@@ -180,7 +180,7 @@ class LayerRounder {
 }  // namespace
 
 absl::StatusOr<std::vector<RoundedLayer>> RoundWeights(const Calibrated& calibrated,
-                                                       const Quants& quants,
+                                                       const Quants& quants, bool per_tensor,
                                                        const evaluate::Crew& crew) {
   const ir::Program& program = calibrated.model.program;
   const std::vector<int> first = FirstUsersOfWeights(program);
@@ -196,6 +196,11 @@ absl::StatusOr<std::vector<RoundedLayer>> RoundWeights(const Calibrated& calibra
     least.resize(op.filter->bias.size());
     for (size_t c = 0; c < least.size(); ++c)
       least[c] = std::max({least[c], std::abs(op.filter->bias[c]) / in / 0x1p27, 1e-25 / in});
+    if (per_tensor)
+      std::ranges::fill(
+          least,
+          std::max<double>(std::ranges::max(least),
+                           static_cast<float>(op.filter->weights.RealRange().magnitude()) / 127));
   }
   std::ranges::stable_sort(layers, std::greater(), [&program](int position) {
     return program.ops[position].filter->weights.bytes();

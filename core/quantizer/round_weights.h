@@ -19,7 +19,7 @@ struct RoundedLayer {
 // For each operator that is a layer. Each weight is rounded so that it makes up for the errors of
 // those before it, as far as their inputs go together (GPTQ). The bias takes the mean error.
 absl::StatusOr<std::vector<RoundedLayer>> RoundWeights(const Calibrated& calibrated,
-                                                       const Quants& quants,
+                                                       const Quants& quants, bool per_tensor,
                                                        const evaluate::Crew& crew);
 
 }  // namespace nforge::core::quantizer

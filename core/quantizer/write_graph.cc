@@ -9,6 +9,7 @@
 #include "core/base/refusal.h"
 #include "core/base/text.h"
 #include "core/frontend/translation/movement.h"
+#include "core/quantizer/twins.h"
 #include "core/quantizer/write_call.h"
 
 namespace nforge::core::quantizer {
@@ -29,6 +30,7 @@ class QuantizedWriter {
         quants_(quants),
         layers_(layers),
         target_(target),
+        needed_(NeededValues(calibrated, in_float)),
         plain_(program_.tensors.size()),
         rounded_(program_.tensors.size()) {}
 
@@ -56,13 +58,23 @@ class QuantizedWriter {
     for (const NodeId id :
          model_.original != nullptr ? model_.original->nodes : std::vector<NodeId>())
       carried.push_back(of_carried_[id]);
-    return Describe(std::move(g_).Finish(results, {}, carried), carried);
+    std::vector<Ref> ids = carried;
+    ids.insert(ids.end(), quantizes_.begin(), quantizes_.end());
+    v1::QuantizedModel written = Describe(std::move(g_).Finish(results, {}, ids));
+    for (const Ref x : std::span(ids).first(carried.size())) written.add_tensor_nodes(x.id);
+    for (size_t i = 0; i < twins_.size(); ++i) {
+      const Ref quantize = ids[carried.size() + i];
+      if (!quantize) continue;
+      twins_[i].set_quantize(written.graph().nodes(quantize.id).name());
+      *written.add_twins() = std::move(twins_[i]);
+    }
+    return written;
   }
 
  private:
   void Begin(NodeId id) {
-    const int position =
-        model_.translation != nullptr ? model_.translation->sources[id].position : id;
+    const int position = model_.translation != nullptr ? model_.translation->sources[id].position
+                                                       : graph_.LeaderOf(id);
     g_.Begin(name_ = graph_[id].name, graph_[id].shown_op(), position);
   }
 
@@ -87,8 +99,14 @@ class QuantizedWriter {
               held = own && g_.shape(own) == shape ? own : Operand(port.tensor, /*in_float=*/true);
     const Ref shaped = Reshape(g_, held, shape);
     const bool is_rounded = held.id == rounded_[port.tensor].id && shaped.id != held.id;
-    const Ref result =
-        is_rounded ? Rounded(shaped, quants_[port.tensor].value_or(ir::Quant())) : shaped;
+    Ref result = is_rounded ? Rounded(shaped, quants_[port.tensor].value_or(ir::Quant())) : shaped;
+    // The NPU may dictate another scale to a passed state's last operator than its first has.
+    for (const auto& [input, output] : model_.states) {
+      const std::optional<ir::Quant>& given = quants_[program_.inputs[input].tensor];
+      if (output == index && index < graph_.outputs.size() && held.id == rounded_[port.tensor].id &&
+          given && given != quants_[port.tensor])
+        result = Rounded(result, *given);
+    }
     return index < graph_.outputs.size() ? g_.Name(result, OutputName(index)) : result;
   }
 
@@ -97,16 +115,19 @@ class QuantizedWriter {
     return std::string(graph_[graph_.outputs[index]].name);
   }
 
-  Ref Rounded(Ref x, ir::Quant quant) {
-    return g_.Dequantize(
-        g_.Name(g_.Quantize(x, AffineOf(quant)), absl::StrCat(name_, "_quantized")),
-        AffineOf(quant));
+  Ref Rounded(Ref x, ir::Quant quant, std::optional<v1::Twin> twin = {}) {
+    const Ref stored = g_.Name(g_.Quantize(x, AffineOf(quant)), absl::StrCat(name_, "_quantized"));
+    if (twin) {
+      twins_.push_back(*std::move(twin));
+      quantizes_.push_back(stored);
+    }
+    return g_.Dequantize(stored, AffineOf(quant));
   }
 
   // What nothing reads is dropped in the end.
   void Round(TensorId id) {
     if (const std::optional<ir::Quant>& quant = quants_[id]; quant && std::isnormal(quant->scale))
-      rounded_[id] = Rounded(plain_[id], *quant);
+      rounded_[id] = Rounded(plain_[id], *quant, DescribeTwin(model_, id, needed_[id]));
   }
 
   Ref Operand(TensorId id, bool in_float) {
@@ -245,7 +266,7 @@ class QuantizedWriter {
     Round(op.output);
   }
 
-  v1::QuantizedModel Describe(Translation written, std::span<const Ref> carried) const {
+  v1::QuantizedModel Describe(Translation written) const {
     v1::QuantizedModel result;
     *result.mutable_graph() = std::move(written.graph);
     result.mutable_graph()->set_own_quantizer(true);
@@ -259,7 +280,16 @@ class QuantizedWriter {
       entry.set_leader(source.leader);
     }
     for (size_t i = 0; i < graph_.outputs.size(); ++i) result.add_output_names(OutputName(i));
-    for (const Ref x : carried) result.add_tensor_nodes(x.id);
+    const std::vector<int> producers = program_.Producers();
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      NodeId layer = graph_.outputs[i];
+      for (int at = producers[program_.outputs[i].tensor]; at >= 0;
+           at = producers[program_.ops[at].inputs[0]]) {
+        layer = program_.ops[at].source;
+        if (!SelectsValues(program_.ops[at].kind) || program_.ops[at].inputs.size() != 1) break;
+      }
+      result.add_output_layers(graph_[layer].name);
+    }
     return result;
   }
 
@@ -270,10 +300,14 @@ class QuantizedWriter {
   const Quants& quants_;
   const std::span<const RoundedLayer> layers_;
   const Target& target_;
+  const std::vector<Interval> needed_;
   GraphWriter g_;
   std::string_view name_;
   // Each tensor before it is rounded, and after.
   std::vector<Ref> plain_, rounded_;
+  // Each twin, and its quantize call.
+  std::vector<v1::Twin> twins_;
+  std::vector<Ref> quantizes_;
   std::map<NodeId, std::vector<Ref>> calls_;
   // By the float graph's nodes that carried operators read or give.
   std::map<NodeId, Ref> of_carried_;

@@ -63,9 +63,9 @@ void CheckValues(const NpyArray& array, const Port& port) {
   const DataType type = litert::DataTypeOf(port.type);
   const bool takes_reals = IsFloat(type) || (HasScale(port) && array.is_float());
   if (takes_reals && !array.is_float()) return;
+  // A mask may hold minus infinity.
   const ir::Interval range =
-      takes_reals
-          ? ir::Interval{-std::numeric_limits<float>::max(), std::numeric_limits<float>::max()}
+      takes_reals ? ir::Interval{-ir::kInfinity, std::numeric_limits<float>::max()}
       : type == DataType::kBool
           ? ir::Interval{0, 1}
           : ir::Interval{static_cast<double>(MinValue(type)), static_cast<double>(MaxValue(type))};
@@ -122,8 +122,8 @@ SharedBytes ReadEntry(ZipArchive& archive, std::string_view name) {
 
 class Samples::Reader {
  public:
-  Reader(Samples& samples, bool takes_sequences)
-      : samples_(samples), inputs_(samples.inputs_), takes_sequences_(takes_sequences) {}
+  Reader(Samples& samples, bool has_state)
+      : samples_(samples), inputs_(samples.inputs_), has_state_(has_state) {}
 
   // A folder's archive has its files under "./", which no array's name starts with.
   void AddFile(const SharedBytes& file, const std::string& name, bool may_be_folder) {
@@ -172,7 +172,7 @@ class Samples::Reader {
   bool Names(std::string_view key, size_t input) const {
     return key == inputs_[input].name || key == inputs_[input].alias ||
            key == Undecorated(inputs_[input].name) || key == absl::StrCat("arr_", input) ||
-           key.empty();
+           (key.empty() && !inputs_[input].is_state);
   }
 
   bool IsInput(std::string_view key) const {
@@ -195,15 +195,15 @@ class Samples::Reader {
     std::optional<int64_t> runs;
     for (size_t input = 0; input < inputs_.size(); ++input) {
       const Port& port = inputs_[input];
-      if (inputs_[input].is_state) {
-        part.arrays.emplace_back();
-        continue;
-      }
       place = whole;
       auto found = arrays.find(port.name);
       if (found == arrays.end())
         found = std::ranges::find_if(arrays,
                                      [&](const auto& entry) { return Names(entry.first, input); });
+      if (found == arrays.end() && inputs_[input].is_state) {
+        part.arrays.emplace_back();
+        continue;
+      }
       if (found == arrays.end())
         Refuse("no array is named ", Quoted(port.name), " or 'arr_", input, "'. The file has ",
                Printable(absl::StrJoin(others_, ", "), 500), ", and the model's inputs are ",
@@ -212,9 +212,10 @@ class Samples::Reader {
       if (!key.empty()) place = absl::StrCat(whole, ", array ", Quoted(key));
       const Shape& shape = array.shape();
       std::optional<int64_t> own = RunsIn(shape, port.shape);
-      if (const auto steps = !own && takes_sequences_ && Rank(shape) > 1
-                                 ? RunsIn({shape.begin() + 1, shape.end()}, port.shape)
-                                 : std::nullopt)
+      if (const auto steps =
+              !own && Rank(shape) > 1 && (has_state_ || Rank(shape) == Rank(port.shape) + 2)
+                  ? RunsIn({shape.begin() + 1, shape.end()}, port.shape)
+                  : std::nullopt)
         own = NumElements({shape[0], part.steps = *steps});
       if (!own || NumElements(port.shape) == 0) {
         const bool has_batch = !port.shape.empty() && port.shape[0] == 1;
@@ -239,17 +240,17 @@ class Samples::Reader {
 
   Samples& samples_;
   const std::vector<Input>& inputs_;
-  const bool takes_sequences_;
+  const bool has_state_;
   ReadCost cost_ = {.limit = kMaxSampleBytes};
   // The names in the archive that is being read.
   std::vector<std::string> others_;
 };
 
 absl::StatusOr<Samples> Samples::Read(const SharedBytes& file, std::string_view name,
-                                      std::vector<Input> inputs, bool takes_sequences) {
+                                      std::vector<Input> inputs, bool has_state) {
   Samples samples;
   samples.inputs_ = std::move(inputs);
-  Reader reader(samples, takes_sequences);
+  Reader reader(samples, has_state);
   try {
     reader.AddFile(file, std::string(name), true);
     Require(samples.count_ > 0, "it has no samples");
@@ -269,10 +270,19 @@ bool Samples::StartsSequence(int64_t sample) const {
   return sample == 0 || (part.steps > 0 && (sample - part.first) % part.steps == 0);
 }
 
+bool Samples::Gives(int64_t sample, size_t input) const {
+  const Part& part = PartOf(sample);
+  const std::optional<NpyArray>& array = part.arrays[input];
+  if (!array || !inputs_[input].is_state) return array.has_value();
+  std::vector<double> values(NumElements(inputs_[input].shape));
+  array->Read<double>((sample - part.first) * std::ssize(values), values);
+  return std::ranges::any_of(values, [](double value) { return value != 0; });
+}
+
 void Samples::Write(int64_t sample, size_t input, const Port& port, char* data) const {
   const Part& part = PartOf(sample);
   const std::optional<NpyArray>& given = part.arrays[input];
-  if (!given) return;
+  if (!given || !Gives(sample, input)) return;
   const NpyArray& array = *given;
   const Port& own = inputs_[input];
   const int64_t count = NumElements(own.shape), start = (sample - part.first) * count;

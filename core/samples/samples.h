@@ -26,11 +26,11 @@ class Samples {
 
   // `file` is an .npy, an .npz, or a zip archive of such files, which is what a folder is sent as.
   // `name` is for errors. `inputs` are the model's, with the names that users know. All values are
-  // checked here. INVALID_ARGUMENT names the file, the array and what was expected. With
-  // `takes_sequences`, for a model with state, an array may have a further axis in front, of
-  // separate sequences.
+  // checked here. INVALID_ARGUMENT names the file, the array and what was expected. An array may
+  // have a further axis in front, of separate sequences. Unless the model `has_state`, it must then
+  // have the batch axis too, or a wrong shape could pass for that.
   static absl::StatusOr<Samples> Read(const SharedBytes& file, std::string_view name,
-                                      std::vector<Input> inputs, bool takes_sequences = false);
+                                      std::vector<Input> inputs, bool has_state = false);
 
   int64_t count() const { return count_; }
   const std::vector<Input>& inputs() const { return inputs_; }
@@ -38,13 +38,17 @@ class Samples {
   // Whether a quantized input was given as its stored integers.
   bool has_stored_values() const { return has_stored_values_; }
 
-  // Writes one sample of one input in the type of `port`, which has as many elements.
+  // False for a state without an array, and for one of zeros. It is then fed back.
+  bool Gives(int64_t sample, size_t input) const;
+
+  // Writes one sample of one input, if it gives that, in the type of `port`, which has as many
+  // elements.
   void Write(int64_t sample, size_t input, const litert::Document::Tensor& port, char* data) const;
 
   bool StartsSequence(int64_t sample) const;
 
-  // All inputs but state, of a model that takes them in the same order and layout. A sample that
-  // starts a sequence also resets the runner.
+  // All inputs that it gives, of a model that takes them in the same order and layout. A sample
+  // that starts a sequence also resets the runner.
   void Feed(int64_t sample, evaluate::Runner& runner) const;
 
  private:

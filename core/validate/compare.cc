@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "core/base/status_macros.h"
 #include "core/base/strided_copy.h"
 #include "core/base/text.h"
+#include "core/graph/limits.h"
+#include "core/ir/constant.h"
 #include "core/validate/noise.h"
 #include "core/validate/sample_runs.h"
 
@@ -18,7 +21,6 @@ using evaluate::Executable;
 using evaluate::Runner;
 
 constexpr int64_t kLayerSamples = 4;
-constexpr size_t kMaxWorstLayers = 10;
 
 Permutation PortOrder(const std::vector<bool>& channels_last, size_t port) {
   return port < channels_last.size() && channels_last[port] ? ChannelsLast() : Permutation();
@@ -34,16 +36,65 @@ void Reorder(const char* in, const Shape& shape, Permutation from, Permutation t
               out);
 }
 
+void Reorder(const Shape& shape, const Permutation& from, const Permutation& to,
+             std::vector<float>& reals) {
+  if (from == to) return;
+  const std::vector<float> own = reals;
+  Reorder(reinterpret_cast<const char*>(own.data()), shape, from, to, sizeof(float),
+          reinterpret_cast<char*>(reals.data()));
+}
+
+// The shape that the deployed model's order of axes refers to.
+Shape DeployedShape(const Runnable::Layer& layer) {
+  return layer.twin == nullptr ? layer.shape
+                               : Shape(layer.twin->shape().begin(), layer.twin->shape().end());
+}
+
 // The real values of a source's tensor, in the order that the deployed model has them.
 void ReadAs(const Runner& runner, const Runnable::Layer& layer, const Permutation& order,
             std::vector<float>& reals) {
   const litert::Document::Tensor& tensor = runner.model().graph().tensors[layer.tensor];
   reals.resize(NumElements(tensor.shape));
   evaluate::ReadReals(tensor, runner.data(layer.tensor), reals);
-  if (layer.order == order) return;
-  const std::vector<float> own = reals;
-  Reorder(reinterpret_cast<const char*>(own.data()), layer.shape, layer.order, order, sizeof(float),
-          reinterpret_cast<char*>(reals.data()));
+  if (DeployedShape(layer) == layer.shape) return Reorder(layer.shape, layer.order, order, reals);
+  Reorder(layer.shape, layer.order, {}, reals);
+  Reorder(DeployedShape(layer), {}, order, reals);
+}
+
+// Brings the deployed model's values into the reference's terms, and takes from both what the
+// quantizer has cut off on purpose.
+void Align(const Runnable::Layer& layer, const Permutation& order, std::span<float> wanted,
+           std::span<float> got) {
+  const neutron::v1::Twin& twin = *layer.twin;
+  std::vector<float> divisors(wanted.size(), 1);
+  if (!twin.divisors().empty()) {
+    ir::Constant::FromValues<float>(DataType::kFloat32,
+                                    {twin.divisor_shape().begin(), twin.divisor_shape().end()},
+                                    std::span(twin.divisors().data(), twin.divisors_size()))
+        .Expanded(layer.shape)
+        .CopyRowMajor(reinterpret_cast<char*>(divisors.data()));
+    Reorder(DeployedShape(layer), {}, order, divisors);
+  }
+  const ir::Interval kept = {twin.has_least() ? twin.least() : -ir::kInfinity,
+                             twin.has_most() ? twin.most() : ir::kInfinity};
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    wanted[i] = static_cast<float>(kept.Clamp(wanted[i] / divisors[i])) * divisors[i];
+    got[i] = static_cast<float>(kept.Clamp(got[i])) * divisors[i];
+  }
+}
+
+absl::Status MakeRoom(const Executable& model, int64_t samples, OutputValues& values) {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < model.graph().outputs.size(); ++i) {
+    const int64_t count = NumElements({NumElements(model.output(i).shape), samples});
+    bytes += 2 * sizeof(float) * std::min<uint64_t>(count, kMaxSampleBytes);
+    if (bytes > kMaxSampleBytes)
+      return absl::InvalidArgumentError(
+          "the outputs would take over 2 GiB. Run fewer samples at a time");
+    values.source.emplace_back(count);
+    values.deployed.emplace_back(count);
+  }
+  return absl::OkStatus();
 }
 
 void Feed(const Samples& samples, int64_t sample, const Runnable& source, const Runnable& deployed,
@@ -51,7 +102,7 @@ void Feed(const Samples& samples, int64_t sample, const Runnable& source, const 
   PassStates(source.passed_states, samples.StartsSequence(sample), runner);
   if (samples.StartsSequence(sample)) runner.Reset();
   for (size_t input = 0; input < samples.inputs().size(); ++input) {
-    if (samples.inputs()[input].is_state) continue;
+    if (!samples.Gives(sample, input)) continue;
     const litert::Document::Tensor& port = runner.model().input(input);
     const Permutation order = PortOrder(deployed.inputs_channels_last, input);
     std::string plain(order.empty() ? 0 : evaluate::BytesOf(port), '\0');
@@ -71,7 +122,8 @@ absl::Status CheckSamePorts(const Executable& source, const Executable& deployed
   if (sizes(source, source.graph().inputs) == sizes(deployed, deployed.graph().inputs) &&
       sizes(source, source.graph().outputs) == sizes(deployed, deployed.graph().outputs))
     return absl::OkStatus();
-  return absl::InternalError("the written model has other inputs or outputs than its source");
+  return absl::InvalidArgumentError(
+      "the written model has other inputs or outputs than the one that it is compared with");
 }
 
 // Of an output that looks like a classifier's: [batch, classes], or [1, classes, 1, 1].
@@ -111,7 +163,8 @@ absl::StatusOr<Samples> ReadSamplesFor(const Runnable& model, const SharedBytes&
 absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
                                                      const Runnable& deployed,
                                                      const Samples& samples,
-                                                     const evaluate::Crew& crew) {
+                                                     const evaluate::Crew& crew,
+                                                     OutputValues* values) {
   NFORGE_ASSIGN_OR_RETURN(const Executable before, Executable::Prepare(source.document));
   NFORGE_ASSIGN_OR_RETURN(const Executable after, Executable::Prepare(deployed.document));
   NFORGE_RETURN_IF_ERROR(CheckSamePorts(before, after));
@@ -120,9 +173,14 @@ absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
                         before.has_state() || after.has_state() || !source.passed_states.empty());
   std::vector<OutputDifference> total;
   total.reserve(before.graph().outputs.size());
-  for (size_t i = 0; i < before.graph().outputs.size(); ++i)
+  std::vector<ChannelDifferences> channels;
+  for (size_t i = 0; i < before.graph().outputs.size(); ++i) {
     total.emplace_back(ClassesOf(before.output(i)));
+    channels.emplace_back(before.output(i).shape);
+  }
+  if (values != nullptr) NFORGE_RETURN_IF_ERROR(MakeRoom(before, samples.count(), *values));
   std::vector partial(runs.threads(), total);
+  std::vector partial_channels(runs.threads(), channels);
   Runners sources(before, runs.threads()), results(after, runs.threads());
   const auto run = [&](int thread, int64_t sample) {
     Feed(samples, sample, source, source, sources[thread]);
@@ -131,9 +189,7 @@ absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
     results[thread].Run();
     std::vector<float> wanted, got;
     for (size_t i = 0; i < total.size(); ++i) {
-      ReadAs(sources[thread],
-             {.tensor = before.graph().outputs[i], .shape = before.output(i).shape},
-             PortOrder(deployed.outputs_channels_last, i), wanted);
+      ReadAs(sources[thread], {.tensor = before.graph().outputs[i]}, {}, wanted);
       // Integers that the source does not scale mean the same in the deployed model.
       const bool is_plain =
           before.output(i).type != litert::TensorType::FLOAT32 && before.output(i).scales.empty();
@@ -141,11 +197,19 @@ absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
       evaluate::ReadReals(
           is_plain ? litert::Document::Tensor{.type = after.output(i).type} : after.output(i),
           results[thread].output(i), got);
+      Reorder(before.output(i).shape, PortOrder(deployed.outputs_channels_last, i), {}, got);
       partial[thread][i].Add(wanted, got);
+      partial_channels[thread][i].Add(wanted, got);
+      if (values == nullptr) continue;
+      std::ranges::copy(wanted, values->source[i].begin() + sample * std::ssize(wanted));
+      std::ranges::copy(got, values->deployed[i].begin() + sample * std::ssize(got));
     }
   };
   NFORGE_RETURN_IF_ERROR(runs.ForEach(run, [&](int thread) {
-    for (size_t i = 0; i < total.size(); ++i) total[i].Take(partial[thread][i]);
+    for (size_t i = 0; i < total.size(); ++i) {
+      total[i].Take(partial[thread][i]);
+      channels[i].Take(partial_channels[thread][i]);
+    }
   }));
   neutron::v1::Accuracy accuracy;
   accuracy.set_samples(samples.count());
@@ -154,6 +218,7 @@ absl::StatusOr<neutron::v1::Accuracy> CompareOutputs(const Runnable& source,
     output.set_name(AsUtf8(before.output(i).name));
     output.set_snr_db(total[i].snr_db());
     output.set_max_error(total[i].max_error());
+    if (output.snr_db() >= 2 * kCollapsedDb) output.set_lost_channels(channels[i].lost());
     if (total[i].has_classes()) output.set_top_class_agreement(total[i].agreement());
   }
   return accuracy;
@@ -175,7 +240,7 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
     if (original == nullptr || in_deployed[layer.tensor] ||
         NumElements(old_tensors[original->tensor].shape) !=
             NumElements(new_tensors[layer.tensor].shape) ||
-        (!layer.order.empty() && layer.order.size() != original->shape.size()) ||
+        (!layer.order.empty() && layer.order.size() != DeployedShape(*original).size()) ||
         old_tensors[original->tensor].data.size() > 0)
       continue;
     of_source[original->tensor].push_back(of_deployed[layer.tensor] = pairs.size());
@@ -183,6 +248,7 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
     pairs.emplace_back(original, &layer);
   }
   if (pairs.empty()) return absl::OkStatus();
+  const bool has_twins = pairs[0].first->twin != nullptr;
   NFORGE_ASSIGN_OR_RETURN(const Executable before, Executable::Prepare(source.document, in_source));
   NFORGE_ASSIGN_OR_RETURN(const Executable after,
                           Executable::Prepare(deployed.document, in_deployed));
@@ -204,6 +270,7 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
     });
     std::vector<float> got;
     for (const bool is_guided : {false, true}) {
+      if (is_guided && has_twins) break;
       Runner& runner = is_guided ? guided[thread] : free[thread];
       Feed(samples, sample, source, deployed, runner);
       runner.Run([&](int tensor, char* data) {
@@ -211,6 +278,7 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
         if (wanted[pair].empty()) return;
         got.resize(wanted[pair].size());
         evaluate::ReadReals(new_tensors[tensor], data, got);
+        if (has_twins) Align(*pairs[pair].first, pairs[pair].second->order, wanted[pair], got);
         partial[thread][pair][is_guided ? 1 : 0].Add(wanted[pair], got);
         if (is_guided) evaluate::WriteReals<float>(new_tensors[tensor], wanted[pair], data);
       });
@@ -222,6 +290,16 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
         total[pair][kind].Add(std::exchange(partial[thread][pair][kind], {}));
     }
   }));
+  for (size_t pair = 0; has_twins && pair < total.size(); ++pair) {
+    const Difference& all = total[pair][0];
+    if (all.count == 0) continue;
+    neutron::v1::Accuracy::Layer& layer = *accuracy.add_worst_layers();
+    layer.set_node(pairs[pair].first->node);
+    layer.set_rms_error(std::sqrt(all.noise / all.count));
+    layer.set_max_error(all.max_error);
+    layer.set_deviation(
+        std::sqrt(std::max(all.power - all.sum * all.sum / all.count, 0.0) / all.count));
+  }
   std::vector<size_t> ranked;
   for (size_t pair = 0; pair < total.size(); ++pair) {
     if (total[pair][1].snr_db() < kMaxSnrDb) ranked.push_back(pair);

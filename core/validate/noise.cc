@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <utility>
 
 namespace nforge::core {
 
@@ -16,10 +17,12 @@ double Decibels(double signal, double noise) {
 }
 
 void Difference::Add(std::span<const float> wanted, std::span<const float> got) {
+  count += static_cast<double>(wanted.size());
   for (size_t i = 0; i < wanted.size(); ++i) {
     double error = std::abs(double{wanted[i]} - got[i]);
     if (std::isfinite(error)) {
       power += double{wanted[i]} * wanted[i];
+      sum += wanted[i];
     } else {
       // An infinity or a NaN is right only where the source has the same.
       const bool is_same = wanted[i] == got[i] || (std::isnan(wanted[i]) && std::isnan(got[i]));
@@ -32,8 +35,45 @@ void Difference::Add(std::span<const float> wanted, std::span<const float> got) 
 
 void Difference::Add(const Difference& other) {
   power += other.power;
+  sum += other.sum;
+  count += other.count;
   noise += other.noise;
   max_error = std::max(max_error, other.max_error);
+}
+
+ChannelDifferences::ChannelDifferences(const Shape& shape) {
+  if (Rank(shape) < 2 || NumElements(shape) == 0) return;
+  axes_.push_back({Product(shape, 2, Rank(shape)), std::vector<Difference>(shape[1])});
+  if (Rank(shape) > 2) axes_.push_back({1, std::vector<Difference>(shape.back())});
+}
+
+void ChannelDifferences::Add(std::span<const float> wanted, std::span<const float> got) {
+  are_probabilities_ &= std::ranges::all_of(wanted, [](float x) { return x >= 0 && x <= 1; });
+  for (auto& [run, channels] : axes_) {
+    for (size_t first = 0, channel = 0; first < wanted.size(); first += run) {
+      channels[channel].Add(wanted.subspan(first, run), got.subspan(first, run));
+      channel = channel + 1 == channels.size() ? 0 : channel + 1;
+    }
+  }
+}
+
+void ChannelDifferences::Take(ChannelDifferences& other) {
+  are_probabilities_ &= other.are_probabilities_;
+  for (size_t axis = 0; axis < axes_.size(); ++axis) {
+    for (size_t c = 0; c < axes_[axis].channels.size(); ++c)
+      axes_[axis].channels[c].Add(std::exchange(other.axes_[axis].channels[c], {}));
+  }
+}
+
+int64_t ChannelDifferences::lost() const {
+  constexpr double kLeastValues = 8;
+  for (const auto& [run, channels] : axes_) {
+    const int64_t lost = std::ranges::count_if(channels, [](const Difference& channel) {
+      return channel.count >= kLeastValues && channel.power > 0 && channel.snr_db() < kCollapsedDb;
+    });
+    if (!are_probabilities_ && 4 * lost >= std::ssize(channels)) return lost;
+  }
+  return 0;
 }
 
 void OutputDifference::Add(std::span<const float> wanted, std::span<const float> got) {

@@ -7,6 +7,7 @@
 
 #include "core/base/permutation.h"
 #include "core/litert/document.h"
+#include "neutron/v1/quantized.pb.h"
 
 namespace nforge::core {
 
@@ -21,6 +22,8 @@ struct Runnable {
     // The node's own shape, and the name to report. Only a source needs them.
     Shape shape;
     std::string shown_name;
+    // For a reference whose node the deployed model holds in another shape, divided, and cut off.
+    const neutron::v1::Twin* twin = nullptr;
   };
 
   litert::Document document;

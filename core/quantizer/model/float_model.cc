@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "core/base/refusal.h"
@@ -73,6 +74,10 @@ void Rewrite(FloatModel& model, absl::FunctionRef<TensorId(ir::Builder&, const O
 
 void RemoveCopies(FloatModel& model) {
   ir::Program& program = model.program;
+  for (const Op& op : program.ops | std::views::reverse) {
+    if (op.kind == kReshape && model.notes(op.inputs[0]).twin.node == kNoNode)
+      model.notes(op.inputs[0]).twin = model.notes(op.output).twin;
+  }
   const std::vector<int> producers = program.Producers();
   std::vector<TensorId> same(program.tensors.size());
   std::iota(same.begin(), same.end(), 0);

@@ -19,6 +19,14 @@ using ir::Op;
 using ir::TensorId;
 using enum ir::OpKind;
 
+// A tensor holds a graph node's values, in the same order. Element i has been divided by
+// divisors[i / run % divisors.size()], unless there are none.
+struct Twin {
+  NodeId node = kNoNode;
+  std::vector<float> divisors;
+  int64_t run = 1;
+};
+
 // What the quantizer knows of a tensor besides its shape.
 struct Notes {
   DataType type = DataType::kFloat32;
@@ -34,6 +42,8 @@ struct Notes {
   bool ignores_mean = false;
   // For a norm's input: what each channel has been divided by. Empty for ones.
   std::vector<double> divisors;
+  // A rewrite that changes the tensor's values must change or clear this.
+  Twin twin;
 };
 
 // The whole float graph as one sketch. Lowering has reduced it to a few kinds of operator, so the

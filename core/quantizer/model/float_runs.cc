@@ -219,7 +219,6 @@ absl::Status FloatRuns::Run(const evaluate::Crew& crew, Observer observe,
       [&](int thread, int64_t position) {
         const int64_t sample = has_state ? position : position * samples_.count() / count;
         evaluate::Runner& runner = runners[thread];
-        samples_.Feed(sample, runner);
         for (size_t i = 0; i < states_.size(); ++i) {
           if (samples_.StartsSequence(sample)) {
             evaluate::WriteReals<double>(executable_.input(states_[i].input), first_values_[i],
@@ -228,6 +227,7 @@ absl::Status FloatRuns::Run(const evaluate::Crew& crew, Observer observe,
             std::ranges::copy(carried[i], runner.input(states_[i].input));
           }
         }
+        samples_.Feed(sample, runner);
         runner.Run([&](int tensor, char* data) { Show(thread, position, tensor, data, observe); });
         for (size_t i = 0; i < states_.size(); ++i)
           carried[i].assign(runner.output(states_[i].output),

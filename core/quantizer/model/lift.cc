@@ -6,7 +6,6 @@
 
 #include "core/base/refusal.h"
 #include "core/base/text.h"
-#include "core/builtins/recurrent_layers.h"
 #include "core/graph/aten_names.h"
 #include "core/ops/lowering.h"
 #include "core/ops/quantization.h"
@@ -17,14 +16,15 @@ namespace {
 
 class Lifter final : public Lifting {
  public:
-  explicit Lifter(FloatModel& model)
-      : model_(model),
+  Lifter(FloatModel& model, Attention attention)
+      : attention_(attention),
+        model_(model),
         graph_(model.graph),
         program_(model.program),
         b_(program_),
         results_(graph_.size()) {}
 
-  void Run() {
+  std::vector<TensorId> Run() {
     for (const Node::Kind kind : {Node::kInput, Node::kState}) {
       for (NodeId id = 0; id < graph_.size(); ++id) {
         if (graph_[id].kind != kind) continue;
@@ -55,11 +55,13 @@ class Lifter final : public Lifting {
     }
     if (std::optional<ir::Program> simpler = RecognizeComposites(program_))
       program_ = *std::move(simpler);
-    Rewrite(model_, [](ir::Builder& b, const Op& op, int) {
-      return op.kind != kMaskedSoftmax ? -1
-                                       : b.Softmax(b.Binary(kAdd, op.inputs[0], op.inputs[1]),
-                                                   Rank(b.shape(op.output)) - 1);
+    Rewrite(model_, [this](ir::Builder& b, const Op& op, int) {
+      return op.kind != kMaskedSoftmax || attention_ == Attention::kWhole
+                 ? -1
+                 : b.Softmax(b.Binary(kAdd, op.inputs[0], op.inputs[1]),
+                             Rank(b.shape(op.output)) - 1);
     });
+    return NoteTwins();
   }
 
   ir::Builder& builder() override { return b_; }
@@ -78,6 +80,20 @@ class Lifter final : public Lifting {
   }
 
  private:
+  std::vector<TensorId> NoteTwins() {
+    std::vector<TensorId> tensors(graph_.size(), -1);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const bool is_tuple = std::ranges::any_of(
+          graph_.users[id], [this](NodeId user) { return graph_.Is(user, Role::kGetItem); });
+      if (is_tuple || graph_.LeaderOf(id) != id || results_[id].empty() || results_[id][0] < 0 ||
+          !model_.IsActivation(results_[id][0]))
+        continue;
+      NodeId& twin = model_.notes(tensors[id] = results_[id][0]).twin.node;
+      if (twin == kNoNode) twin = id;
+    }
+    return tensors;
+  }
+
   TensorId AddTensor(const TensorType& type) {
     const TensorId id = program_.AddTensor(PadToRank(type.shape, 1));
     if (!IsFloat(type.type)) model_.notes(id).type = type.type;
@@ -120,10 +136,8 @@ class Lifter final : public Lifting {
           b_.Binary(kAdd, RealOf(graph_.operands[id][0]), b_.Scalar(-call.Real("zero_point"))),
           call.Real("scale"))};
     }
-    std::vector<TensorId> results = LiftAttention(model_, id, *this);
-    if (results.empty())
-      results =
-          builtins::UnrollRecurrent(node, b_, [this](NodeId operand) { return RealOf(operand); });
+    std::vector<TensorId> results;
+    if (attention_ == Attention::kSpelled) results = LiftAttention(model_, id, *this);
     if (results.empty() && HasLowering(id))
       results = Lower(id, [this](NodeId operand) { return RealOf(operand); });
     if (results.empty()) return Keep(id);
@@ -173,6 +187,7 @@ class Lifter final : public Lifting {
     return results;
   }
 
+  const Attention attention_;
   FloatModel& model_;
   const VerifiedGraph& graph_;
   ir::Program& program_;
@@ -184,6 +199,8 @@ class Lifter final : public Lifting {
 
 }  // namespace
 
-void LiftGraph(FloatModel& model) { Lifter(model).Run(); }
+std::vector<TensorId> LiftGraph(FloatModel& model, Attention attention) {
+  return Lifter(model, attention).Run();
+}
 
 }  // namespace nforge::core::quantizer

@@ -10,8 +10,16 @@ namespace nforge::core::quantizer {
 // What stands for minus infinity in a mask, so that a row that is masked throughout gives no NaN.
 inline constexpr double kMaskedScore = -1e30;
 
-// Fills in the program of a model that has its graph. It throws Refusal.
-void LiftGraph(FloatModel& model);
+enum class Attention : uint8_t {
+  // As products, sums and a softmax, so that the tensors inside can be calibrated.
+  kSpelled,
+  // As the compiler lowers it.
+  kWhole,
+};
+
+// Fills in the program of a model that has its graph, and returns the tensor of each node, or -1.
+// It throws Refusal.
+std::vector<TensorId> LiftGraph(FloatModel& model, Attention attention = Attention::kSpelled);
 
 // What the operators share that are spelled here, because they have no lowering or need another.
 class Lifting {

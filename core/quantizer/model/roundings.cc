@@ -30,9 +30,12 @@ std::vector<Rounding> FindRoundings(const FloatModel& model, std::span<const Cha
     const bool continues =
         std::ranges::any_of(op.inputs, [&](TensorId id) { return roundings[id] == kInside; });
     const bool is_pad_of_pool = op.kind == kPad && std::isnan(op.value);
+    // The mean of a whole image has a far smaller range, which is worth a slower operator.
+    const bool is_local_average =
+        op.kind == kAveragePool && Product(program.shape(op.output), 2, 4) > 1;
     if (is_pad_of_pool) {
       rounding = kInside;
-    } else if (op.kind == kMaxPool || op.kind == kResizeBilinear ||
+    } else if (op.kind == kMaxPool || op.kind == kResizeBilinear || is_local_average ||
                (SelectsValues(op.kind) && !continues)) {
       rounding = kShared;
     } else if (scaling && !continues) {

@@ -24,7 +24,8 @@ bool OnlyMoves(const Op& op) {
 class Centring {
  public:
   Centring(FloatModel& model, const Factors& factors, ChannelStatistics& statistics)
-      : program_(model.program),
+      : model_(model),
+        program_(model.program),
         factors_(factors),
         statistics_(statistics),
         producers_(program_.Producers()),
@@ -138,14 +139,34 @@ class Centring {
       moments.Shift(-moments.mean());
     }
     feed.layer->filter = std::make_shared<const ir::Filter>(std::move(filter));
+    ForgetTwinsFrom(feed.layer->output);
     return means;
   }
 
+  // The means are missing up to the softmax or the layer that makes up for them.
+  void ForgetTwinsFrom(TensorId first) {
+    for (std::vector<TensorId> open = {first}; !open.empty();) {
+      const TensorId id = open.back();
+      open.pop_back();
+      model_.notes(id).twin = {};
+      for (const int reader : readers_[id]) {
+        const Op* op = reader == kOutside ? nullptr : &program_.ops[reader];
+        if (op != nullptr &&
+            (OnlyMoves(*op) || op->kind == kBatchMatMul || op->kind == kAdd ||
+             AsScaling(program_, *op)) &&
+            forgotten_.insert(op->output).second)
+          open.push_back(op->output);
+      }
+    }
+  }
+
+  FloatModel& model_;
   ir::Program& program_;
   const Factors& factors_;
   ChannelStatistics& statistics_;
   const std::vector<int> producers_;
   const std::vector<std::vector<int>> readers_;
+  std::set<TensorId> forgotten_;
 };
 
 }  // namespace

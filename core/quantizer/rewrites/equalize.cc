@@ -53,6 +53,26 @@ class Equalizer {
     return b.Add(std::move(copy), b.shape(op.output));
   }
 
+  void NoteDivisors(TensorId id) const {
+    Twin& twin = model_.notes(id).twin;
+    if (twin.node == kNoNode || !HasFactors(id)) return;
+    // They repeat outside the first and the last axis that they vary along.
+    const Shape &varying = factors_.of[id].shape(), &whole = model_.shape(id);
+    Shape period = varying;
+    int end = Rank(whole);
+    while (end > 0 && varying[end - 1] == 1) --end;
+    for (int axis = 1; axis < end; ++axis) {
+      if (Product(varying, 0, axis) > 1) period[axis] = whole[axis];
+    }
+    twin.run = Product(whole, end, Rank(whole));
+    if (constexpr int64_t kMaxDivisors = 1 << 14; NumElements(period) > kMaxDivisors) {
+      twin = {};
+      return;
+    }
+    for (const int factor : factors_.of[id].Spread(period))
+      twin.divisors.push_back(static_cast<float>(values_[factor]));
+  }
+
  private:
   struct Gated {
     TensorId source = -1;
@@ -136,6 +156,7 @@ void Equalize(FloatModel& model, std::span<const Chain> chains, const Factors& f
   ChosenFactors chosen = ChooseFactors(model, chains, factors, statistics);
   for (const auto& [id, room] : chosen.rooms) model.notes(id).room = room;
   Equalizer equalizer(model, factors, statistics, std::move(chosen.values));
+  for (const Op& op : model.program.ops) equalizer.NoteDivisors(op.output);
   Rewrite(model,
           [&equalizer](ir::Builder& b, const Op& op, int) { return equalizer.Replace(b, op); });
 }

@@ -86,10 +86,12 @@ void FoldConstantsIntoLayers(FloatModel& model) {
     const int64_t count = program.shape(x)[kChannelAxis];
     ChannelAffine all = {std::vector<double>(count, 1), std::vector<double>(count)};
     std::vector<Op*> clamps;
+    std::vector<TensorId> passed;
     bool has_folded = false;
     for (std::optional channels = ChannelMap::Along(program.shape(x), kChannelAxis, 0);
          channels && readers[x].size() == 1 && readers[x][0] != kOutside;) {
       Op& op = program.ops[readers[x][0]];
+      passed.push_back(x);
       if (op.kind == kReshape || op.kind == kTranspose) {
         channels = channels->Moved(op, program.shape(op.output));
       } else if (op.kind == kClamp) {
@@ -114,6 +116,7 @@ void FoldConstantsIntoLayers(FloatModel& model) {
               .inputs = {x},
               .output = op.output,
               .source = program.ops[position].source};
+        for (const TensorId id : std::exchange(passed, {})) model.notes(id).twin = {};
         has_folded = true;
       }
       x = op.output;
