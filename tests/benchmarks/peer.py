@@ -65,7 +65,7 @@ def main(source, edge_file):
         flush=True,
     )
 
-    from neutron_forge.graph import GraphWriter
+    from neutron_forge.programs.writing import GraphWriter
 
     edge = to_edge(program, compile_config=EdgeCompileConfig(_check_ir_validity=False))
     with mock.patch("neutron_forge.upload.MIN_BLOB_BYTES", 1 << 31):

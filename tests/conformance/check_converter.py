@@ -35,7 +35,7 @@ def test_inspect(name):
     )
     assert (
         [region["microcode"]["scratch_bytes"] for region in found["regions"]],
-        set(found["cpu_operators"]),
+        set(found["operators"]),
     ) == CONVERTED[name]
 
 

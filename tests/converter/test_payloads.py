@@ -139,7 +139,7 @@ def test_inspect(converter, tmp_path):
     ]
     assert (program["converter_version"], program["target"]) == (VERSION, "imxrt700")
     assert program["regions"][0]["microcode"] == payload["regions"][0]["microcode"]
-    assert program["cpu_operators"] == [
+    assert program["operators"] == [
         "quantized_decomposed::quantize_per_tensor.out",
         "quantized_decomposed::dequantize_per_tensor.out",
     ]
@@ -167,7 +167,7 @@ def test_a_tflite_for_another_target(converter, tflite, tmp_path):
         assert [f["op"] for f in manifest_of(tmp_path)["fallbacks"]] == ["TANH"]
         assert files_in(tmp_path / "out").keys() == {"manifest.json", "model_neutron.tflite"}
         converted = inspect(tmp_path / "out/model_neutron.tflite")
-        assert (converted["target"], converted["converter_version"], converted["cpu_operators"]) == (
+        assert (converted["target"], converted["converter_version"], converted["operators"]) == (
             "imx95",
             VERSION,
             ["TANH"],

@@ -260,7 +260,7 @@ def test_python_gives_a_tflite_for_a_chip_without_executorch(tmp_path):
 def test_inspect_lists_a_plain_tflites_operators_as_the_cpus(tmp_path):
     ours, _ = compile_whole((ROOT / "examples/keyword_spotter.pt2").read_bytes(), tmp_path)
     found = json.loads(nforge("inspect", tmp_path / "out/model.tflite", "--json").stdout)
-    assert (found["kind"], found["cpu_operators"]) == ("LiteRT model", operators_of(ours))
+    assert (found["kind"], found["operators"]) == ("LiteRT model", operators_of(ours))
 
 
 def test_inspect_describes_what_is_not_converted(tmp_path):

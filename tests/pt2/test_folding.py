@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-import neutron_forge.quantization.conversion  # noqa: F401  It registers the quantize operators.
+import neutron_forge.programs.reading  # noqa: F401  It registers the quantize operators.
 from tests.support.pte import Preview, compile_program
 
 OPS = torch.ops.quantized_decomposed

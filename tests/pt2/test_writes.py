@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from neutron_forge.graph import GraphWriter
+from neutron_forge.programs.writing import GraphWriter
 from tests.python.models import Lambda
 from tests.support.compiled import nforge
 from tests.support.pte import compile_program, load

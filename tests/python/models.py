@@ -3,7 +3,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import neutron_forge as nf
-from neutron_forge.quantization.exporting import copy_model
+from neutron_forge.programs.exporting import copy_model
 from tests.support.pte import load
 
 

@@ -7,9 +7,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 import neutron_forge as nf
-from neutron_forge.operators import KINDS, base_name
 from tests.python.models import Lambda, relative_error, samples, with_statistics
-from tests.support.manual import RULES_OF
 from tests.support.pte import Preview, load
 
 IMAGE = (1, 4, 8, 8)
@@ -118,13 +116,6 @@ def test_a_model_becomes_one_partition_and_keeps_its_meaning(name):
     with torch.no_grad():
         for actual, expected in zip(Preview(result.pte)(*inputs[0]), tree_leaves(model(*inputs[0])), strict=True):
             assert relative_error(actual, expected) < 0.12
-
-
-def test_every_operator_in_the_manual_has_a_kind():
-    names = {base_name(name.split(".")[1]) for name in RULES_OF if name.startswith("aten.")}
-    computes_nothing = {"_assert_tensor_metadata", "copy", "full", "ones", "scalar_tensor", "zeros"}
-    assert names - KINDS.keys() == computes_nothing | {"masked_fill", "floor", "ceil", "trunc", "round", "sign"}
-    assert KINDS.keys() <= names
 
 
 def test_it_has_the_parameters_that_nxps_own_backend_needs():

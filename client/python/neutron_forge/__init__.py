@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from .measuring import Accuracy, accuracy
     from .partitioner import CustomDelegationOptions, NeutronPartitioner, generate_neutron_compile_spec
     from .quantizer import NeutronQuantizer
-    from .quantizing import convert_qat, prepare_qat, quantize
+    from .quantizing import quantize
+    from .samples import Sequences
+    from .training import convert_qat, prepare_qat
     from .verifying import Verification, verify
 
 __version__ = "0.1.0"
@@ -40,6 +42,7 @@ __all__ = [
     "Options",
     "RequirementNotMet",
     "Result",
+    "Sequences",
     "ServerUnavailable",
     "Verification",
     "accuracy",
@@ -52,13 +55,15 @@ __all__ = [
     "verify",
 ]
 
-# These import PyTorch, so they are loaded on first use.
+# These import PyTorch or LiteRT, so they are loaded on first use.
 _MODULES = {
     "compiling": ["compile"],
     "measuring": ["Accuracy", "accuracy"],
     "partitioner": ["CustomDelegationOptions", "NeutronPartitioner", "generate_neutron_compile_spec"],
     "quantizer": ["NeutronQuantizer"],
-    "quantizing": ["convert_qat", "prepare_qat", "quantize"],
+    "quantizing": ["quantize"],
+    "samples": ["Sequences"],
+    "training": ["convert_qat", "prepare_qat"],
     "verifying": ["Verification", "verify"],
 }
 

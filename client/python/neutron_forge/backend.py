@@ -10,8 +10,8 @@ from torch.export import ExportedProgram
 
 from .client import Client, using
 from .errors import BadModel, RequirementNotMet
-from .graph import GraphWriter
 from .options import Options
+from .programs.writing import GraphWriter
 from .proto.report_pb2 import Partition
 from .result import Result
 

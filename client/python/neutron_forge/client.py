@@ -17,10 +17,10 @@ import grpc
 from .channels import Channels
 from .errors import BY_STATUS, AccessDenied, ConverterFailed, ForgeError, RequirementNotMet
 from .model_files import read_model
-from .options import Options, for_diagnostics, to_messages
+from .options import Options, for_diagnostics, in_python_terms, to_messages
 from .private_daemon import PrivateDaemon, shared_daemon
 from .proto import compile_service_pb2 as service
-from .proto.options_pb2 import Samples
+from .proto.options_pb2 import CompileOptions, Samples
 from .proto.report_pb2 import Report
 from .result import Result
 from .sample_files import sample_file
@@ -139,8 +139,10 @@ class Client:
         upload.sources += [path.absolute() for path in sources]
         return self.compile_upload(upload, options, Path(file).name)
 
-    def compile_upload(self, upload: Upload, options: Options, name: str = "") -> Result:
-        """The daemon lists the job under `name`."""
+    def compile_upload(
+        self, upload: Upload, options: Options, name: str = "", more: CompileOptions | None = None
+    ) -> Result:
+        """The daemon lists the job under `name`. `more` has options that users do not give."""
         samples = {
             option: upload.samples(sample_file(given, option))
             for option in ("calibration", "validation")
@@ -149,11 +151,11 @@ class Client:
         stream = functools.partial(self._stream, upload, samples)
         try:
             named = (("nforge-name-bin", os.fsencode(name)[:200]),)
-            return self._retry(functools.partial(stream, options, named))
+            return self._retry(functools.partial(stream, options, more, named))
         except (RequirementNotMet, ConverterFailed) as error:
             # The daemon returns no report with an error, but it has the model by now.
             with contextlib.suppress(ForgeError):
-                again = functools.partial(stream, for_diagnostics(options), (("nforge-explains-failure", "1"),))
+                again = functools.partial(stream, for_diagnostics(options), None, (("nforge-explains-failure", "1"),))
                 error.report = self._retry(again).report
             raise
         finally:
@@ -164,11 +166,13 @@ class Client:
         upload: Upload,
         samples: Mapping[str, Samples],
         options: Options,
+        more: CompileOptions | None,
         metadata: Metadata,
         channel: grpc.Channel,
         timeout: float,
     ) -> Result:
         compiling, job = to_messages(options)
+        compiling.MergeFrom(more or CompileOptions())
         for option in samples.keys() & options.keys():
             getattr(compiling, option).CopyFrom(samples[option])
         wanted: queue.Queue[service.MissingBlob | None] = queue.Queue()
@@ -199,7 +203,8 @@ class Client:
             replies.cancel()
             wanted.put(None)
         files = {name: b"".join(parts) for name, parts in artifacts.items()}
-        return Result(Report.FromString(b"".join(report)), files, hit, sources=tuple(upload.sources))
+        manifest, summary = files.pop("manifest.json"), in_python_terms(files.pop("summary.txt").decode().rstrip())
+        return Result(Report.FromString(b"".join(report)), files, hit, manifest, summary, sources=tuple(upload.sources))
 
     def _retry(self, attempt: Callable[[grpc.Channel, float], T]) -> T:
         deadline, failures = time.monotonic() + self._timeout, 0
@@ -226,7 +231,7 @@ class Client:
                     message = (
                         f"cannot reach the daemon at {self.address}: {error.details()}"
                         if code == "UNAVAILABLE"
-                        else str(error.details())
+                        else in_python_terms(str(error.details()))
                     )
                     raise BY_STATUS.get(code, ForgeError)(
                         message, request_id=trailers.get("nforge-request-id", "")

@@ -1,6 +1,7 @@
 """A request's options, under the names of nforge's flags."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, SupportsIndex, TypedDict, TypeVar
 
 from .errors import BadModel
@@ -9,6 +10,16 @@ from .proto import options_pb2 as proto
 from .sample_files import SampleSource
 
 T = TypeVar("T")
+_QUOTED = "'[^']*'"
+
+
+class Port(TypedDict, total=False):
+    """What nforge's --port says of one input or output, but for a fixed value."""
+
+    type: Literal["int32", "uint8", "int8"]
+    channels_last: bool
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
 
 
 class Options(TypedDict, total=False):
@@ -23,6 +34,9 @@ class Options(TypedDict, total=False):
     emit: Literal["pte", "preview-pte", "tflite"] | None
     c_header: bool
     input_shapes: Mapping[str, Sequence[int]]
+    start_at: Sequence[str]
+    stop_at: Sequence[str]
+    ports: Mapping[str, "Port | float"]
     rewrites: Literal["all", "exact", "none"]
     layout_conversion: Literal["model", "runtime"]
     keep_nodes: Sequence[str]
@@ -66,6 +80,16 @@ def _patterns(given: Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else [str(pattern) for pattern in given]
 
 
+def _port(name: str, change: Port | float) -> proto.PortChange:
+    if not isinstance(change, Mapping):
+        return proto.PortChange(name=name, value=change)
+    if unknown := change.keys() - Port.__annotations__.keys():
+        raise TypeError(f"a port has no {min(unknown)!r}, only {', '.join(Port.__annotations__)}")
+    mean, std = (x if isinstance(x, Iterable) else [x] for x in (change.get("mean", []), change.get("std", [])))
+    kind = f"DATA_TYPE_{change.get('type', 'unspecified').upper()}"
+    return proto.PortChange(name=name, type=kind, channels_last=change.get("channels_last"), mean=mean, deviation=std)
+
+
 def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOptions]:
     """Without the samples, which are part of the upload."""
     if unknown := options.keys() - Options.__annotations__.keys():
@@ -83,6 +107,9 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
         input_shapes=[
             proto.InputShape(name=name, shape=shape) for name, shape in options.get("input_shapes", {}).items()
         ],
+        start_at=_patterns(options.get("start_at", [])),
+        stop_at=_patterns(options.get("stop_at", [])),
+        ports=[_port(name, change) for name, change in options.get("ports", {}).items()],
         keep_float=_patterns(options.get("keep_float", [])),
         min_snr_db=options.get("min_snr"),
         states=[proto.PassedState(input=str(a), output=str(b)) for a, b in options.get("states", {}).items()],
@@ -127,7 +154,9 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
         },
     )
     # The job lingers for the first retries.
-    return compiling, service.JobOptions(cache=cache, priority=options.get("priority"), linger_seconds=3)
+    return compiling, service.JobOptions(
+        cache=cache, priority=options.get("priority"), linger_seconds=3, documents=True
+    )
 
 
 def for_diagnostics(options: Options) -> Options:
@@ -135,6 +164,9 @@ def for_diagnostics(options: Options) -> Options:
     return Options(
         target=options.get("target", ""),
         input_shapes=options.get("input_shapes", {}),
+        start_at=options.get("start_at", []),
+        stop_at=options.get("stop_at", []),
+        ports=options.get("ports", {}),
         calibration=options.get("calibration"),
         keep_float=options.get("keep_float", []),
         states=options.get("states", {}) if options.get("calibration") is not None else {},
@@ -145,3 +177,28 @@ def for_diagnostics(options: Options) -> Options:
         allow_no_op_partitions=options.get("allow_no_op_partitions", False),
         convert=False,
     )
+
+
+_KEYWORDS = {name.replace("_", "-"): name for name in Options.__annotations__} | {
+    "state": "states",
+    "port": "ports",
+    "keep-node": "keep_nodes",
+    "keep-op": "keep_ops",
+    "input-shape": "input_shapes",
+    "verbose": "result.report",
+}
+
+
+def in_python_terms(text: str) -> str:
+    """The compiler's advice names nforge's flags."""
+
+    def as_list(flags: re.Match[str]) -> str:
+        return f"{_KEYWORDS[flags[1]]}=[{', '.join(re.findall(_QUOTED, flags[0]))}]"
+
+    def as_keyword(flag: re.Match[str]) -> str:
+        if flag[1] not in _KEYWORDS:
+            return flag[0]
+        return _KEYWORDS[flag[1]] + (f"={flag[2]}" if flag[2] else f"={flag[3]!r}" if flag[3] else "")
+
+    text = re.sub(rf"--(keep-float|keep-node|keep-op|stop-at) {_QUOTED}(?: --\1 {_QUOTED})*", as_list, text)
+    return re.sub(r"(?<![\w'-])--([a-z-]+)(?:[ =](-?\d+(?:\.\d+)?)\b|=([a-z-]+))?", as_keyword, text)

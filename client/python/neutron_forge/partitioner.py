@@ -20,8 +20,8 @@ from torch.fx import Node
 from . import backend
 from .client import Client, using
 from .errors import BadModel, RequirementNotMet
-from .graph import GraphWriter, constants_of
 from .options import Options, for_diagnostics
+from .programs.writing import GraphWriter, constants_of
 from .result import Result
 
 # Added to the name of a node that must stay on the CPU, where the diagnostics then show it.

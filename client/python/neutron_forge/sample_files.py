@@ -3,14 +3,14 @@
 import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .errors import BadModel
 
-# A path, one input's array, a tuple of the inputs' arrays, or those by name.
+# A path, one input's array, a tuple of the inputs' arrays, those by name, or a list of any of these.
 SampleSource = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, ...] | Any
 
 
@@ -51,7 +51,15 @@ def _read(path: Path) -> SampleFile:
     return SampleFile(str(path), _zipped({f"./{file.name}": file.read_bytes() for file in files}), tuple(files))
 
 
+def folder_of(parts: Sequence[SampleSource], name: str) -> SampleFile:
+    return SampleFile(name, _zipped({f"./{at}.npz": sample_file(part, name).data for at, part in enumerate(parts)}))
+
+
 def sample_file(given: SampleSource, option: str) -> SampleFile:
+    if isinstance(given, SampleFile):
+        return given
+    if isinstance(given, list):
+        return folder_of(given, option)
     if isinstance(given, str | os.PathLike):
         return _read(Path(given))
     if not isinstance(given, Mapping):

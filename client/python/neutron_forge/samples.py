@@ -1,9 +1,11 @@
 """Turns the data that users have into the flat inputs of an exported program."""
 
+import contextlib
 import inspect
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,23 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader
 
+from .sample_files import SampleFile, folder_of
+
 Inputs = torch.Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any]
-# One call's inputs, or an iterable of those.
-Data = Inputs | Iterable[Inputs]
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Separate recordings for a model with state, each a list or another iterable of samples.
+
+    The state starts anew with each.
+    """
+
+    recordings: Iterable[Iterable[Inputs]]
+
+
+# One call's inputs, an iterable of those, or several such iterables.
+Data = Inputs | Iterable[Inputs] | Sequences
 
 _LABEL_KEYS = ("labels", "label")
 
@@ -27,9 +43,32 @@ class Call:
     label: Any = None
 
 
-def items_of(data: Data) -> Iterator[Inputs]:
+@dataclass
+class Item:
+    """As the user gave it. The numbers count through all recordings."""
+
+    index: int
+    recording: int
+    value: Any
+    # What it was drawn from.
+    source: object
+
+
+def items_of(data: Data) -> Iterator[Item]:
     """A tensor, a tuple or a dict is the inputs of one call. Anything else holds those of several."""
-    return iter([data] if isinstance(data, torch.Tensor | tuple | Mapping) else data)
+    index = itertools.count()
+    for number, source in enumerate(data.recordings if isinstance(data, Sequences) else [data]):
+        is_one = isinstance(source, torch.Tensor | np.ndarray | tuple | Mapping)
+        for value in [source] if is_one else source:
+            yield Item(next(index), number, value, source)
+
+
+def peek(items: Iterator[Item], what: str) -> tuple[list[Item], Iterator[Item]]:
+    """The first few, and all of them."""
+    first = [replace(item, value=pytree.tree_map(_own_copy, item.value)) for item in itertools.islice(items, 3)]
+    if not first:
+        raise ValueError(f"{what} is empty")
+    return first, itertools.chain(first, items)
 
 
 def _plain_readings(item: Any, signature: inspect.Signature) -> Iterator[Call]:
@@ -59,6 +98,13 @@ def _labelled_readings(item: Any, signature: inspect.Signature) -> Iterator[Call
         yield Call(tuple(item[:count]), {}, item[count])
 
 
+def _own_copy(x: Any) -> Any:
+    """A reader may fill one tensor again and again."""
+    if isinstance(x, np.ndarray):
+        return torch.tensor(x)
+    return x.detach().to("cpu", copy=True) if isinstance(x, torch.Tensor) else x
+
+
 def read_call(item: Any, signature: inspect.Signature, source: object = None) -> Call:
     """The first reading of `item` that the signature takes. What is left over is a label.
 
@@ -74,24 +120,50 @@ def read_call(item: Any, signature: inspect.Signature, source: object = None) ->
             signature.bind(*call.args, **call.kwargs)
         except TypeError:
             continue
-        args, kwargs = pytree.tree_map_only(np.ndarray, torch.tensor, (call.args, call.kwargs))
-        return Call(args, kwargs, call.label)
+        return Call(*pytree.tree_map(_own_copy, (call.args, call.kwargs, call.label)))
     given = list(item) if isinstance(item, Mapping) else f"{len(item) if isinstance(item, tuple | list) else 1} inputs"
     raise ValueError(f"the model takes {signature}, and a sample has {given}")
 
 
+def first_example(item: Item, signature: inspect.Signature) -> Call:
+    """The call that fixes the deployed shapes. A DataLoader's batches say nothing about those, so it has one row."""
+    call = read_call(item.value, signature, item.source)
+    if not isinstance(item.source, DataLoader) or item.source.batch_sampler is None:
+        return call
+    sizes = {len(x) for x in pytree.tree_leaves((call.args, call.kwargs)) if isinstance(x, torch.Tensor) and x.dim()}
+    if len(sizes) != 1 or min(sizes) > (item.source.batch_size or min(sizes)):
+        raise ValueError("the DataLoader's batches do not lie along each input's first axis. Pass example_inputs")
+    return Call(*pytree.tree_map_only(torch.Tensor, lambda x: x[:1] if x.dim() else x, (call.args, call.kwargs)))
+
+
+def like_example(example: Call, items: Iterable[Item], signature: inspect.Signature) -> list[Call]:
+    """The example, which may be zeros, and calls of its shapes with the values of those items that have enough."""
+
+    def filled(wanted: Any, given: Any) -> Any:
+        if not isinstance(wanted, torch.Tensor):
+            return wanted
+        return torch.empty_like(wanted).copy_(given[tuple(map(slice, wanted.shape))])
+
+    calls = [example]
+    for item in items:
+        with contextlib.suppress(ValueError, RuntimeError, TypeError, IndexError):
+            call = read_call(item.value, signature, item.source)
+            calls.append(Call(*pytree.tree_map(filled, (example.args, example.kwargs), (call.args, call.kwargs))))
+    return calls
+
+
 @dataclass
 class Sample:
-    """One call at the exported shapes, unless `fits` is false."""
+    """One call at the exported shapes."""
 
-    # Of the item in the user's data.
-    index: int
+    item: Item
+    # A batch that is too large has several parts.
+    part: int
     inputs: list[Any]
-    # Of the whole item, and only in its first part.
+    # Of the whole item.
     label: Any = None
     # A batch that was too small is filled with repeats after this many rows.
     rows: int | None = None
-    fits: bool = True
 
 
 class InputForm:
@@ -128,20 +200,35 @@ class InputForm:
             raise ValueError(f"the program takes {len(self.names)} inputs, and got {len(inputs)}")
         return inputs
 
-    def samples(self, items: Iterable[Inputs], source: object = None, any_shape: bool = False) -> Iterator[Sample]:
-        """A batch of another size is split or filled up. With `any_shape`, other shapes pass as they are."""
-        for index, item in enumerate(items):
-            call = read_call(item, self._signature, source)
-            inputs = self.flatten(call.args, call.kwargs)
-            parts = list(self._in_batches(inputs))
-            for number, (part, rows) in enumerate(parts):
-                yield Sample(index, self._laid_out(part), None if number else call.label, rows)
-            if not parts:
-                fault = self._misfit(inputs, check_shapes=not any_shape)
-                if fault:
-                    raise ValueError(f"sample {index}: {fault}")
-                fits = not self._misfit(inputs, check_shapes=True)
-                yield Sample(index, self._laid_out(inputs) if fits else inputs, call.label, fits=fits)
+    def samples(self, items: Iterable[Item], takes: Callable[..., object] | None = None) -> Iterator[Sample]:
+        """A batch of another size is split or filled up.
+
+        Other shapes are cut or repeated to fit if `takes`, which is the float model, runs on them.
+        """
+        for item in items:
+            call = read_call(item.value, self._signature, item.source)
+            inputs, item = self.flatten(call.args, call.kwargs), replace(item, value=None)
+            if takes and self._misfit(inputs, check_shapes=True) and not any(self._in_batches(inputs)):
+                inputs = self._resized(inputs, takes, item.index)
+            parts: list[tuple[list[Any], int | None]] = list(self._in_batches(inputs))
+            if not parts and (fault := self._misfit(inputs, check_shapes=True)):
+                raise ValueError(f"sample {item.index}: {fault}")
+            for number, (part, rows) in enumerate(parts or [(inputs, None)]):
+                yield Sample(item, number, self._laid_out(part), call.label, rows)
+
+    def _resized(self, inputs: list[Any], takes: Callable[..., object], index: int) -> list[Any]:
+        if self._misfit(inputs, check_shapes=False):
+            return inputs
+        args, kwargs = self.unflatten(inputs)
+        try:
+            with torch.no_grad():
+                takes(*args, **kwargs)
+        except RuntimeError as error:
+            raise ValueError(f"the model cannot run calibration sample {index}: {error}") from None
+        for at, given, wanted in self._tensors(inputs):
+            for axis in range(1, wanted.dim()) if given.dim() == wanted.dim() else []:
+                inputs[at] = inputs[at].index_select(axis, torch.arange(wanted.shape[axis]) % given.shape[axis])
+        return inputs
 
     def _tensors(self, inputs: Sequence[Any]) -> Iterator[tuple[int, Any, torch.Tensor]]:
         pairs = enumerate(zip(inputs, self.examples, strict=True))
@@ -161,7 +248,7 @@ class InputForm:
         for at, given, wanted in self._tensors(inputs):
             if given.stride() != wanted.stride() and 0 not in wanted.stride():
                 given = torch.empty_strided(wanted.shape, wanted.stride(), dtype=given.dtype).copy_(given)
-            result[at] = given.detach()
+            result[at] = given
         return result
 
     def _in_batches(self, inputs: Sequence[Any]) -> Iterator[tuple[list[Any], int]]:
@@ -184,3 +271,36 @@ class InputForm:
             rows = torch.arange(first, first + batch) % count
             part = [x.index_select(axes[at], rows) if at in axes else x for at, x in enumerate(inputs)]
             yield part, min(batch, count - first)
+
+
+def streams_of(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    """For a model with state, the samples that follow each other. The rows of a batch are parallel streams."""
+    for _, recording in itertools.groupby(samples, lambda sample: sample.item.recording):
+        streams = defaultdict(list)
+        for sample in recording:
+            streams[sample.part].append(sample)
+        yield from streams.values()
+
+
+def tensors_of(sample: Sample) -> list[torch.Tensor]:
+    return [x for x in sample.inputs if isinstance(x, torch.Tensor)]
+
+
+def as_file(streams: Iterable[Sequence[Sample]], name: str) -> SampleFile:
+    """A folder with a file for each stream."""
+
+    def stacked(steps: Sequence[torch.Tensor]) -> torch.Tensor:
+        whole = torch.stack(list(steps))[None].contiguous()
+        return whole.float() if whole.is_floating_point() else whole
+
+    by_input = (zip(*map(tensors_of, stream), strict=True) for stream in streams)
+    return folder_of([tuple(map(stacked, inputs)) for inputs in by_input], name)
+
+
+def fed_back(inputs: Sequence[Any], outputs: Sequence[torch.Tensor], states: Mapping[int, int]) -> list[Any]:
+    """A state of zeros is replaced by what the call before returned, if there was one."""
+    result, places = list(inputs), [at for at, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
+    for given, returned in states.items():
+        if outputs and not result[places[given]].any():
+            result[places[given]] = outputs[returned]
+    return result

@@ -21,21 +21,27 @@ class Upload:
         # The files that were read for it.
         self.sources: list[Path] = []
 
-    def _add(self, data: memoryview) -> Blob:
+    def add(self, data: memoryview) -> Blob:
         digest = hashlib.sha256(data).digest()
         self._blobs[digest] = data
         return Blob(sha256=digest, size=len(data))
 
+    def copy(self) -> "Upload":
+        """Samples that are added to the copy go when it does."""
+        other = Upload()
+        other._blobs, other.file = dict(self._blobs), self.file
+        return other
+
     def set_file(self, data: bytes) -> "Upload":
-        self.file = self._add(memoryview(data))
+        self.file = self.add(memoryview(data))
         return self
 
     def samples(self, file: SampleFile) -> Samples:
         self.sources += file.sources
-        return Samples(blob=self._add(memoryview(file.data)), name=file.name.encode(errors="replace").decode())
+        return Samples(blob=self.add(memoryview(file.data)), name=file.name.encode(errors="replace").decode())
 
     def constant(self, data: memoryview) -> Constant:
-        return Constant(blob=self._add(data)) if len(data) >= MIN_BLOB_BYTES else Constant(data=bytes(data))
+        return Constant(blob=self.add(data)) if len(data) >= MIN_BLOB_BYTES else Constant(data=bytes(data))
 
     def chunks(self, wanted: service.MissingBlob) -> Iterator[service.CompileStreamRequest]:
         data = self._blobs[wanted.sha256]

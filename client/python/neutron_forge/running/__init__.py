@@ -1,1 +1,1 @@
-"""Runs a model at each of its stages: a graph in PyTorch, a partition on LiteRT, a .pte on ExecuTorch."""
+"""Runs a compiled model: a partition or a whole .tflite on LiteRT, and a .pte on ExecuTorch."""

@@ -10,31 +10,15 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from ..errors import BadModel, RequirementNotMet
-from ..operators import is_quantize
+from ..programs.nodes import is_quantize
+from ..programs.stepping import Stepper
 from ..proto.report_pb2 import ModelTensor
-from .evaluation import Evaluator
 from .litert import Array, PartitionRunner
+from .ports import as_stored
 from .whole_model import WholeModelRunner
 
 if TYPE_CHECKING:
     from ..result import Result
-
-
-def stored(edge: ModelTensor, x: torch.Tensor) -> torch.Tensor:
-    """What the deployed model takes for x, which is 8-bit with quantized_io."""
-    dtype = getattr(torch, edge.data_type)
-    if edge.HasField("quantization") and x.is_floating_point():
-        limits, inverse = torch.iinfo(dtype), 1 / torch.tensor(edge.quantization.scale, dtype=torch.float32)
-        x = ((x * inverse).round() + edge.quantization.zero_point).clamp(limits.min, limits.max).to(dtype)
-    if (x.dtype, list(x.shape)) != (dtype, list(edge.shape)):
-        raise ValueError(f"{edge.name} was exported as {dtype}{list(edge.shape)}, not {x.dtype}{list(x.shape)}")
-    return x.detach()
-
-
-def real(edge: ModelTensor, x: torch.Tensor) -> torch.Tensor:
-    if not edge.HasField("quantization") or x.is_floating_point():
-        return x
-    return (x.float() - edge.quantization.zero_point) * edge.quantization.scale
 
 
 class DeployedModel:
@@ -63,7 +47,7 @@ class DeployedModel:
         self.runs_pte = result.report.HasField("program") and importlib.util.find_spec("executorch") is not None
         self._cpu: Any
         if self.runs_tflite:
-            self._cpu = WholeModelRunner(result.report, result.artifacts[result.report.whole_model.tflite])
+            self._cpu = WholeModelRunner(result)
             self.inputs, self.outputs = self._cpu.inputs, self._cpu.outputs
         elif result.report.HasField("converted_model"):
             raise RequirementNotMet("only a board runs a converted model. Compile with emit='tflite'", self._report)
@@ -72,7 +56,7 @@ class DeployedModel:
 
             self._cpu = PteRunner(result.pte, self._call_delegate)
         elif program:
-            self._cpu = Evaluator(program)
+            self._cpu = Stepper(program)
         else:
             raise RequirementNotMet("running a model needs a .tflite, or a .pte and ExecuTorch; see emit", self._report)
 
@@ -85,14 +69,11 @@ class DeployedModel:
         inputs = [torch.tensor(x) if isinstance(x, np.ndarray) else x for x in inputs]
         if not self.runs_pte and not self.runs_tflite:
             return self._run_in_pytorch(inputs)
-        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
-        if len(tensors) != len(self.inputs):
-            raise ValueError(f"the program takes {len(self.inputs)} inputs, and got {len(tensors)}")
-        tensors = list(map(stored, self.inputs, tensors))
+        arrays = as_stored(self.inputs, [x.numpy(force=True) for x in inputs if isinstance(x, torch.Tensor)])
         if self.runs_pte:
-            outputs: list[torch.Tensor] = self._cpu(tensors)
+            outputs: list[torch.Tensor] = self._cpu(list(map(torch.tensor, arrays)))
             return outputs
-        outputs = [torch.from_numpy(np.array(y)) for y in self._cpu.run([x.numpy() for x in tensors])]
+        outputs = list(map(torch.tensor, self._cpu(arrays)))
         if self._types:
             self._hold(self._cpu.held_tensors(self._shapes))
         return outputs

@@ -1,18 +1,24 @@
 """Runs a whole .tflite on LiteRT."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..proto.report_pb2 import ModelTensor, Report
+from ..proto.report_pb2 import ModelTensor
 from .litert import Array, held_tensors, open_model
+from .ports import as_stored
+
+if TYPE_CHECKING:
+    from ..result import Result
 
 
 class WholeModelRunner:
     """It takes and returns the tensors in the source model's order and layout, and keeps the model's state."""
 
-    def __init__(self, report: Report, model: bytes) -> None:
-        self._model, self._tensors = model, report.whole_model.tensors
+    def __init__(self, result: "Result") -> None:
+        report = result.report
+        self._model, self._tensors = result.artifacts[report.whole_model.tflite], report.whole_model.tensors
         self.reset()
         self.inputs = _in_file_order(report.inputs, self._interpreter.get_input_details())
         self.outputs = _in_file_order(report.outputs, self._interpreter.get_output_details())
@@ -20,7 +26,8 @@ class WholeModelRunner:
     def reset(self) -> None:
         self._interpreter = open_model(self._model)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        inputs = as_stored(self.inputs, inputs)
         for edge, port, value in zip(self.inputs, self._interpreter.get_input_details(), inputs, strict=True):
             laid_out = np.moveaxis(value, 1, -1) if edge.channels_last else value
             self._interpreter.set_tensor(port["index"], np.array(laid_out, order="C"))

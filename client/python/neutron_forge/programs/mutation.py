@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..dataflow import is_in_place, memory_owners, returns_alias, writes_in_place
-from ..operators import is_real, kind_of, name_of
-from .marks import UNQUANTIZED
+from .dataflow import is_in_place, memory_owners, returns_alias, writes_in_place
+from .nodes import is_real, name_of
 
 aten = torch.ops.aten
 
@@ -42,12 +41,12 @@ def isolate_visible_mutation(model: GraphModule) -> None:
             if owners[node].op == "get_attr" and is_real(node) and name_of(node) != "copy" and _plain_form(node):
                 _write_by_copy(model, node)
         # A view must see the writes after it.
-        elif kind_of(node) is not None and not (returns_alias(node) and last_write.get(owners[node], node) > node):
+        elif name_of(node) and not (returns_alias(node) and last_write.get(owners[node], node) > node):
             for operand in node.all_input_nodes:
                 if owners.get(operand) in changed and is_real(operand):
                     with model.graph.inserting_before(node):
                         snapshot = model.graph.call_function(aten.clone.default, (operand,))
-                    snapshot.meta.update({"val": operand.meta["val"], UNQUANTIZED: True})
+                    snapshot.meta["val"] = operand.meta["val"]
                     node.replace_input_with(operand, snapshot)
     model.recompile()
 

@@ -3,32 +3,33 @@
 import functools
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Node
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
 
-from .errors import BadModel
+from ..errors import BadModel
+from ..proto import graph_pb2 as proto
+from ..upload import Upload
+from .dataflow import attribute
 from .naming import output_labels, source_line
+from .nodes import KEEP_FLOAT, QUANTIZED, module_of, note
 from .overlaps import find_overlaps
-from .proto import graph_pb2 as proto
-from .upload import Upload
 
-_TYPES = {
+DATA_TYPES = {
     getattr(torch, name.removeprefix("DATA_TYPE_").lower()): number for name, number in proto.DataType.items() if number
 }
 _CHANNELS_LAST = [0, 2, 3, 1]
-# Keys in node.meta["custom"], which survives exporting and saving. The compiler's reader of .pt2 files knows them too.
-# The first marks a node that is float on purpose, and the second says that our quantizer has seen the graph.
-KEEP_FLOAT = "neutron_forge.keep_float"
-QUANTIZED = "neutron_forge.quantized"
 
 
-def constants_of(program: ExportedProgram) -> dict[str, Any]:
-    """The tensor of each placeholder that is no input. While ExecuTorch partitions, most are fake."""
+def constants_of(program: ExportedProgram | GraphModule) -> dict[str, Any]:
+    """The tensor of each node that is a weight or a buffer. While ExecuTorch partitions, most are fake."""
+    if isinstance(program, GraphModule):
+        return {node.name: attribute(program, node) for node in program.graph.find_nodes(op="get_attr")}
     tensors = {**program.state_dict, **program.constants}
     return {
         spec.arg.name: tensors[spec.target] for spec in program.graph_signature.input_specs if spec.target in tensors
@@ -47,9 +48,9 @@ def schema_of(target: Any) -> tuple[str, list[str]]:
 
 
 def _data_type(dtype: torch.dtype) -> Any:
-    if dtype not in _TYPES:
+    if dtype not in DATA_TYPES:
         raise BadModel(f"its type is {dtype}, which cannot be compiled")
-    return _TYPES[dtype]
+    return DATA_TYPES[dtype]
 
 
 def _has_order(tensor: torch.Tensor, order: Sequence[int]) -> bool:
@@ -74,14 +75,23 @@ def _write_type(tensor: torch.Tensor, out: proto.TensorType, is_edge: bool, any_
         out.dim_order.extend(sorted(range(len(shape)), key=tensor.stride().__getitem__, reverse=True))
 
 
+def cut_ends(program: ExportedProgram | GraphModule, cut: Collection[str]) -> tuple[list[Node], list[Node]]:
+    """If the nodes `cut` are left out: those of them that others read, and the others that they read."""
+    nodes = [node for node in program.graph.nodes if node.name in cut] if cut else []
+    read = dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x.name not in cut)
+    return [node for node in nodes if any(user.name not in cut for user in node.users)], list(read)
+
+
 class GraphWriter:
     def __init__(
         self,
-        program: ExportedProgram,
+        program: ExportedProgram | GraphModule,
         constants: Mapping[str, torch.Tensor] | None = None,
         aliases: Mapping[str, str] | None = None,
+        cut: Collection[str] = (),
     ) -> None:
-        """`aliases` gives some nodes other names."""
+        """`aliases` gives some nodes other names. The `cut_ends` become the last inputs and the last outputs."""
+        self._cut = cut
         self._program = program
         self._constants = constants_of(program) if constants is None else constants
         self._aliases = aliases or {}
@@ -91,22 +101,31 @@ class GraphWriter:
         self._writes_in_place = any(name.endswith("_") and not name.endswith(("__", "detach_")) for name in names)
         # Whether a write reaches the operand of a reshape depends on that operand's order in memory.
         self._any_order = self._writes_in_place and not names.isdisjoint(["reshape", "reshape_as", "flatten"])
-        self._upload = Upload()
         self._graph = proto.Graph()
 
     def write(self, name: str = "") -> Upload:
-        self._graph.name = name
-        self._write_outputs()
-        self._graph.output_labels.extend(output_labels(self._program))
+        upload = Upload()
+        return upload.set_file(self.message(upload, name).SerializeToString())
+
+    def message(self, upload: Upload | None = None, name: str = "") -> proto.Graph:
+        """Large constants become blobs of `upload`, if there is one."""
+        self._upload, self._graph.name = upload, name
+        results, operands = cut_ends(self._program, self._cut)
+        if isinstance(self._program, ExportedProgram):
+            self._write_outputs(self._program)
+        else:
+            returned = pytree.tree_leaves(self._program.graph.output_node().args)
+            self._graph.outputs.extend(node.name for node in returned if isinstance(node, Node))
+        self._graph.outputs.extend(node.name for node in operands)
+        self._graph.output_labels.extend(node.name for node in operands if self._graph.output_labels)
         updated = {update.state for update in self._graph.state_updates}
         for node in self._program.graph.nodes:
             try:
                 # Most of an export's weights are the float ones that it no longer uses.
-                if node.op == "placeholder" and (
-                    node.users or node.name not in self._constants or node.name in updated
-                ):
+                is_used = node.users or node.name not in self._constants or node.name in updated
+                if (node.op in ("placeholder", "get_attr") and is_used) or node in results:
                     self._write_placeholder(node)
-                elif node.op == "call_function":
+                elif node.op == "call_function" and node.name not in self._cut:
                     self._write_call(node)
             except BadModel as error:
                 raise BadModel(f"node {node.name!r}: {error}") from None
@@ -114,13 +133,14 @@ class GraphWriter:
             constants = {node.name: node.constant for node in self._graph.nodes if node.HasField("constant")}
             for one, other in find_overlaps({name: self._constants[name] for name in constants}).items():
                 constants[one].overlaps = other
-        return self._upload.set_file(self._graph.SerializeToString())
+        return self._graph
 
     def _name(self, node: str) -> str:
         return self._aliases.get(node, node)
 
-    def _write_outputs(self) -> None:
-        signature = self._program.graph_signature
+    def _write_outputs(self, program: ExportedProgram) -> None:
+        self._graph.output_labels.extend(output_labels(program))
+        signature = program.graph_signature
         placeholders = {
             spec.target if spec.kind != InputKind.USER_INPUT else spec.arg.name: spec.arg.name
             for spec in signature.input_specs
@@ -150,9 +170,8 @@ class GraphWriter:
             _write_type(value.contiguous(), out.results.add(), False)
             # A single element can have any stride.
             flat = flat.clone(memory_format=torch.contiguous_format) if flat.numel() == 1 else flat
-            out.constant.CopyFrom(
-                self._upload.constant(memoryview(flat.view(torch.uint8).numpy() if flat.numel() else b""))
-            )
+            data = memoryview(flat.view(torch.uint8).numpy() if flat.numel() else b"")
+            out.constant.CopyFrom(self._upload.constant(data) if self._upload else proto.Constant(data=bytes(data)))
         else:
             out.input.SetInParent()
             _write_type(value, out.results.add(), self._is_edge, self._any_order)
@@ -161,11 +180,12 @@ class GraphWriter:
         name, parameters = schema_of(node.target)
         out = self._graph.nodes.add(name=self._name(node.name))
         out.call.op = name
-        out.keep_float = KEEP_FLOAT in node.meta.get("custom", {})
-        self._graph.own_quantizer |= QUANTIZED in node.meta.get("custom", {})
+        out.keep_float = bool(note(node, KEEP_FLOAT))
+        self._graph.own_quantizer |= bool(note(node, QUANTIZED))
         if (
             isinstance(node.target, torch._ops.HigherOrderOperator)
             and not self._is_edge
+            and isinstance(self._program, ExportedProgram)
             and name != "executorch_call_delegate"
         ):
             raise BadModel(
@@ -183,8 +203,7 @@ class GraphWriter:
             if isinstance(tensor, torch.Tensor):
                 _write_type(tensor, out.results.add(), self._is_edge, self._any_order)
         out.origin.file, out.origin.line = source_line(node)
-        if modules := node.meta.get("nn_module_stack"):
-            out.origin.module = next(reversed(modules.values()))[0]
+        out.origin.module = module_of(node)
         out.origin.debug_handle = node.meta.get("debug_handle") or 0
 
     def _write_value(self, value: Any, out: proto.Value) -> None:

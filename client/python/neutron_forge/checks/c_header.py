@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .running.litert import Array
+from ..running.litert import Array
 
 
 def _literal(value: float | int) -> str:

@@ -1,40 +1,38 @@
-"""Evaluates a graph node by node, so that values can be watched or replaced."""
+"""Runs a graph in PyTorch node by node, so that values can be watched or replaced."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
-from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
+from torch.fx import Node
 
-from ..dataflow import attribute, static_nodes, static_value, written_nodes
-from ..graph import constants_of
+from .dataflow import static_nodes, written_nodes
+from .writing import constants_of
 
 # Gets each node with its value, and returns the value that the node's readers get.
 Visitor = Callable[[Node, Any], Any]
 
 
-class Evaluator:
+def _call(node: Any, values: Mapping[Node, Any]) -> Any:
+    arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+    return node.target(*arguments, **keywords)
+
+
+class Stepper:
     """Keeps the model's state from call to call, in copies. The model and the inputs are left as they are."""
 
-    def __init__(self, model: ExportedProgram | GraphModule) -> None:
-        self.graph = model.graph
-        self._module = model.graph_module if isinstance(model, ExportedProgram) else model
-        self._initial = {node: attribute(self._module, node) for node in self.graph.find_nodes(op="get_attr")}
+    def __init__(self, program: ExportedProgram, constants: Mapping[str, torch.Tensor] | None = None) -> None:
+        self.graph, signature = program.graph, program.graph_signature
         placeholders = {node.name: node for node in self.graph.find_nodes(op="placeholder")}
-        results: list[Any] = pytree.tree_leaves(self.graph.output_node().args)
+        self._initial = {placeholders[name]: value for name, value in (constants or constants_of(program)).items()}
+        by_target = {spec.target: placeholders[spec.arg.name] for spec in signature.input_specs if spec.target}
+        pairs = list(zip(signature.output_specs, self.graph.output_node().args[0], strict=True))
         # A functional program returns its states' new values.
-        self._updates: dict[Node, Node] = {}
-        if isinstance(model, ExportedProgram):
-            self._initial |= {placeholders[name]: value for name, value in constants_of(model).items()}
-            signature = model.graph_signature
-            by_target = {spec.target: placeholders[spec.arg.name] for spec in signature.input_specs if spec.target}
-            pairs = list(zip(signature.output_specs, results, strict=True))
-            self._updates = {by_target[spec.target]: value for spec, value in pairs if spec.target in by_target}
-            results = [value for spec, value in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        self._updates = {by_target[spec.target]: value for spec, value in pairs if spec.target in by_target}
+        results = [value for spec, value in pairs if spec.kind == OutputKind.USER_OUTPUT]
         self.inputs = [node for node in placeholders.values() if node not in self._initial]
         self.outputs = [node for node in results if isinstance(node, Node)]
         self.static = static_nodes(self.graph, {node.name for node in self._initial if node not in self._updates})
@@ -44,10 +42,11 @@ class Evaluator:
 
     def fold_constants(self) -> None:
         """Computes once what depends on the weights alone, such as their dequantizing. They must not change later."""
-        for node in self.static:
-            static_value(self._module, node, self._initial)
+        for node in self.graph.nodes:
+            if node in self.static and node not in self._initial:
+                self._initial[node] = _call(node, self._initial)
 
-    def twin(self) -> "Evaluator":
+    def twin(self) -> "Stepper":
         """Another one for the same model, with a state of its own."""
         twin = copy.copy(self)
         twin.reset()
@@ -69,9 +68,7 @@ class Evaluator:
             if node.op == "output":
                 break
             if node not in values:
-                function = attribute(self._module, node) if node.op == "call_module" else node.target
-                arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
-                values[node] = function(*arguments, **keywords)
+                values[node] = _call(node, values)
             if visit:
                 values[node] = visit(node, values[node])
             for operand in node.all_input_nodes:

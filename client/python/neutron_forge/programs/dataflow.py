@@ -1,6 +1,5 @@
 """Which nodes of a graph share memory, and which are constants."""
 
-import copy
 import functools
 from collections.abc import Collection
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from .operators import is_getitem, name_of
+from .nodes import is_getitem, name_of
 
 
 def returns_alias(node: Node) -> bool:
@@ -59,30 +58,5 @@ def static_nodes(graph: Graph, constants: Collection[str] = ()) -> set[Node]:
     return static
 
 
-def copy_graph(graph: GraphModule) -> GraphModule:
-    """It shares the tensors."""
-    return GraphModule(graph, copy.deepcopy(graph.graph))
-
-
 def attribute(model: GraphModule, node: Node) -> Any:
     return functools.reduce(getattr, str(node.target).split("."), model)
-
-
-@torch.no_grad()
-def static_value(model: GraphModule, node: Node, known: dict[Node, Any] | None = None) -> Any:
-    """Evaluates a static node. `known` keeps the values for later calls."""
-    known = {} if known is None else known
-    # Without recursion, since an unrolled layer is deep.
-    pending = [node]
-    while pending:
-        top: Any = pending.pop()
-        if top in known:
-            continue
-        if missing := [operand for operand in top.all_input_nodes if operand not in known]:
-            pending += [top, *missing]
-        elif top.op == "get_attr":
-            known[top] = attribute(model, top)
-        else:
-            arguments, keywords = torch.fx.map_arg((top.args, top.kwargs), known.__getitem__)
-            known[top] = top.target(*arguments, **keywords)
-    return known[node]

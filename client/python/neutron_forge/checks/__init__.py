@@ -1,0 +1,1 @@
+"""Holds a deployed model against its source, on runtimes that are not ours."""
