@@ -73,7 +73,22 @@ int Variance(FloatCall& call) {
 
 int Attention(FloatCall& call) {
   SubgraphBuilder& b = call.b();
-  const int query = call.RealIn(), key = call.In("key");
+  const int query = call.RealIn();
+  // With grouped heads, each of a key's or a value's serves several of the query's.
+  const auto with_heads = [&](int x) {
+    Shape own = b.shape(x);
+    const Shape wanted = b.shape(query);
+    if (!call.Bool("enable_gqa") || Rank(own) < 3 || Rank(wanted) < 3) return x;
+    const int axis = Rank(own) - 3;
+    const int64_t heads = wanted.end()[-3];
+    Require(own[axis] > 0 && heads % own[axis] == 0, "its heads cannot be grouped");
+    Shape grouped = own;
+    grouped.insert(grouped.begin() + axis + 1, 1);
+    CostLimit::Keep(heads, sizeof(int));
+    const std::vector<int> copies(heads / std::exchange(own[axis], heads), b.Reshape(x, grouped));
+    return b.Reshape(b.Concat(copies, axis + 1), own);
+  };
+  const int key = with_heads(call.In("key"));
   const int rank = Rank(b.shape(key));
   Require(rank >= 2 && call.Real("dropout_p") == 0, "it has dropout, or its key is no matrix");
   Permutation swapped = IdentityPermutation(rank);
@@ -94,7 +109,7 @@ int Attention(FloatCall& call) {
                                               : b.Binary(ADD, scores, mask);
   }
   const int weights = b.AlongAxis(SOFTMAX, scores, -1);
-  return b.MatMul(weights, call.In("value"));
+  return b.MatMul(weights, with_heads(call.In("value")));
 }
 
 int CumulativeSum(FloatCall& call) {

@@ -38,7 +38,8 @@ void KeepExcludedLayersInFloat(Graph& translated) {
         continue;
       if (IsDequantized(translated, weights)) {
         has_quantized[kind] = true;
-      } else {
+      } else if (translated[weights].source_op != "Cast") {
+        // Weights that are stored in 16 bits were missed by the quantizer, and not excluded.
         in_float.emplace_back(id, kind);
       }
     }

@@ -54,7 +54,7 @@ constexpr Rule kAttentionForm = {
     "attention_form",
     "Attention must have no dropout, a positive scale, and a key for each value. A mask must be a "
     "constant that leaves something of each row.",
-    "Quantize with neutron_forge.quantize(), which also takes masks that are inputs."};
+    "Compile the float model with --calibration, which also takes masks that are inputs."};
 
 constexpr Rule kConstantMask = {
     .code = "constant_mask",

@@ -32,7 +32,7 @@ constexpr Rule kNorm = {
 constexpr Rule kNormSize = {
     "norm_size",
     "A norm must be over at most 131,072 elements, or 524,288 if it takes the mean off.",
-    "Quantize with neutron_forge.quantize(), which sums the squares in parts."};
+    "Compile the float model with --calibration, which sums the squares in parts."};
 
 constexpr std::string_view kPerChannel[] = {"weight", "bias", "running_mean", "running_var"};
 

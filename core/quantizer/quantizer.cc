@@ -53,8 +53,8 @@ absl::Status Quantizer::Prepare(const Settings& settings, Pipeline& pipeline) {
   };
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("lift"));
   LiftGraph(model);
-  for (const auto rewrite :
-       {SinkTransposes, FoldConstantsIntoLayers, SplitNorms, JoinHardSwishes, ClampMasks})
+  for (const auto rewrite : {SinkTransposes, FoldInputScaling, FoldConstantsIntoLayers, SplitNorms,
+                             JoinHardSwishes, ClampMasks})
     rewrite(model);
   look_again();
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("measure_channels"));
@@ -66,7 +66,7 @@ absl::Status Quantizer::Prepare(const Settings& settings, Pipeline& pipeline) {
   CentreAttention(model, factors, channels);
   // Its factors go into the weights, and need a scale for each channel there.
   if (!settings.has_per_tensor_weights) Equalize(model, chains, factors, channels);
-  RefineAttention(model, channels, target_);
+  RefineAttention(model, channels);
   SpellNorms(model, channels);
   SpellForChip(model, target_);
   RemoveCopies(model);
@@ -99,7 +99,7 @@ absl::StatusOr<v1::QuantizedModel> Quantizer::Write(std::span<const Layer> in_fl
   }
   CompletePlacement(calibrated_, placement);
   const Quants quants = ChooseRanges(calibrated_, placement);
-  v1::QuantizedModel model = WriteGraph(calibrated_, placement, quants, layers_, target_);
+  v1::QuantizedModel model = WriteGraph(calibrated_, placement, quants, layers_);
   WarnOfZeros(placement, model);
   AddWorstLayers(placement, quants, model);
   return model;

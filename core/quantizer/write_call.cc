@@ -45,16 +45,6 @@ Ref WriteFunction(GraphWriter& g, const FloatModel& model, const Op& op, Ref x) 
       std::array{TensorType{DataType::kFloat32, g.shape(x)}})[0];
 }
 
-// A chip that lacks one of these three gets a function that the compiler builds of convolutions.
-Ref WriteElementary(GraphWriter& g, const Op& op, Ref x, const Target& target) {
-  if (target.operators.contains(op.kind)) return Unary(g, Name(op.kind), x);
-  if (op.kind == kExp)
-    return Unary(g, "exp2", Binary(g, "mul.Tensor", x, g.Scalar(std::numbers::log2e)));
-  if (op.kind == kRsqrt) return Unary(g, "reciprocal", Unary(g, "sqrt", x));
-  const Ref power = Unary(g, "log2", x);
-  return Binary(g, "mul.Tensor", power, g.Scalar(std::numbers::ln2));
-}
-
 // The slopes may vary along any axes.
 Ref WritePrelu(GraphWriter& g, Ref x, const ir::Constant& slopes) {
   const Shape& shape = slopes.shape();
@@ -72,8 +62,8 @@ Ref WritePad(GraphWriter& g, const Op& op, Ref x, const Shape& out) {
 
 }  // namespace
 
-Ref WriteCall(GraphWriter& g, const FloatModel& model, const Op& op, std::span<const Ref> operands,
-              const Target& target) {
+Ref WriteCall(GraphWriter& g, const FloatModel& model, const Op& op,
+              std::span<const Ref> operands) {
   const Shape& out = model.shape(op.output);
   Ref x = operands[0];
   if (NeedsChannelsLast(op.kind)) return WriteOnImage(g, op, operands, out);
@@ -104,7 +94,7 @@ Ref WriteCall(GraphWriter& g, const FloatModel& model, const Op& op, std::span<c
     case kExp:
     case kLog:
     case kRsqrt:
-      return WriteElementary(g, op, x, target);
+      return Unary(g, Name(op.kind), x);
     case kFunction:
       return WriteFunction(g, model, op, x);
     case kLeakyRelu:

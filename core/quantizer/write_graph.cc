@@ -22,14 +22,13 @@ Affine AffineOf(ir::Quant quant) { return {DataType::kInt8, quant.scale, quant.z
 class QuantizedWriter {
  public:
   QuantizedWriter(const Calibrated& calibrated, const Placement& in_float, const Quants& quants,
-                  std::span<const RoundedLayer> layers, const Target& target)
+                  std::span<const RoundedLayer> layers)
       : model_(calibrated.model),
         graph_(model_.graph),
         program_(model_.program),
         in_float_(in_float),
         quants_(quants),
         layers_(layers),
-        target_(target),
         needed_(NeededValues(calibrated, in_float)),
         plain_(program_.tensors.size()),
         rounded_(program_.tensors.size()) {}
@@ -196,7 +195,7 @@ class QuantizedWriter {
     if (IsLayer(op))
       AddWeights(op, in_float ? *op.filter : *layers_[position].filter, in_float, operands);
     g_.set_keep_float(in_float);
-    const Ref result = plain_[op.output] = WriteCall(g_, model_, op, operands, target_);
+    const Ref result = plain_[op.output] = WriteCall(g_, model_, op, operands);
     g_.set_keep_float(false);
     if (result.id == operands[0].id && result.id == rounded_[op.inputs[0]].id &&
         quants_[op.output] == quants_[op.inputs[0]]) {
@@ -299,7 +298,6 @@ class QuantizedWriter {
   const Placement& in_float_;
   const Quants& quants_;
   const std::span<const RoundedLayer> layers_;
-  const Target& target_;
   const std::vector<Interval> needed_;
   GraphWriter g_;
   std::string_view name_;
@@ -317,9 +315,8 @@ class QuantizedWriter {
 }  // namespace
 
 v1::QuantizedModel WriteGraph(const Calibrated& calibrated, const Placement& in_float,
-                              const Quants& quants, std::span<const RoundedLayer> layers,
-                              const Target& target) {
-  return QuantizedWriter(calibrated, in_float, quants, layers, target).Run();
+                              const Quants& quants, std::span<const RoundedLayer> layers) {
+  return QuantizedWriter(calibrated, in_float, quants, layers).Run();
 }
 
 }  // namespace nforge::core::quantizer

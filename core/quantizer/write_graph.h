@@ -4,7 +4,6 @@
 #include <span>
 
 #include "core/quantizer/round_weights.h"
-#include "core/target/target.h"
 #include "neutron/v1/quantized.pb.h"
 
 namespace nforge::core::quantizer {
@@ -12,8 +11,7 @@ namespace nforge::core::quantizer {
 // The model in PyTorch's operators again, with a quantize and a dequantize wherever it is rounded.
 // It throws Refusal.
 neutron::v1::QuantizedModel WriteGraph(const Calibrated& calibrated, const Placement& in_float,
-                                       const Quants& quants, std::span<const RoundedLayer> layers,
-                                       const Target& target);
+                                       const Quants& quants, std::span<const RoundedLayer> layers);
 
 }  // namespace nforge::core::quantizer
 

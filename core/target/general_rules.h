@@ -21,9 +21,9 @@ inline constexpr Rule kKeptInFloat = {
     .code = "kept_in_float",
     .sentence = "The quantizer must not have left the operator in float on purpose.",
     .advice =
-        "If keep_float names it, remove it there. Otherwise the quantizer found that 8 bits would "
-        "ruin it; see docs/quantizing.md and docs/python.md. In a quantized ONNX or .tflite model, "
-        "quantize its weights as those of the other layers are.",
+        "If --keep-float names it, remove it there. If --min-snr chose it, ask for less. In a "
+        "model "
+        "that came quantized, quantize its weights as those of the other layers are.",
     .is_self_evident = true};
 
 inline constexpr Rule kUnsupportedOperator = {
@@ -87,9 +87,12 @@ inline constexpr Rule kNotFinite = {
     "Replace infinities by values within the tensor's range, and look for the source of any NaN."};
 
 inline constexpr Rule kBiasRange = {
-    "bias_range",
-    "The bias plus the largest sum of products must fit in int32, at the scale input x weight.",
-    "Give the weights of near-zero channels a larger minimum scale, or prune those channels."};
+    .code = "bias_range",
+    .sentence =
+        "The bias plus the largest sum of products must fit in int32, at the scale input x weight.",
+    .advice = "Give the weights of near-zero channels a larger minimum scale.",
+    .rewrite = "A channel whose weights are negligible beside its bias gets a coarser scale.",
+    .level = RewriteLevel::kAll};
 
 inline constexpr Rule kScaleRatio = {
     "scale_ratio",
@@ -144,7 +147,8 @@ inline constexpr Rule kDerivedNoise = {
         "has.",
     .advice =
         "Have your quantizer quantize this operator, so that its range comes from calibration. "
-        "neutron_forge.quantize() also calibrates the tensors inside norms and attention.",
+        "Or compile the float model with --calibration, which also calibrates the tensors inside "
+        "norms, attention and recurrent layers.",
     .advises_quantizer = true};
 
 inline constexpr Rule kSwingingFunction = {

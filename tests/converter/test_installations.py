@@ -116,8 +116,9 @@ def test_options_reach_the_sdk_and_its_files_come_back(graph, tmp_path):
     assert [layer["origin"]["debug_handle"] for layer in first["layers"] if layer["op"] == "CONV_2D"] == [handle]
 
     # This SDK has the sequencer in its program only.
-    run_on(graph, tmp_path, converter.flag, "--use-sequencer").check_returncode()
+    run_on(graph, tmp_path, converter.flag, "--use-sequencer", "--fetch-constants-to-sram").check_returncode()
     assert converter.runs[-1]["options"]["use_sequencer"]
+    assert converter.runs[-1]["options"]["fetch_constants_to_sram"]
     assert not [name for name in files_in(tmp_path / "out") if name.endswith((".c", ".log"))]
 
 
@@ -125,7 +126,6 @@ def test_an_option_is_never_dropped(converter, graph, tmp_path):
     for flags, code in [
         (["--profiling"], 5),
         (["--profiling", converter.flag], 5),
-        (["--use-sequencer", "--fetch-constants-to-sram"], 2),
     ]:
         assert run_on(graph, tmp_path, *flags).returncode == code
     assert not converter.runs

@@ -4,7 +4,7 @@ import re
 
 from .protos import ROOT
 
-_, _operators, _single, _general, _cpu = (ROOT / "docs/operators.md").read_text().split("\n## ")
+_, _operators, _single, _general, _spelled, _cpu = (ROOT / "docs/operators.md").read_text().split("\n## ")
 
 
 def _rows(section):
@@ -20,3 +20,4 @@ GENERAL_RULES = {_quoted(row[0])[0] for row in _rows(_general)}
 # Each rule's code, and the level of its rewrite or None.
 REWRITE_LEVELS = {_quoted(row[0])[0]: next(iter(_quoted(row[2])), None) for row in _rows(_single) + _rows(_general)}
 CPU_OPERATORS = set(_quoted(_cpu))
+SPELLED_OPERATORS = set(_quoted(_spelled))

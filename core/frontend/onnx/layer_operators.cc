@@ -99,6 +99,8 @@ void TranslatePool(SourceNode& node, Pooling kind) {
   const Term x = node.Needed(0);
   const Window window = PaddedWindow(node, node.Ints("kernel_shape"));
   const bool ceil_mode = node.Int("ceil_mode", 0) != 0;
+  Require(NumElements(window.dilation) == 1 || !node.Text("auto_pad", "").starts_with("SAME"),
+          "ONNX Runtime pads a dilated pool otherwise than ONNX specifies. Give it explicit pads");
   bool is_plain = Rank(window.size) < 3 && NumElements(window.dilation) == 1;
   for (int i = 0; kind == Pooling::kAverageWithoutPadding && i < Rank(window.size); ++i)
     is_plain &= std::max(window.before[i], window.stride[i] == 1 ? window.after[i] : 0) <=

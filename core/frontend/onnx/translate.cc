@@ -97,6 +97,9 @@ class GraphTranslator {
     for (size_t i = 0; i < cut_.outputs.size(); ++i)
       outputs.push_back(Output(cut_.outputs[i], changes.outputs[i]));
     Translation result = std::move(g_).Finish(outputs);
+    for (Translation::Source& source : result.sources) {
+      if (converted_.contains(source.name)) source.op = "Cast";
+    }
     for (const std::string& output : cut_.outputs) result.output_names.push_back(AsUtf8(output));
     return result;
   }
@@ -300,6 +303,7 @@ class GraphTranslator {
       for (int i = 0; i < std::min<int64_t>(message.output_size(), std::ssize(node.outputs)); ++i) {
         Operand& output = node.outputs[i];
         if (!output.known || output.name.empty()) output.name = message.output(i);
+        if (output.known && node.Is("Cast")) converted_.emplace(output.name);
         if (output.stored && !node.Is("Identity")) g_.Name(output.node, output.name);
         if (std::ranges::count(cut_.starts, message.output(i)) == 0)
           values_[message.output(i)] = std::move(output);
@@ -379,6 +383,8 @@ class GraphTranslator {
   // Null stands for the model's outputs.
   absl::flat_hash_map<std::string_view, std::vector<const NodeProto*>> readers_;
   int position_ = 0;
+  // Constants that the model stores in another type.
+  absl::flat_hash_set<std::string> converted_;
 };
 
 }  // namespace

@@ -109,6 +109,15 @@ Taps TapsAt(double position, int64_t length, const Interpolation& interpolation)
 
 Term PoolByAxis(Term x, Pooling kind, const Window& window, bool ceil_mode) {
   Require(x.rank() == Rank(window.size) + 2, "its window does not fit its input");
+  const bool is_padded =
+      std::max(std::ranges::max(window.before), std::ranges::max(window.after)) > 0;
+  if (kind != Pooling::kMax && !ceil_mode && (kind == Pooling::kAverageWithPadding || !is_padded)) {
+    // All windows weigh alike, so one convolution does it, which rounds only once.
+    Shape filter = {x.size(1), 1};
+    filter.insert(filter.end(), window.size.begin(), window.size.end());
+    const double share = 1 / static_cast<double>(NumElements(window.size));
+    return Convolved(x, x.Filled(DataType::kFloat32, filter, share), {}, window, x.size(1));
+  }
   for (int i = 0; i < Rank(window.size); ++i) {
     const int64_t length = x.size(2 + i);
     if (kind == Pooling::kMax) {

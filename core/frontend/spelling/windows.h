@@ -29,7 +29,7 @@ struct Interpolation {
 
 Taps TapsAt(double position, int64_t length, const Interpolation& interpolation);
 
-// For any number of spatial axes, with any dilation and padding. It pools one axis after the other.
+// For any number of spatial axes, with any dilation and padding.
 Term PoolByAxis(Term x, Pooling kind, const Window& window, bool ceil_mode);
 // For each window of a maximum, the index of its greatest element in the flattened image.
 Term IndicesOfMaxima(const Term& x, const Window& window, bool ceil_mode);

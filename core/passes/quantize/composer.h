@@ -14,6 +14,7 @@ class Composer {
     builder_.set_source(source);
   }
 
+  ir::Builder& builder() { return builder_; }
   ir::Program& program() { return program_; }
   Shape shape(ir::TensorId x) const { return program_.shape(x); }
   ir::Quant quant(ir::TensorId x) const { return program_.quant(x); }

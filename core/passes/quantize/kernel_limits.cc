@@ -66,23 +66,6 @@ std::vector<ir::Interval> ProductSums(const ir::Filter& filter, ir::Quant input)
   return sums;
 }
 
-// Whether no input can take an accumulator out of int32.
-bool AccumulatorFits(const ir::Filter& filter, ir::Quant input) {
-  constexpr ir::Interval kInt32 = {-2.147e9, 2.147e9};
-  const int64_t products = filter.weights.bytes() / std::ssize(filter.bias);
-  const double bound = 128.0 * 255 * static_cast<double>(products);
-  // Most layers are far from the limit, and need no pass over their weights.
-  std::vector<ir::Interval> sums;
-  for (size_t i = 0; i < filter.bias.size(); ++i) {
-    const double step = filter.AccumulatorStep(i, input), bias = filter.bias[i] / step;
-    if (!std::isnormal(static_cast<float>(step))) return false;
-    if (std::abs(bias) + bound <= kInt32.hi) continue;
-    if (sums.empty()) sums = ProductSums(filter, input);
-    if (!kInt32.Contains({bias + sums[i].lo, bias + sums[i].hi})) return false;
-  }
-  return true;
-}
-
 // The most that rounding a bias to its accumulator's step moves a channel.
 double BiasError(const ir::Filter& filter, ir::Quant input) {
   double worst = 0;
@@ -105,6 +88,22 @@ ir::OpKind NeededKind(const ir::Program& program, const ir::Op& op) {
 }
 
 }  // namespace
+
+bool AccumulatorFits(const ir::Filter& filter, ir::Quant input) {
+  constexpr ir::Interval kInt32 = {-2.147e9, 2.147e9};
+  const int64_t products = filter.weights.bytes() / std::ssize(filter.bias);
+  const double bound = 128.0 * 255 * static_cast<double>(products);
+  // Most layers are far from the limit, and need no pass over their weights.
+  std::vector<ir::Interval> sums;
+  for (size_t i = 0; i < filter.bias.size(); ++i) {
+    const double step = filter.AccumulatorStep(i, input), bias = filter.bias[i] / step;
+    if (!std::isnormal(static_cast<float>(step))) return false;
+    if (std::abs(bias) + bound <= kInt32.hi) continue;
+    if (sums.empty()) sums = ProductSums(filter, input);
+    if (!kInt32.Contains({bias + sums[i].lo, bias + sums[i].hi})) return false;
+  }
+  return true;
+}
 
 void CheckKernelLimits(const ir::Program& program, const Target& target,
                        std::vector<Violation>& violations) {

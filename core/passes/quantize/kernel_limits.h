@@ -8,6 +8,9 @@
 
 namespace nforge::core {
 
+// Whether no input can take an accumulator out of int32.
+bool AccumulatorFits(const ir::Filter& filter, ir::Quant input);
+
 // The rules that can be checked only once every tensor has its parameters.
 void CheckKernelLimits(const ir::Program& program, const Target& target,
                        std::vector<Violation>& violations);

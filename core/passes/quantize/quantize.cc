@@ -8,6 +8,7 @@
 #include "core/passes/quantize/composites.h"
 #include "core/passes/quantize/demands.h"
 #include "core/passes/quantize/kernel_limits.h"
+#include "core/passes/quantize/lacking_operators.h"
 #include "core/passes/quantize/ranges.h"
 #include "core/passes/quantize/recognize.h"
 #include "core/passes/quantize/versions.h"
@@ -83,6 +84,7 @@ class Quantizer {
     if (violations_.size() > known_violations) return std::move(result_);
     const double noise = versions_.AddedNoise();
     BuildComposites(program, target_, level_);
+    if (level_ == RewriteLevel::kAll) SpellLackingOperators(program, target_);
     CheckKernelLimits(program, target_, violations_);
     if (violations_.size() == known_violations) versions_.CheckNoise(noise);
     return std::move(result_);
@@ -104,6 +106,7 @@ class Quantizer {
       if (const int turns = CountTurns(*op.function, PrimaryQuant(op.inputs[0])); turns > 2)
         versions_.Violate(rules::kSwingingFunction, "it turns ", turns, " times");
     }
+    if (KeepsTooFewSteps(op, demand)) return EmitArithmetic(AsFunction(op), demand);
     if (op.kind == kSigmoid || op.kind == kSoftmax || op.kind == kMaskedSoftmax)
       return EmitWithForcedQuant(op, kProbability);
     if (op.kind == kTanh) return EmitWithForcedQuant(op, kTanhResult);
@@ -117,6 +120,13 @@ class Quantizer {
     if (const NodeId producer = source_of_[op.inputs[0]]; producer != kNoNode)
       versions_.set_source(producer);
     versions_.SetPrimary(op.output, versions_.With(op.inputs[0], sketch_.quant(op.output)));
+  }
+
+  // Scores that were calibrated to a small range would keep only the kernel's few steps in it.
+  bool KeepsTooFewSteps(const Op& op, const Demand& demand) const {
+    if ((op.kind != kSigmoid && op.kind != kTanh) || level_ < RewriteLevel::kAll) return false;
+    const float forced = (op.kind == kTanh ? kTanhResult : kProbability).scale;
+    return std::ranges::any_of(demand.exact, [=](Quant quant) { return 4 * quant.scale < forced; });
   }
 
   // The kernel dictates the result's parameters. Readers that want others requantize.
@@ -273,7 +283,10 @@ class Quantizer {
     Shape shape = sketch_.shape(op.output);
     op.inputs = std::move(inputs);
     const Quant in = versions_.QuantOf(op.inputs[0]);
-    if (op.filter && !IsNorm(op.kind)) op.filter = MakeRoomForBias(op.filter, in);
+    if (op.filter && !IsNorm(op.kind) &&
+        (op.filter->is_gain || op.filter->weights.is_rounded() ||
+         (level_ >= rules::kBiasRange.level && !AccumulatorFits(*op.filter, in))))
+      op.filter = MakeRoomForBias(op.filter, in);
     if (RoundsInside(result_.program, op, level_)) result_.roundings.push_back({op.source, quant});
     // At this slope one step below zero already saturates. A steeper one could overflow the kernel.
     if (op.kind == kLeakyRelu) op.value = std::min(op.value, 256.0 * quant.scale / in.scale);

@@ -8,7 +8,6 @@ namespace nforge::core {
 
 std::shared_ptr<const ir::Filter> MakeRoomForBias(std::shared_ptr<const ir::Filter> filter,
                                                   ir::Quant input) {
-  if (!filter->is_gain && !filter->weights.is_rounded()) return filter;
   // The other half of the accumulator is for the products.
   constexpr double kMaxBiasSteps = 1 << 30;
   std::vector<double> least_scales;
@@ -18,6 +17,9 @@ std::shared_ptr<const ir::Filter> MakeRoomForBias(std::shared_ptr<const ir::Filt
     fits &= least_scales.back() * input.scale <= filter->AccumulatorStep(i, input);
   }
   if (fits) return filter;
+  // The other channels keep their steps, and so their values.
+  for (size_t i = 0; i < least_scales.size(); ++i)
+    least_scales[i] = std::max(least_scales[i], filter->AccumulatorStep(i, {}));
   return std::make_shared<const ir::Filter>(
       ir::Filter{filter->weights.QuantizedPerChannel(0, least_scales), filter->bias});
 }

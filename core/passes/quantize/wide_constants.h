@@ -11,8 +11,8 @@ namespace nforge::core {
 
 // Float constants that span many decades, which one 8-bit scale cannot hold.
 
-// Coarsens those channels of weights that the compiler rounded whose bias would overflow int32.
-// Beside such a bias the weights are negligible. Other filters are returned as they are.
+// Coarsens those channels of the weights whose bias would overflow int32. Beside such a bias the
+// weights are negligible.
 std::shared_ptr<const ir::Filter> MakeRoomForBias(std::shared_ptr<const ir::Filter> filter,
                                                   ir::Quant input);
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "core/quantizer/rewrites/rewrites.h"
@@ -72,7 +73,63 @@ std::shared_ptr<const ir::Filter> Folded(const ir::Filter& filter, const Channel
   return std::make_shared<const ir::Filter>(std::move(result));
 }
 
+// The layer that reads `affine` of its input.
+std::shared_ptr<const ir::Filter> FoldedAhead(const ir::Filter& filter,
+                                              const ChannelAffine& affine) {
+  const Shape& shape = filter.weights.shape();
+  const auto taps = static_cast<size_t>(Product(shape, 2, Rank(shape)));
+  const size_t channels = affine.gains.size();
+  std::vector<float> weights = FloatsOf(filter.weights);
+  std::vector<double> bias = filter.bias;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const size_t channel = i / taps % channels;
+    bias[i / taps / channels] += weights[i] * affine.offsets[channel];
+    weights[i] = static_cast<float>(weights[i] * affine.gains[channel]);
+  }
+  return std::make_shared<const ir::Filter>(ir::Filter{FloatConstant(shape, weights), bias});
+}
+
 }  // namespace
+
+void FoldInputScaling(FloatModel& model) {
+  ir::Program& program = model.program;
+  const std::vector<std::vector<int>> readers = ReadersOf(program);
+  const std::vector<int> first = FirstUsersOfWeights(program);
+  for (const ir::Port& port : program.inputs) {
+    std::vector<std::pair<Op*, TensorId>> steps;
+    Op* layer = nullptr;
+    bool is_padded = false;
+    for (TensorId x = port.tensor; readers[x].size() == 1 && readers[x][0] != kOutside;) {
+      Op& op = program.ops[readers[x][0]];
+      if (op.kind == kConv && std::ranges::count(first, first[readers[x][0]]) == 1) layer = &op;
+      if (op.kind == kPad && op.value == 0 &&
+          program.shape(op.output)[kChannelAxis] == program.shape(x)[kChannelAxis]) {
+        is_padded = true;
+      } else if (op.kind == kTranspose || op.kind == kReshape) {
+        steps.clear();
+      } else if (!is_padded && (op.kind == kAdd || op.kind == kSub || op.kind == kMul)) {
+        steps.emplace_back(&op, x);
+      } else {
+        break;
+      }
+      x = op.output;
+    }
+    if (layer == nullptr) continue;
+    const int64_t count = program.shape(layer->inputs[0])[kChannelAxis];
+    if (layer->filter->weights.shape()[1] != count) continue;
+    for (const auto& [op, x] : std::views::reverse(steps)) {
+      const auto channels = ChannelMap::Along(program.shape(x), kChannelAxis, 0);
+      const std::optional<ChannelAffine> affine = AsAffine(program, *op, x, channels, count);
+      // Padding stands for zeros after the offset, and would stand for zeros before it.
+      if (!affine || ((is_padded || layer->window.same) && op->kind != kMul)) break;
+      layer->filter = FoldedAhead(*layer->filter, *affine);
+      *op = {.kind = kReshape, .inputs = {x}, .output = op->output, .source = layer->source};
+      for (TensorId id = op->output; id != layer->output; id = program.ops[readers[id][0]].output)
+        model.notes(id).twin = {};
+    }
+  }
+  RemoveCopies(model);
+}
 
 void FoldConstantsIntoLayers(FloatModel& model) {
   ir::Program& program = model.program;

@@ -20,8 +20,7 @@ bool IsTooCoarse(const std::vector<Moments>& probabilities) {
 
 }  // namespace
 
-void RefineAttention(FloatModel& model, const ChannelStatistics& statistics, const Target& target) {
-  if (!target.operators.contains(kReduceMax) || !target.operators.contains(kExp)) return;
+void RefineAttention(FloatModel& model, const ChannelStatistics& statistics) {
   const std::vector<int> uses = model.program.UseCounts();
   // By a softmax's result and its views: the softmax.
   std::map<TensorId, Op> softmaxes;

@@ -17,6 +17,10 @@ void SinkTransposes(FloatModel& model);
 // them, if nothing else reads that layer.
 void FoldConstantsIntoLayers(FloatModel& model);
 
+// A mean and a deviation between an input and its first convolution go into that one's weights.
+// Before a convolution that pads, the mean stays an operator.
+void FoldInputScaling(FloatModel& model);
+
 // Leaves each norm without gains and biases. The linear layers that read it take those, and
 // otherwise a depthwise convolution does.
 void SplitNorms(FloatModel& model);
@@ -36,7 +40,7 @@ void Equalize(FloatModel& model, std::span<const Chain> chains, const Factors& f
 // The NPU's softmax gives 256ths, which is coarse where attention is spread over many keys. There,
 // the values are weighed by larger numbers in the same proportions, and divided by their sum
 // afterwards.
-void RefineAttention(FloatModel& model, const ChannelStatistics& statistics, const Target& target);
+void RefineAttention(FloatModel& model, const ChannelStatistics& statistics);
 
 // Spells each norm with the NPU's operators, so that the tensors inside it are calibrated.
 void SpellNorms(FloatModel& model, const ChannelStatistics& statistics);

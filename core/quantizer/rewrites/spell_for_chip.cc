@@ -13,20 +13,13 @@ void SpellForChip(FloatModel& model, const Target& target) {
       return -1;
     const TensorId x = op.inputs.front(), y = op.inputs.back();
     const auto minus = [&b](TensorId first, TensorId second) {
-      return b.Binary(kAdd, first, b.Scale(second, -1));
+      return b.Binary(kSub, first, second);
     };
     switch (op.kind) {
-      case kSub:
-        return minus(x, y);
       case kMaximum:
         return b.Binary(kAdd, y, b.Clamp(minus(x, y), ir::kRelu));
       case kMinimum:
         return minus(x, b.Clamp(minus(x, y), ir::kRelu));
-      case kPrelu: {
-        const TensorId below = b.Clamp(b.Scale(x, -1), ir::kRelu),
-                       scaled = b.Binary(kMul, below, b.Scale(y, -1));
-        return b.Binary(kAdd, b.Clamp(x, ir::kRelu), scaled);
-      }
       case kHardSwish: {
         const TensorId gate = b.Clamp(b.Binary(kAdd, x, b.Scalar(3)), ir::kRelu6);
         return b.Scale(b.Binary(kMul, x, gate), 1.0 / 6);
