@@ -14,7 +14,9 @@ inline constexpr std::string_view kTilingPass = "tile_operators";
 
 // For a program that is about to be tiled: what to aim at, so that it meets the goal once it is
 // finished. Where nothing does, the aim that gives the least scratch. No aim if it fits as it is.
-ScratchGoal ChooseAim(const ir::Program& program, const Target& target, ScratchGoal goal);
+// It takes many searches, and gives up once the pipeline is told to stop.
+absl::StatusOr<ScratchGoal> ChooseAim(const ir::Program& program, const Target& target,
+                                      ScratchGoal goal, Pipeline& pipeline);
 
 }  // namespace nforge::core
 

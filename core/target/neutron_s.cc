@@ -10,7 +10,8 @@ Target NeutronS(std::string_view name) {
   chip.assumptions =
       "NXP has published neither this chip's operators nor their limits. Those of the imxrt700 are "
       "assumed. NXP's converter has the last word.";
-  chip.macs_per_second = 0;
+  chip.clock_hz = 0;
+  chip.lanes = 0;
   // It works in the application processor's memory.
   chip.sram_bytes = 0;
   chip.reads_flash = true;

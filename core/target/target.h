@@ -82,8 +82,10 @@ struct Target {
   int64_t max_window_runs = 0;
   int64_t max_requantized_channels = 0;
 
-  // With every multiplier busy in every cycle. This and the SRAM are 0 if they are not known.
-  double macs_per_second = 0;
+  // The NPU has `lanes` pipes of as many multipliers, and shares its clock with the CPU. These and
+  // the SRAM are 0 if they are not known.
+  double clock_hz = 0;
+  int64_t lanes = 0;
   int64_t sram_bytes = 0;
   // If not, the payloads must be in SRAM, or fetch their constants.
   bool reads_flash = false;

@@ -12,7 +12,8 @@ absl::StatusOr<CompiledPartition> GenerateCode(ir::Program program, const Graph&
   for (const Pass& pass : PartitionPasses()) {
     if (pass.name == kTilingPass && settings.goal.bytes > 0) {
       NFORGE_RETURN_IF_ERROR(pipeline.Begin("choose_aim"));
-      aimed.goal = ChooseAim(program, settings.target, settings.goal);
+      NFORGE_ASSIGN_OR_RETURN(aimed.goal,
+                              ChooseAim(program, settings.target, settings.goal, pipeline));
     }
     NFORGE_RETURN_IF_ERROR(pipeline.Run(pass, program, aimed));
   }

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/cost_limit.h"
+#include "core/base/text.h"
 #include "core/litert/encode_operator.h"
 
 namespace nforge::core::litert {
@@ -98,10 +99,19 @@ class ModelWriter {
         if (index_[input] < 0) Collect(input, absl::StrCat("#", entries_.size()));
       }
       if (index_[op.output] < 0)
-        Collect(op.output, absl::StrCat(graph_[op.source].name, "#", entries_.size()));
+        Collect(op.output, absl::StrCat(NameFor(op.source), "#", entries_.size()));
       result_.layers.push_back({EnumNameBuiltin(BuiltinOf(model_, op))});
       table_bytes_ += 160 + 4 * op.inputs.size();
     }
+  }
+
+  // A layer in strips has hundreds of tensors, so only its first few carry all of a long name.
+  std::string NameFor(NodeId node) {
+    constexpr size_t kShortBytes = 12;
+    constexpr int kWholeNames = 4;
+    const std::string_view name = graph_[node].name;
+    if (name.size() <= kShortBytes || ++named_[node] <= kWholeNames) return std::string(name);
+    return AsUtf8(name.substr(name.size() - kShortBytes));
   }
 
   void Collect(TensorId id, std::string name) {
@@ -205,6 +215,7 @@ class ModelWriter {
   const Graph& graph_;
   WrittenModel result_;
   std::vector<Entry> entries_;
+  absl::flat_hash_map<NodeId, int> named_;
   absl::flat_hash_map<decltype(std::declval<ir::Constant>().ViewKey()), size_t> views_;
   std::vector<int32_t> index_;
   std::vector<Offset<Buffer>> buffers_;

@@ -1,14 +1,17 @@
 #include "core/passes/memory/strips.h"
 
+#include <cmath>
 #include <utility>
 
 #include "core/ir/liveness.h"
+#include "core/target/npu_time.h"
 
 namespace nforge::core {
 
 using enum ir::OpKind;
 
-Strips::Strips(const Setting& setting, int first, std::span<const SplitRule> rules, int64_t count)
+Strips::Strips(const Setting& setting, int first, std::span<const SplitRule> rules, int64_t count,
+               Overlap overlap)
     : setting_(setting),
       end_(first + static_cast<int>(rules.size())),
       rules_(rules),
@@ -26,15 +29,50 @@ Strips::Strips(const Setting& setting, int first, std::span<const SplitRule> rul
     made[op.output] = index;
   }
   steps_.reserve(2 * count * size);
-  for (int64_t round = 1, advanced = 1; advanced > 0 || round <= count; ++round) {
-    advanced = 0;
-    for (int index = 0; index < size; ++index) advanced += Advance(index, round, count) ? 1 : 0;
+  if (overlap == Overlap::kRecomputed) {
+    std::vector<Progress> results(size);
+    for (int64_t round = 1; round <= count; ++round) Recompute(round, count, results);
+    progress_ = std::move(results);
+  } else {
+    for (int64_t round = 1, advanced = 1; advanced > 0 || round <= count; ++round) {
+      advanced = 0;
+      for (int index = 0; index < size; ++index) advanced += Advance(index, round, count) ? 1 : 0;
+    }
   }
   for (int index = 0; index < size; ++index) {
     const SplitRule& rule = rules[index];
     if (const ir::TensorId id = rule.op().output; IsReadLater(id))
       results_.emplace_back(id,
                             Join(progress_[index].pieces, rule, id, rule.axis(), {0, rule.size()}));
+  }
+}
+
+void Strips::Recompute(int64_t round, int64_t count, std::vector<Progress>& results) {
+  const int size = static_cast<int>(rules_.size());
+  std::vector<Rows> own(size), wanted(size);
+  const auto widen = [](Rows& rows, Rows more) {
+    if (more.count() <= 0) return;
+    rows = rows.count() == 0 ? more : Rows{std::min(rows.lo, more.lo), std::max(rows.hi, more.hi)};
+  };
+  for (int index = size - 1; index >= 0; --index) {
+    const SplitRule& rule = rules_[index];
+    Rows& rows = wanted[index];
+    if (IsReadLater(rule.op().output))
+      widen(rows, own[index] = {results[index].done, CeilDiv(rule.size() * round, count)});
+    if (rows.count() == 0) continue;
+    rows.hi = rule.RoundUp(rows.hi);
+    while (rows.lo > 0 && rule.RoundUp(rows.lo) != rows.lo) --rows.lo;
+    for (size_t i = 0; i < producers_[index].size(); ++i) {
+      if (producers_[index][i] >= 0) widen(wanted[producers_[index][i]], rule.Needed(i, rows));
+    }
+  }
+  for (int index = 0; index < size; ++index) {
+    progress_[index].pieces.clear();
+    if (wanted[index].count() == 0) continue;
+    const Value strip = Compute(index, wanted[index], /*drops_old_rows=*/false);
+    if (own[index].count() <= 0) continue;
+    results[index].pieces.push_back(Cut(strip, rules_[index].axis(), own[index], rules_[index]));
+    results[index].done = own[index].hi;
   }
 }
 
@@ -59,8 +97,13 @@ bool Strips::Advance(int index, int64_t round, int64_t count) {
       rule.size());
   while (hi > own.done && !IsReady(index, {own.done, rule.RoundUp(hi)})) --hi;
   if (hi <= own.done) return false;
-  const Rows wanted = {own.done, rule.RoundUp(hi)};
+  Compute(index, {own.done, rule.RoundUp(hi)}, /*drops_old_rows=*/true);
+  return true;
+}
 
+Strips::Value Strips::Compute(int index, Rows wanted, bool drops_old_rows) {
+  const SplitRule& rule = rules_[index];
+  Progress& own = progress_[index];
   std::vector<Value> operands;
   for (size_t i = 0; i < producers_[index].size(); ++i) {
     if (!rule.only_joins() || rule.Needed(i, wanted).count() > 0)
@@ -68,7 +111,7 @@ bool Strips::Advance(int index, int64_t round, int64_t count) {
   }
   own.done = wanted.hi;
   for (const int producer : producers_[index]) {
-    if (producer >= 0) DropOldRows(producer, index);
+    if (producer >= 0 && drops_old_rows) DropOldRows(producer, index);
   }
   const Value result = Add({.kind = rule.only_joins() ? Step::kJoin : Step::kOperator,
                             .tensor = rule.op().output,
@@ -77,8 +120,7 @@ bool Strips::Advance(int index, int64_t round, int64_t count) {
                             .rule = &rule,
                             .wanted = wanted,
                             .operands = {operands.begin(), operands.end()}});
-  own.pieces.push_back(Cut(result, rule.axis(), wanted, rule));
-  return true;
+  return own.pieces.emplace_back(Cut(result, rule.axis(), wanted, rule));
 }
 
 Strips::Value Strips::Gather(int index, size_t operand, Rows wanted) {
@@ -187,21 +229,26 @@ int64_t Strips::Peak() const {
 }
 
 int64_t Strips::AddedWork() const {
-  // The NPU moves about 8 bytes in the time of 64 MACs.
-  constexpr int64_t kWorkOfByte = 8;
-  int64_t work = -kWorkOfOperator * std::ssize(rules_);
+  const auto cycles = [this](const SplitRule& rule, int64_t rows) {
+    const ir::Op& op = rule.op();
+    if (op.kind == kReshape) return 0.0;
+    return LayerCycles(setting_.target,
+                       NumElements(setting_.model.shape(op.output)) / rule.size() * rows,
+                       CountMacs(setting_.model, op) / rule.size() * rows);
+  };
+  double work = 0;
+  for (const SplitRule& rule : rules_) work -= cycles(rule, rule.size());
   for (const Step& step : steps_) {
     if (step.kind == Step::kGiven || setting_.model.constant(step.tensor) != nullptr) continue;
-    work += kWorkOfOperator;
     if (step.kind != Step::kOperator) {
-      work += kWorkOfByte * BytesOf(step);
+      work += LayerCycles(setting_.target, BytesOf(step), 0);
       continue;
     }
-    if (step.rule->pads_first()) work += kWorkOfOperator;
-    work += CountMacs(setting_.model, step.rule->op()) / step.rule->size() *
-            (step.rows.count() - step.wanted.count());
+    work += cycles(*step.rule, step.rows.count());
+    if (step.rule->pads_first())
+      work += LayerCycles(setting_.target, BytesOf(steps_[step.operands[0]]), 0);
   }
-  return work;
+  return std::max<int64_t>(std::llround(work), 0);
 }
 
 void Strips::Emit(ir::Program& tiled) const {

@@ -10,9 +10,9 @@
 
 namespace nforge::core {
 
-// Neighbouring operators, run in strips. In each round, each operator computes the next rows for
-// which its operands are there. The rows that a window will need again are kept, so that nothing is
-// computed twice. The search tries thousands of these, so this only lists the steps.
+// Neighbouring operators, run in strips. Windows overlap, so the next strip needs some rows again.
+// Keeping those takes two more operators for each window, and computing them again takes MACs. The
+// search tries thousands of these, so this only lists the steps.
 class Strips {
  public:
   struct Setting {
@@ -23,18 +23,18 @@ class Strips {
     const ScratchGoal& goal;
   };
 
+  enum class Overlap : uint8_t { kKept, kRecomputed };
+
   // `rules` are for the operators from `first` on.
-  Strips(const Setting& setting, int first, std::span<const SplitRule> rules, int64_t count);
+  Strips(const Setting& setting, int first, std::span<const SplitRule> rules, int64_t count,
+         Overlap overlap);
 
   // The most bytes at once, of what the operators make and of what only they still read.
   int64_t Peak() const;
-  // In MACs that would take as long as the further operators and their copying.
+  // The NPU's cycles for the further operators, their copying and their MACs.
   int64_t AddedWork() const;
   // Adds the operators. Their results are the tensors that the whole ones had.
   void Emit(ir::Program& tiled) const;
-
-  // About what starting an operator takes.
-  static constexpr int64_t kWorkOfOperator = 50'000;
 
  private:
   // A tensor that a step makes, or one from before.
@@ -63,6 +63,10 @@ class Strips {
     absl::InlinedVector<std::pair<int, size_t>, 2> readers;
   };
 
+  // One round in which each operator computes all that the results' next rows need.
+  void Recompute(int64_t round, int64_t count, std::vector<Progress>& results);
+  Value Compute(int index, Rows wanted, bool drops_old_rows);
+  // Computes the next rows for which the operator's operands are there, if any.
   bool Advance(int index, int64_t round, int64_t count);
   bool IsReady(int index, Rows wanted) const;
   Value Gather(int index, size_t operand, Rows wanted);

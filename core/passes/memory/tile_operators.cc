@@ -4,6 +4,7 @@
 #include "core/ir/liveness.h"
 #include "core/passes/memory/memory.h"
 #include "core/passes/memory/strips.h"
+#include "core/target/npu_time.h"
 
 namespace nforge::core {
 namespace {
@@ -14,6 +15,8 @@ constexpr int kMaxOperators = 192;
 constexpr int kMaxReach = 32;
 // A run gains little by going through places that can be reached, and where little is alive.
 constexpr int kMaxRests = 2;
+// Nor by going on to places where no less is alive than at an earlier one.
+constexpr int kMaxEndsWithoutGain = 3;
 constexpr int64_t kStripCounts[] = {2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112};
 
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
@@ -54,6 +57,7 @@ class TileSearch {
     int axis = 0;
     // 0 for one operator as it is.
     int64_t strips = 0;
+    Strips::Overlap overlap = Strips::Overlap::kKept;
   };
 
   const Shape& OutputShape(int index) const { return model_.shape(model_.ops[index].output); }
@@ -134,7 +138,8 @@ class TileSearch {
     // What stays alive throughout, and the largest operator with its operands.
     int64_t outside = alive_[first], largest = 0;
     bool has_over = false;
-    int rests = 0;
+    int rests = 0, without_gain = 0;
+    int64_t least_alive = kNever;
     absl::flat_hash_map<ir::TensorId, bool> is_known;
     for (int end = first + 1; end <= first + std::ssize(rules); ++end) {
       const ir::Op& op = model_.ops[end - 1];
@@ -146,27 +151,35 @@ class TileSearch {
       largest = std::max(largest, BytesOf(op.output));
       has_over |= is_over_[end - 1];
       if (!has_over || !may_end_[end] || outside >= setting_.goal.bytes) continue;
-      TryRun(first, axis, std::span(rules).first(end - first), setting_.goal.bytes - outside,
-             largest);
+      if (alive_[end] < least_alive) {
+        least_alive = alive_[end];
+      } else if (++without_gain > kMaxEndsWithoutGain) {
+        continue;
+      }
+      for (const auto overlap : {Strips::Overlap::kRecomputed, Strips::Overlap::kKept})
+        TryRun(first, axis, std::span(rules).first(end - first), setting_.goal.bytes - outside,
+               largest, overlap);
       const bool is_easy_rest = best_[end].work != kNever && 4 * alive_[end] <= setting_.goal.bytes;
       if (is_easy_rest && ++rests == kMaxRests) return;
     }
   }
 
-  void TryRun(int first, int axis, std::span<const SplitRule> rules, int64_t room,
-              int64_t largest) {
+  void TryRun(int first, int axis, std::span<const SplitRule> rules, int64_t room, int64_t largest,
+              Strips::Overlap overlap) {
+    const auto to_start = static_cast<int64_t>(LayerCycles(setting_.target, 0, 0));
+    const int64_t layers = std::ranges::count_if(
+        rules, [](const SplitRule& rule) { return rule.op().kind != ir::OpKind::kReshape; });
     Arrival& arrival = best_[first + rules.size()];
     int64_t last_peak = kNever, earlier_peak = kNever;
     for (const int64_t count : kStripCounts) {
       if (largest / count > room) continue;
-      const int64_t so_far = best_[first].work,
-                    least = Strips::kWorkOfOperator * (count - 1) * std::ssize(rules);
+      const int64_t so_far = best_[first].work, least = to_start * (count - 1) * layers;
       if (so_far + least >= arrival.work) return;
-      const Strips strips(setting_, first, rules, count);
+      const Strips strips(setting_, first, rules, count, overlap);
       const int64_t peak = strips.Peak();
       if (peak <= room) {
         if (const int64_t work = so_far + strips.AddedWork(); work < arrival.work)
-          arrival = {work, first, axis, count};
+          arrival = {work, first, axis, count, overlap};
         return;
       }
       // The counts double every second time, and so the gains halve. One count alone may gain
@@ -184,13 +197,13 @@ class TileSearch {
     ir::Program tiled = model_;
     tiled.ops.clear();
     for (auto end = places.rbegin(); end != places.rend(); ++end) {
-      const auto [work, first, axis, strips] = best_[*end];
+      const auto [work, first, axis, strips, overlap] = best_[*end];
       if (strips == 0) {
         tiled.ops.push_back(model_.ops[first]);
         continue;
       }
       const std::vector<SplitRule> rules = RulesFrom(first, axis);
-      Strips(setting_, first, std::span(rules).first(*end - first), strips).Emit(tiled);
+      Strips(setting_, first, std::span(rules).first(*end - first), strips, overlap).Emit(tiled);
     }
     tiled.RemoveUnusedOps();
     return tiled;
