@@ -183,6 +183,9 @@ void AddCompilerFlags(CLI::App& app, v1::CompileOptions& options) {
       ->allow_extra_args(false)
       ->check(CLI::IsMember({"pte", "preview-pte", "tflite", "c-header"}))
       ->type_name("");
+  app.add_option("--name", *options.mutable_name(),
+                 "Name the C headers and their symbols after this, not \"model\"")
+      ->type_name("NAME");
 
   app.option_defaults()->group("Accuracy");
   add_patterns("--keep-float", options.mutable_keep_float(),

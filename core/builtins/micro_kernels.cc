@@ -27,7 +27,8 @@ constexpr Types kF32 = Only(TensorType::FLOAT32), kI8 = Only(TensorType::INT8),
                 kI32 = Only(TensorType::INT32), kU32 = Only(TensorType::UINT32),
                 kI64 = Only(TensorType::INT64), kBool = Only(TensorType::BOOL), kAny = ~Types{0};
 
-// MicroMutableOpResolver's methods, without "Add". Each is its builtin's name in other case.
+// MicroMutableOpResolver's methods, without "Add". Each is its builtin's name in other case. Those
+// that NXP's build lacks are left out.
 constexpr std::pair<std::string_view, Types> kBuiltinKernels[] = {
     {"AssignVariable BroadcastTo CallOnce If ReadVariable Reshape Shape Squeeze VarHandle While",
      kAny},
@@ -42,17 +43,15 @@ constexpr std::pair<std::string_view, Types> kBuiltinKernels[] = {
      "TransposeConv "
      "UnidirectionalSequenceLSTM",
      kF32 | kI8 | kI16},
-    {"ReduceMax ReduceMin", kF32 | kI8},
+    {"ReduceMax", kF32 | kI8},
     {"Div Fill", kF32 | kI8 | kI32},
-    {"Add DynamicUpdateSlice Mul Pad PadV2 Split SplitV SquaredDifference Sub Unpack",
-     kF32 | kI8 | kI16 | kI32},
+    {"Add Mul Pad PadV2 Split SplitV SquaredDifference Sub Unpack", kF32 | kI8 | kI16 | kI32},
     {"GreaterEqual Less LessEqual ZerosLike", kF32 | kI8 | kI32 | kI64},
     {"Equal NotEqual", kF32 | kI8 | kI32 | kI64 | kBool},
     {"Greater Maximum Minimum Pack", kF32 | kI8 | kI16 | kI32 | kI64},
     {"Slice StridedSlice", kF32 | kI8 | kI16 | kI32 | kBool},
     {"Concatenation", kF32 | kI8 | kI16 | kI32 | kI64 | kBool},
-    {"ReverseV2", kF32 | kI8 | kU8 | kI16 | kI32 | kI64 | kBool},
-    {"LogicalAnd LogicalNot LogicalOr ReduceAll", kBool},
+    {"LogicalAnd LogicalNot LogicalOr", kBool},
     {"BroadcastArgs", kI32 | kI64},
     {"Cast", kF32 | kI8 | kI16 | kI32 | kU32 | kBool},
     {"Dequantize", kI8 | kU8 | kI16},

@@ -170,6 +170,7 @@ std::string QuantizationKey(v1::CacheKey key) {
     options = WithoutBudgets(all);
     options.clear_converter();
     options.clear_c_header();
+    options.clear_name();
     options.clear_explain_memory();
     options.clear_report_missed_budgets();
   } else {

@@ -72,9 +72,10 @@ void AddProgramFiles(pte::Program program, const v1::CompileOptions& options,
   const pte::HeaderFacts facts = {program.planned_bytes,
                                   static_cast<int64_t>(memory.temporary_pool().bytes()),
                                   memory.payloads().bytes() > 0};
-  described.set_c_header("model_pte.h");
+  const pte::FirmwareName name(options.name());
+  described.set_c_header(name.Fill("@model@_pte.h"));
   result.artifacts.push_back(
-      {described.c_header(), SharedBytes(pte::WriteCHeader(file.view(), facts))});
+      {described.c_header(), SharedBytes(pte::WriteCHeader(file.view(), facts, name))});
 }
 
 }  // namespace

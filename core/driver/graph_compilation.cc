@@ -56,6 +56,14 @@ class CompilationOfGraph final : public Compilation {
       : Compilation(std::move(model), std::move(options), std::move(converter)) {}
 
  private:
+  void PreferConvertersTime(const v1::Partition& partition, v1::Totals& totals) const {
+    const double clock_hz = FindTarget(options_.target())->clock_hz;
+    if (!partition.estimates().has_cycles() || clock_hz == 0) return;
+    double seconds = static_cast<double>(partition.estimates().cycles()) / clock_hz;
+    for (const v1::Layer& layer : partition.layers()) seconds -= layer.estimated_seconds();
+    totals.set_estimated_npu_seconds(totals.estimated_npu_seconds() + seconds);
+  }
+
   absl::StatusOr<Step> Continue(std::vector<Conversion> conversions, Pipeline& pipeline) override {
     if (!graph_) {
       NFORGE_ASSIGN_OR_RETURN(VerifiedGraph graph, LoadGraph(model_, options_, storage_, pipeline));
@@ -172,6 +180,7 @@ class CompilationOfGraph final : public Compilation {
       partition.set_payload_bytes(payload->size());
       result.artifacts.push_back({partition.payload(), *payload});
       AddConverterFiles(*conversions[index], options_.converter(), stem, partition, result);
+      PreferConvertersTime(partition, *report.mutable_totals());
       report.set_has_microcode(true);
       report.set_converter_version(converter_.version());
     }

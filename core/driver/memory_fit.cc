@@ -35,6 +35,7 @@ v1::MemoryPlan PlanOf(const v1::Report& untiled, const v1::Report& report) {
   }
   v1::MemoryPlan plan;
   plan.set_scratch_bytes(report.totals().scratch_bytes());
+  plan.set_estimated_npu_seconds(report.totals().estimated_npu_seconds());
   plan.set_added_macs(std::max<int64_t>(macs, 0));
   plan.set_added_operators(std::max<int64_t>(operators, 0));
   return plan;
@@ -74,7 +75,7 @@ bool MemoryFit::Tighten(const v1::Report& own, const v1::Report& final) {
   double bytes = (static_cast<double>(sram) - std::max(over_sram, over_total)) * share;
   if (over_total > 0 && final.has_whole_model() && !final.has_microcode()) {
     goal_.counts_views = true;
-    bytes = static_cast<double>(final.whole_model().arena_bytes()) - over_total;
+    bytes = static_cast<double>(final.whole_model().planned_bytes()) - over_total;
     if (options_.max_sram_bytes() > 0)
       bytes = std::min(bytes, static_cast<double>(options_.max_sram_bytes()));
   }

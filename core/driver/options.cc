@@ -34,9 +34,6 @@ absl::Status NormalizePatterns(google::protobuf::RepeatedPtrField<std::string>& 
 }
 
 absl::Status CheckConverterOptions(v1::ConverterOptions options) {
-  if (options.use_sequencer() && options.fetch_constants_to_sram())
-    return absl::InvalidArgumentError(
-        "the sequencer cannot be used with constants fetched to SRAM");
   const bool skip = options.skip();
   options.clear_skip();
   if (skip && options.ByteSizeLong() > 0)
@@ -93,6 +90,20 @@ absl::Status NormalizeInputShapes(google::protobuf::RepeatedPtrField<v1::InputSh
                                                      " positive sizes"));
   }
   return absl::OkStatus();
+}
+
+// It becomes part of file names and of C symbols.
+absl::Status CheckName(std::string_view name) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
+  };
+  if (name.empty() ||
+      (name.size() <= 48 && absl::ascii_islower(name[0]) && std::ranges::all_of(name, is_plain)))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--name: ", Quoted(name),
+                   " must start with a letter, and have at most 48 lower-case letters, digits and "
+                   "underscores"));
 }
 
 absl::Status CheckSamples(const v1::CompileOptions& options, bool is_file) {
@@ -169,6 +180,7 @@ absl::StatusOr<v1::CompileOptions> NormalizeOptions(v1::CompileOptions options, 
   if (FindTarget(options.target()) == nullptr)
     NFORGE_RETURN_IF_ERROR(CheckOtherTarget(options, is_file));
   NFORGE_RETURN_IF_ERROR(NormalizeOutput(options, is_file));
+  NFORGE_RETURN_IF_ERROR(CheckName(options.name()));
   if (options.start_at_size() + options.stop_at_size() + options.ports_size() > kMaxPatterns)
     return absl::InvalidArgumentError(
         absl::StrCat("there are over ", kMaxPatterns, " cuts and ports"));

@@ -106,8 +106,34 @@ absl::Status RunLegalize(const VerifiedGraph& graph, const FoldedConstants& cons
   return absl::OkStatus();
 }
 
-absl::Status RunPartition(const VerifiedGraph& graph, const v1::CompileOptions& options,
-                          std::vector<Violation> violations, Plan& plan, Pipeline& pipeline) {
+// For each node, the lowest level above the options' at which it is on the NPU, or else kNone. A
+// node may break further rules once the first is out of its way, so only trying tells.
+absl::StatusOr<std::vector<RewriteLevel>> FindHelpfulLevels(const VerifiedGraph& graph,
+                                                            const FoldedConstants& constants,
+                                                            const v1::CompileOptions& options,
+                                                            std::span<const Violation> violations,
+                                                            const Pipeline& pipeline) {
+  std::vector<RewriteLevel> levels(graph.size(), RewriteLevel::kNone);
+  const Target& target = *FindTarget(options.target());
+  for (const RewriteLevel level : {RewriteLevel::kAll, RewriteLevel::kExact}) {
+    if (level <= LevelOf(options.rewrites()) || violations.empty() || !target.has_npu()) break;
+    v1::Report ignored;
+    std::vector<Violation> left = KeepByRequest(graph, options, ignored);
+    Pipeline quiet = pipeline.OnlyChecking();
+    CostLimit::Renew();
+    NFORGE_ASSIGN_OR_RETURN(const std::vector<Cluster> clusters,
+                            Legalize(graph, constants, target, level, left, quiet));
+    PartitionClusters(graph, clusters, options.allow_no_op_partitions(), left);
+    std::vector<bool> stays(graph.size());
+    for (const Violation& violation : left) stays[graph.LeaderOf(violation.node)] = true;
+    for (NodeId id = 0; id < graph.size(); ++id) levels[id] = stays[id] ? levels[id] : level;
+  }
+  return levels;
+}
+
+absl::Status RunPartition(const VerifiedGraph& graph, const FoldedConstants& constants,
+                          const v1::CompileOptions& options, std::vector<Violation> violations,
+                          Plan& plan, Pipeline& pipeline) {
   pipeline.Enter("partition");
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("partition"));
   plan.partitioning =
@@ -122,8 +148,10 @@ absl::Status RunPartition(const VerifiedGraph& graph, const v1::CompileOptions& 
   if (target.has_npu() && (graph[0].source_op.empty() || graph[0].source_op.starts_with("aten.")))
     WarnIfNotQuantized(graph, report);
   DescribeModel(graph, plan.cpu, options.quantized_io(), report);
-  DescribeFallbacks(graph, plan.cpu, target, LevelOf(options.rewrites()), std::move(violations),
-                    report);
+  DescribeWholeLayers(graph, target, violations, report);
+  NFORGE_ASSIGN_OR_RETURN(const std::vector<RewriteLevel> helpful_levels,
+                          FindHelpfulLevels(graph, constants, options, violations, pipeline));
+  DescribeFallbacks(graph, plan.cpu, target, helpful_levels, std::move(violations), report);
   return absl::OkStatus();
 }
 
@@ -250,7 +278,8 @@ absl::StatusOr<Plan> MakePlan(const VerifiedGraph& graph, const v1::CompileOptio
       target.has_npu() ? KeepByRequest(graph, options, plan.result.report) : KeepAllOnCpu(graph);
   violations.insert(violations.end(), barred.begin(), barred.end());
   NFORGE_RETURN_IF_ERROR(RunLegalize(graph, constants, options, violations, plan, pipeline));
-  NFORGE_RETURN_IF_ERROR(RunPartition(graph, options, std::move(violations), plan, pipeline));
+  NFORGE_RETURN_IF_ERROR(
+      RunPartition(graph, constants, options, std::move(violations), plan, pipeline));
   NFORGE_RETURN_IF_ERROR(RunCodegen(graph, constants, options, goal, plan, pipeline));
   return plan;
 }

@@ -8,7 +8,10 @@
 #include "absl/strings/str_join.h"
 #include "core/backend/litert/generate_code.h"
 #include "core/backend/neutron/known_failures.h"
+#include "core/backend/whole_model/after_conversion.h"
+#include "core/backend/whole_model/board_forms.h"
 #include "core/backend/whole_model/channel_axes.h"
+#include "core/backend/whole_model/cpu_time.h"
 #include "core/backend/whole_model/micro.h"
 #include "core/backend/whole_model/write_document.h"
 #include "core/base/cost_limit.h"
@@ -41,10 +44,37 @@ std::vector<bool> ChooseChannelsLast(const VerifiedGraph& graph, const CpuProgra
 absl::Status AvoidKnownFailures(litert::Document& document, const Target& target,
                                 bool for_old_flow) try {
   HideKnownFailures(document, target);
+  if (target.family != NpuFamily::kNeutronS) whole::FitBoardKernels(document);
   if (for_old_flow) PadTransposesForOldFlow(document);
   return absl::OkStatus();
 } catch (const Refusal& refusal) {
   return absl::InvalidArgumentError(absl::StrCat("not a valid LiteRT model: ", refusal.what()));
+}
+
+void EstimateAfterConversion(const whole::AssembledModel& model, const Target& target,
+                             v1::Report& report) {
+  if (target.family != NpuFamily::kNeutronC) return;
+  std::vector<int64_t> scratch;
+  for (const v1::Partition& partition : report.partitions())
+    scratch.push_back(static_cast<int64_t>(partition.scratch_bytes()));
+  const litert::Document outline = whole::AfterConversion(model, scratch);
+  report.mutable_whole_model()->set_converted_arena_bytes(whole::ArenaOf(outline).total_bytes);
+  report.mutable_totals()->set_estimated_cpu_seconds(whole::CountInstructions(outline) /
+                                                     target.clock_hz);
+}
+
+// The compiler's own model has none, but the converter's may, and one that was not rewritten.
+void WarnOfWrongKernels(litert::Document document, v1::Report& report) try {
+  const std::set<std::string> operators = whole::FitBoardKernels(document);
+  if (operators.empty()) return;
+  AddWarning(report, "wrong_micro_kernel",
+             absl::StrCat("NXP's TFLite Micro lacks ", absl::StrJoin(operators, ", "),
+                          " in the form that the model has, or gives wrong results for it. ",
+                          report.has_microcode() ? "Check the outputs on the board."
+                                                 : "With rewrites, the compiler avoids that."));
+} catch (const Refusal& refusal) {
+  AddWarning(report, "wrong_micro_kernel",
+             absl::StrCat("The model is damaged: ", Printable(refusal.what(), 500), "."));
 }
 
 }  // namespace
@@ -112,14 +142,15 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
   NFORGE_ASSIGN_OR_RETURN(whole::AssembledModel assembled, assemble(plan.cpu));
   if (const std::optional<CpuProgram> other = WithLowerPeak(graph, plan.partitioning, plan.cpu)) {
     absl::StatusOr<whole::AssembledModel> reordered = assemble(*other);
-    if (reordered.ok() && whole::FindMicroNeeds(reordered->document).arena_bytes <
-                              whole::FindMicroNeeds(assembled.document).arena_bytes)
+    if (reordered.ok() && whole::ArenaOf(reordered->document).planned_bytes <
+                              whole::ArenaOf(assembled.document).planned_bytes)
       assembled = *std::move(reordered);
   }
   DescribeHeldTensors(assembled, report, *report.mutable_whole_model());
+  const Target& target = *FindTarget(options.target());
+  EstimateAfterConversion(assembled, target, report);
   if (options.rewrites() != v1::REWRITES_NONE)
-    NFORGE_RETURN_IF_ERROR(
-        AvoidKnownFailures(assembled.document, *FindTarget(options.target()), for_old_flow));
+    NFORGE_RETURN_IF_ERROR(AvoidKnownFailures(assembled.document, target, for_old_flow));
   NFORGE_ASSIGN_OR_RETURN(SharedBytes file, whole::WriteDocument(assembled.document));
   return WholeModel{std::move(plan.result), std::move(file)};
 }
@@ -132,9 +163,14 @@ absl::Status AddFirmwareFiles(const SharedBytes& deployed, const v1::CompileOpti
   described.mutable_operators()->Add(needs.operators.begin(), needs.operators.end());
   described.mutable_missing_kernels()->Add(needs.missing_kernels.begin(),
                                            needs.missing_kernels.end());
-  described.set_arena_bytes(needs.arena_bytes);
-  described.set_op_resolver("model_op_resolver.h");
-  result.artifacts.push_back({described.op_resolver(), SharedBytes(whole::WriteOpResolver(needs))});
+  described.set_arena_bytes(needs.arena.total_bytes);
+  described.set_planned_bytes(needs.arena.planned_bytes);
+  const pte::FirmwareName name(options.name());
+  described.set_op_resolver(name.Fill("@model@_op_resolver.h"));
+  if (FamilyOf(options.target()) != NpuFamily::kNeutronS)
+    WarnOfWrongKernels(document, result.report);
+  result.artifacts.push_back(
+      {described.op_resolver(), SharedBytes(whole::WriteOpResolver(needs, name))});
   if (!needs.missing_kernels.empty() && FamilyOf(options.target()) != NpuFamily::kNeutronS) {
     AddWarning(
         result.report, "no_micro_kernel",
@@ -147,11 +183,11 @@ absl::Status AddFirmwareFiles(const SharedBytes& deployed, const v1::CompileOpti
   if (!options.c_header()) return absl::OkStatus();
   // A C header spells each byte with five.
   CostLimit::Keep(std::ssize(deployed.view()), 5);
-  described.set_c_header("model_tflite.h");
+  described.set_c_header(name.Fill("@model@_tflite.h"));
   result.artifacts.push_back(
       {described.c_header(),
        SharedBytes(whole::WriteCHeader(deployed.view(), needs,
-                                       result.report.memory().payloads().bytes() > 0))});
+                                       result.report.memory().payloads().bytes() > 0, name))});
   return absl::OkStatus();
 }
 

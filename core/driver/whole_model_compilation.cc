@@ -6,6 +6,7 @@
 #include "core/backend/neutron/converter_versions.h"
 #include "core/backend/neutron/known_failures.h"
 #include "core/backend/neutron/neutron_graph.h"
+#include "core/backend/whole_model/cpu_time.h"
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
@@ -270,7 +271,17 @@ class CompilationOfWholeModel final : public Compilation {
     for (const NeutronGraph& graph : graphs) *described.add_neutron_graphs() = graph.figures;
     result.artifacts.push_back({described.tflite(), conversion.model});
     AddConverterFiles(conversion, options_.converter(), "model", described, result);
-    DescribeMemory(converted, options_, report);
+    NFORGE_ASSIGN_OR_RETURN(const litert::Document document,
+                            litert::ReadDocument(conversion.model));
+    DescribeMemory(document, options_, report);
+    if (const Target* chip = FindTarget(options_.target()); chip != nullptr && chip->clock_hz > 0) {
+      v1::Totals& totals = *report.mutable_totals();
+      totals.set_estimated_cpu_seconds(whole::CountInstructions(document) / chip->clock_hz);
+      totals.set_estimated_npu_seconds(described.estimates().has_cycles()
+                                           ? static_cast<double>(described.estimates().cycles()) /
+                                                 chip->clock_hz
+                                           : compiled_.totals().estimated_npu_seconds());
+    }
     if (options_.tflite() || !is_litert()) {
       AddModelFile(result);
       *report.mutable_whole_model()->mutable_tensors() = own.whole_model().tensors();

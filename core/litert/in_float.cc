@@ -30,6 +30,15 @@ int AddTensor(Document::Subgraph& graph, Document::Tensor tensor) {
   return index;
 }
 
+int AddIntegers(Document::Subgraph& graph, const Dims& values, const Shape& shape) {
+  const std::vector<int32_t> narrow(values.begin(), values.end());
+  return AddTensor(
+      graph,
+      {.type = TensorType::INT32,
+       .shape = shape,
+       .data = ir::Constant::FromValues<int32_t>(DataType::kInt32, shape, narrow).RowMajor()});
+}
+
 void AddInFloat(Document::Subgraph& graph, Document::Operator op) {
   const auto real_twin = [&graph](int id) {
     return AddTensor(graph, {.name = graph.tensors[id].name, .shape = graph.tensors[id].shape});

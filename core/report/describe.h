@@ -44,9 +44,14 @@ class PartitionDescriber {
   std::vector<int> listed_in_;
 };
 
+// Moves the layers that the converter takes as they came from the violations to the NPU's totals.
+void DescribeWholeLayers(const VerifiedGraph& graph, const Target& target,
+                         std::vector<Violation>& violations, neutron::v1::Report& report);
+
+// `helpful_levels` has for each node the level of rewrites that would move it, or kNone.
 void DescribeFallbacks(const VerifiedGraph& graph, const CpuProgram& cpu, const Target& target,
-                       RewriteLevel level, std::vector<Violation> violations,
-                       neutron::v1::Report& report);
+                       std::span<const RewriteLevel> helpful_levels,
+                       std::vector<Violation> violations, neutron::v1::Report& report);
 
 // The model's inputs and outputs, what the CPU is left with, and the totals of nodes and MACs.
 void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quantized_io,

@@ -32,14 +32,14 @@ std::string MessageOf(const Target& target, const Violation& violation) {
   return message;
 }
 
-std::string AdviceOn(const Rule& rule, RewriteLevel level, bool own_quantizer, bool splits_npu) {
+std::string AdviceOn(const Rule& rule, RewriteLevel helpful, bool own_quantizer, bool splits_npu) {
   const std::string rewrites =
-      !rule.rewrite.empty() && level < rule.level
-          ? absl::StrCat("--rewrites=", rule.level == RewriteLevel::kAll ? "all." : "exact.")
-          : "";
+      helpful == RewriteLevel::kNone
+          ? ""
+          : absl::StrCat("--rewrites=", helpful == RewriteLevel::kAll ? "all." : "exact.");
   if (own_quantizer && rule.advises_quantizer) {
-    return rewrites.empty() ? "neutron_forge cannot quantize the operator in this form. Replace it "
-                              "with operators from docs/operators.md."
+    return rewrites.empty() ? "The operator cannot be quantized in this form. Replace it with "
+                              "operators from docs/operators.md."
                             : absl::StrCat("Compile with ", rewrites);
   }
   std::string advice(rule.advice);
@@ -92,7 +92,8 @@ int Precedence(const Violation& violation) {
 }  // namespace
 
 void DescribeFallbacks(const VerifiedGraph& graph, const CpuProgram& cpu, const Target& target,
-                       RewriteLevel level, std::vector<Violation> violations, v1::Report& report) {
+                       std::span<const RewriteLevel> helpful_levels,
+                       std::vector<Violation> violations, v1::Report& report) {
   if (violations.empty()) return;
   std::vector<int64_t> macs(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) macs[graph.LeaderOf(id)] += graph.Macs(id);
@@ -135,7 +136,8 @@ void DescribeFallbacks(const VerifiedGraph& graph, const CpuProgram& cpu, const 
     reason.set_actual(violation.actual);
     reason.set_message(MessageOf(target, violation));
     if (rule.limit != nullptr) reason.set_limit(absl::StrCat(target.*rule.limit));
-    reason.set_advice(AdviceOn(rule, level, graph.own_quantizer, splits_npu[violation.node]));
+    reason.set_advice(AdviceOn(rule, helpful_levels[violation.node], graph.own_quantizer,
+                               splits_npu[violation.node]));
     if (violation.cause != kNoNode) reason.set_caused_by(graph[violation.cause].name);
   }
 }

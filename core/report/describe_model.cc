@@ -5,6 +5,8 @@
 #include "core/base/text.h"
 #include "core/graph/aten_names.h"
 #include "core/report/describe.h"
+#include "core/target/general_rules.h"
+#include "core/target/npu_time.h"
 
 namespace nforge::core {
 namespace {
@@ -73,6 +75,27 @@ void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quant
   figures.set_boundary_bytes("exact");
   figures.set_transposed_elements("exact");
   figures.set_scratch_bytes("estimated");
+}
+
+void DescribeWholeLayers(const VerifiedGraph& graph, const Target& target,
+                         std::vector<Violation>& violations, v1::Report& report) {
+  if (!target.has_npu()) return;
+  v1::Totals& totals = *report.mutable_totals();
+  std::erase_if(violations, [&](const Violation& violation) {
+    const Node& node = graph[violation.node];
+    if (violation.rule != &rules::kCarried || node.source_op != "UNIDIRECTIONAL_SEQUENCE_LSTM" ||
+        node.type().type != DataType::kInt8)
+      return false;
+    const int64_t macs = graph.Macs(violation.node), results = NumElements(node.type().shape);
+    report.add_whole_layers(node.name);
+    totals.set_delegated_nodes(totals.delegated_nodes() + 1);
+    totals.set_delegated_macs(totals.delegated_macs() + macs);
+    totals.set_cpu_elements(totals.cpu_elements() - results);
+    if (target.clock_hz > 0)
+      totals.set_estimated_npu_seconds(totals.estimated_npu_seconds() +
+                                       LayerCycles(target, results, macs) / target.clock_hz);
+    return true;
+  });
 }
 
 void WarnIfNotQuantized(const VerifiedGraph& graph, v1::Report& report) {

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/passes/memory/memory.h"
 #include "core/report/describe.h"
+#include "core/target/npu_time.h"
 
 namespace nforge::core {
 namespace {
@@ -97,9 +98,12 @@ void PartitionDescriber::Add(const Partition& partition, const CompiledPartition
       DescribeRounding(graph_, rounding, *report_.add_derived_ranges());
   }
   v1::Totals& totals = *report_.mutable_totals();
-  if (target_.macs_per_second > 0)
+  if (target_.clock_hz > 0)
     totals.set_least_npu_seconds(totals.least_npu_seconds() +
-                                 static_cast<double>(out.macs()) / target_.macs_per_second);
+                                 static_cast<double>(out.macs()) / target_.clock_hz /
+                                     static_cast<double>(target_.lanes * target_.lanes));
+  for (const v1::Layer& layer : out.layers())
+    totals.set_estimated_npu_seconds(totals.estimated_npu_seconds() + layer.estimated_seconds());
   totals.set_weight_bytes(totals.weight_bytes() + out.weight_bytes());
   totals.set_boundary_bytes(totals.boundary_bytes() + out.boundary_bytes());
   totals.set_transposed_elements(totals.transposed_elements() + out.transposed_elements());
@@ -152,6 +156,7 @@ void PartitionDescriber::DescribeLayers(const CompiledPartition& compiled,
     layer.set_macs(CountMacs(model, op));
     layer.set_weight_bytes(compiled.model.layers[i].constant_bytes);
     layer.set_scratch_bytes(live_bytes[i]);
+    layer.set_estimated_seconds(EstimateSeconds(target_, model, op));
     out.set_macs(out.macs() + layer.macs());
     out.set_weight_bytes(out.weight_bytes() + layer.weight_bytes());
     out.set_scratch_bytes(std::max(out.scratch_bytes(), layer.scratch_bytes()));

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
-#include "core/ir/liveness.h"
+#include "core/backend/whole_model/arena.h"
 #include "core/target/target.h"
 
 namespace nforge::core {
@@ -57,33 +56,6 @@ void AddUp(bool has_payloads, const v1::CompileOptions& options, v1::MemoryMap& 
   if (chip != nullptr) memory.set_chip_sram_bytes(chip->sram_bytes);
 }
 
-int64_t BytesOf(const litert::ModelView::Tensor& tensor) {
-  // The type's name ends in its bits.
-  int64_t bits = 8;
-  if (!absl::SimpleAtoi(tensor.type.substr(tensor.type.find_last_not_of("0123456789") + 1), &bits))
-    bits = 8;
-  int64_t bytes = std::clamp<int64_t>(bits / 8, 1, 16);
-  for (const int64_t size : tensor.shape)
-    bytes = std::min(NumElements({bytes, std::max<int64_t>(size, 0)}), int64_t{1} << 32);
-  return bytes;
-}
-
-// The most bytes of data tensors that are alive during one operator.
-uint64_t PeakBytes(const litert::ModelView& model) {
-  const int count = static_cast<int>(model.operators.size());
-  if (count == 0) return 0;
-  ir::Liveness liveness(model.tensors.size(), count);
-  for (int i = 0; i < count; ++i) {
-    for (const int id : model.operators[i].outputs) liveness.Write(id, i);
-    for (const int id : model.operators[i].inputs) liveness.Read(id, i);
-  }
-  for (const int id : model.outputs) liveness.Read(id, count - 1);
-  for (int id = 0; id < std::ssize(model.tensors); ++id) {
-    if (model.tensors[id].data.empty()) liveness.SetBytes(id, BytesOf(model.tensors[id]));
-  }
-  return std::ranges::max(liveness.BytesAtEachStep());
-}
-
 }  // namespace
 
 ProgramMemory EstimateProgramMemory(const VerifiedGraph& graph, const CpuProgram& cpu,
@@ -122,18 +94,19 @@ void DescribeMemory(const Graph& graph, const Partitioning& partitioning,
   AddUp(has_partitions, options, memory);
 }
 
-void DescribeMemory(const litert::ModelView& converted, const v1::CompileOptions& options,
+void DescribeMemory(const litert::Document& converted, const v1::CompileOptions& options,
                     v1::Report& report) {
-  uint64_t temporary = 0;
+  uint64_t in_arena = 0, fetched = 0;
   for (const v1::Microcode& graph : report.converted_model().neutron_graphs()) {
-    temporary = std::max(temporary, graph.scratch_bytes() + graph.sram_weight_bytes() +
-                                        graph.profile_bytes() + graph.debug_bytes());
+    in_arena =
+        std::max(in_arena, graph.scratch_bytes() + graph.profile_bytes() + graph.debug_bytes());
+    fetched = std::max(fetched, graph.sram_weight_bytes());
   }
+  const uint64_t arena = std::max<uint64_t>(whole::ArenaOf(converted).total_bytes, in_arena);
   v1::MemoryMap& memory = *report.mutable_memory();
   Set(*memory.mutable_flash(), report.converted_model().bytes(), true);
-  // TFLite Micro plans both in one arena, where they can overlap.
-  Set(*memory.mutable_planned_buffer(), PeakBytes(converted), false);
-  Set(*memory.mutable_temporary_pool(), temporary, false);
+  Set(*memory.mutable_planned_buffer(), arena - in_arena, false);
+  Set(*memory.mutable_temporary_pool(), in_arena + fetched, false);
   AddUp(/*has_payloads=*/true, options, memory);
 }
 

@@ -1,7 +1,7 @@
 #ifndef NFORGE_CORE_REPORT_MEMORY_MAP_H_
 #define NFORGE_CORE_REPORT_MEMORY_MAP_H_
 
-#include "core/litert/read_model.h"
+#include "core/litert/document.h"
 #include "core/passes/partition/cpu_program.h"
 #include "neutron/v1/report.pb.h"
 
@@ -25,7 +25,7 @@ ProgramMemory EstimateProgramMemory(const VerifiedGraph& graph, const CpuProgram
 void DescribeMemory(const Graph& graph, const Partitioning& partitioning,
                     const ProgramMemory& program, const neutron::v1::CompileOptions& options,
                     neutron::v1::Report& report);
-void DescribeMemory(const litert::ModelView& converted, const neutron::v1::CompileOptions& options,
+void DescribeMemory(const litert::Document& converted, const neutron::v1::CompileOptions& options,
                     neutron::v1::Report& report);
 // For a whole model that has not been converted. The NPU's scratch is part of its arena.
 void DescribeMemory(const neutron::v1::CompileOptions& options, neutron::v1::Report& report);

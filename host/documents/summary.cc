@@ -36,6 +36,7 @@ class Summary {
   std::string Write(std::string_view file_name, std::string_view out_folder) && {
     WriteHeadline(report_.graph_name().empty() ? file_name : report_.graph_name());
     WritePartitions();
+    WriteTime();
     WriteMicrocode();
     WriteMemory();
     // For the CPU target, every operator has the reason that the headline gives.
@@ -70,6 +71,9 @@ class Summary {
       absl::StrAppend(&text_, " and ", FormatShare(totals.delegated_macs(), totals.macs()), " of ",
                       FormatCount(totals.macs()), " MACs");
     Line(" on the NPU", result_.cache_hit ? " (from the cache)" : "");
+    if (std::ranges::count(report_.warnings(), "total_sram", &v1::Warning::code) > 0)
+      Line("--max-sram is met, but the model takes ", FormatBytes(report_.memory().sram().bytes()),
+           " of SRAM in all. --max-total-sram holds that.");
     if (!report_.assumptions().empty()) Line(Printable(report_.assumptions(), 1000));
   }
 
@@ -87,14 +91,25 @@ class Summary {
           FormatBytes(partition.scratch_bytes()), FormatBytes(partition.boundary_bytes()));
     }
     WriteRest(report_.partitions_size());
+    if (!report_.whole_layers().empty())
+      Line("  And ", Counted(report_.whole_layers_size(), "LSTM layer"),
+           ", which the converter takes whole.");
+  }
+
+  void WriteTime() {
     const v1::Totals& totals = report_.totals();
+    const double npu = totals.estimated_npu_seconds(), cpu = totals.estimated_cpu_seconds();
+    if (npu == 0 && report_.partitions().empty()) return;
     Line();
     // It is 0 for a chip whose speed is not known.
-    if (totals.least_npu_seconds() > 0 || totals.delegated_macs() == 0)
-      Line(absl::StrFormat("The NPU takes at least %.3g ms: a lower bound, from its MACs alone.",
-                           1e3 * totals.least_npu_seconds()));
-    Line("The CPU computes ", FormatCount(totals.cpu_elements()), " elements, with ",
-         FormatCount(totals.macs() - totals.delegated_macs()), " MACs.");
+    if (npu > 0 && report_.has_whole_model())
+      Line("One run takes about ", FormatSeconds(npu + cpu), ": ", FormatSeconds(npu),
+           " on the NPU and ", FormatSeconds(cpu), " on the CPU. That is an estimate.");
+    else if (npu > 0)
+      Line("The NPU takes about ", FormatSeconds(npu), ". That is an estimate.");
+    if (!report_.has_converted_model())
+      Line("The CPU computes ", FormatCount(totals.cpu_elements()), " elements, with ",
+           FormatCount(totals.macs() - totals.delegated_macs()), " MACs.");
   }
 
   void WriteMicrocode() {
@@ -137,8 +152,14 @@ class Summary {
         memory.chip_sram_bytes() > 0 ? "; the chip has " + FormatBytes(memory.chip_sram_bytes())
                                      : "");
     row("  payloads", memory.payloads());
-    row("  planned buffer", memory.planned_buffer());
-    row("  temporary pool", memory.temporary_pool());
+    if (report_.has_whole_model() && !report_.has_microcode()) {
+      row("  arena", memory.planned_buffer(), ", for model.tflite as it is");
+      if (const uint64_t converted = report_.whole_model().converted_arena_bytes(); converted > 0)
+        Line("After NXP's converter, the arena takes about ", FormatBytes(converted), ".");
+    } else {
+      row("  planned buffer", memory.planned_buffer());
+      row("  temporary pool", memory.temporary_pool());
+    }
     if (report_.has_tiling()) {
       const v1::MemoryPlan& plan = report_.tiling().plan();
       Line("Layers run in strips, which takes the estimated scratch from ",
@@ -278,9 +299,9 @@ class Summary {
            report_.has_microcode() ? "as the converter got it"
                                    : "for NXP's converter; no microcode");
       Line(file(model.op_resolver()), Counted(model.operators_size(), "operator"),
-           " for TFLite Micro, which plans ", FormatBytes(model.arena_bytes()), " of its arena");
+           " for TFLite Micro, in an arena of ", FormatBytes(model.arena_bytes()));
       if (!model.c_header().empty())
-        Line(file(model.c_header()), "what the board runs, as the C array model_tflite");
+        Line(file(model.c_header()), "what the board runs, as a C array");
     }
     if (report_.has_converted_model()) {
       Line(file(report_.converted_model().tflite()),
@@ -304,8 +325,7 @@ class Summary {
          " for the firmware to link");
     if (!program.cmake_settings().empty())
       Line(file(program.cmake_settings()), "the settings for ExecuTorch's build");
-    if (!program.c_header().empty())
-      Line(file(program.c_header()), "the program as the C array model_pte");
+    if (!program.c_header().empty()) Line(file(program.c_header()), "the program as a C array");
   }
 
   const CompileResult& result_;
@@ -335,12 +355,13 @@ std::string Summarize(const CompileResult& result, std::string_view file_name,
 
 std::string DescribeMemoryPlans(const v1::Report& report) {
   if (report.memory_plans().empty()) return "";
-  std::string text = absl::StrFormat("\n  %10s %16s %12s %16s\n", "--max-sram", "Scratch (est.)",
-                                     "Added MACs", "Added operators");
+  std::string text = absl::StrFormat("\n  %10s %16s %12s %16s %12s\n", "--max-sram",
+                                     "Scratch (est.)", "Added MACs", "Added operators", "NPU time");
   for (const v1::MemoryPlan& plan : report.memory_plans()) {
-    absl::StrAppendFormat(&text, "  %10d %16s %12d %16d\n", plan.scratch_bytes(),
-                          FormatBytes(plan.scratch_bytes()), plan.added_macs(),
-                          plan.added_operators());
+    absl::StrAppendFormat(
+        &text, "  %10d %16s %12d %16d %12s\n", plan.scratch_bytes(),
+        FormatBytes(plan.scratch_bytes()), plan.added_macs(), plan.added_operators(),
+        plan.estimated_npu_seconds() > 0 ? FormatSeconds(plan.estimated_npu_seconds()) : "unknown");
   }
   return text;
 }

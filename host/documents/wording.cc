@@ -10,6 +10,13 @@
 
 namespace nforge {
 
+std::string FormatSeconds(double seconds) {
+  const auto [value, unit] = seconds < 1e-3 ? std::pair(1e6 * seconds, "us")
+                             : seconds < 1  ? std::pair(1e3 * seconds, "ms")
+                                            : std::pair(seconds, "s");
+  return absl::StrFormat("%.*f %s", value < 10 ? 1 : 0, value, unit);
+}
+
 std::string FormatCount(uint64_t count) {
   const auto value = static_cast<double>(count);
   if (value >= 1e9) return absl::StrFormat("%.1f G", value / 1e9);

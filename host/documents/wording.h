@@ -10,6 +10,8 @@ namespace nforge {
 
 // "512", "31.4 M"
 std::string FormatCount(uint64_t count);
+// "37 us", "2.8 ms": no more digits than an estimate has.
+std::string FormatSeconds(double seconds);
 
 // "99.9%". It is rounded down, so that 100% means all.
 std::string FormatShare(uint64_t part, uint64_t whole);

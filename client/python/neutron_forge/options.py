@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     states: Mapping[str | int, str | int]
     emit: Literal["pte", "preview-pte", "tflite"] | None
     c_header: bool
+    name: str
     input_shapes: Mapping[str, Sequence[int]]
     start_at: Sequence[str]
     stop_at: Sequence[str]
@@ -114,6 +115,7 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
         min_snr_db=options.get("min_snr"),
         states=[proto.PassedState(input=str(a), output=str(b)) for a, b in options.get("states", {}).items()],
         c_header=options.get("c_header", False),
+        name=options.get("name", ""),
         rewrites=_choice(
             options,
             "rewrites",

@@ -25,10 +25,10 @@ function drawHeading() {
       : null,
     figure(`${formatWhole(totals.delegated_nodes)} of ${formatWhole(totals.computing_nodes)}`, "operators on the NPU"),
     figure(formatWhole(regions.length), regions.length === 1 ? "partition" : "partitions"),
-    totals.least_npu_seconds > 0
-      ? figure(`${Number((1000 * totals.least_npu_seconds).toPrecision(3))} ms`, "lower bound on the NPU's time")
+        totals.estimated_npu_seconds > 0
+      ? figure(`${Number((1000 * totals.estimated_npu_seconds).toPrecision(2))} ms`, "on the NPU (est.)")
       : null,
-    against(data.flash, "constants", data.maxFlash),
+against(data.flash, "constants", data.maxFlash),
     against(data.sram, manifest.has_microcode ? "scratch" : "scratch (est.)", data.maxSram),
   ]);
   filled(byId("legend"), {}, [

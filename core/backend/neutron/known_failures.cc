@@ -44,15 +44,7 @@ const Defect* FailureOf(const Document::Subgraph& graph, const Document::Operato
 
 // `move` is coalesced.
 void AddPaddedTranspose(Document::Subgraph& graph, int x, int result, const Transposition& move) {
-  const auto integers = [&graph](const Dims& values, const Shape& shape) {
-    const std::vector<int32_t> narrow(values.begin(), values.end());
-    return AddTensor(
-        graph,
-        {.type = litert::TensorType::INT32,
-         .shape = shape,
-         .data = ir::Constant::FromValues<int32_t>(DataType::kInt32, shape, narrow).RowMajor()});
-  };
-  const auto list = [&](const Dims& values) { return integers(values, {Rank(values)}); };
+  const auto list = [&](const Dims& values) { return AddIntegers(graph, values, {Rank(values)}); };
   const auto add = [&](Builtin code, std::vector<int> inputs, const Shape& shape) {
     Document::Tensor step = graph.tensors[result];
     step.shape = shape;
@@ -69,7 +61,7 @@ void AddPaddedTranspose(Document::Subgraph& graph, int x, int result, const Tran
   }
   const Shape moved = Permute(move.shape, move.permutation);
   x = add(Builtin::RESHAPE, {x, list(move.shape)}, move.shape);
-  x = add(Builtin::PAD, {x, integers(amounts, {rank, 2})}, padded);
+  x = add(Builtin::PAD, {x, AddIntegers(graph, amounts, {rank, 2})}, padded);
   x = add(Builtin::TRANSPOSE, {x, list(move.permutation)}, Permute(padded, move.permutation));
   x = add(Builtin::SLICE, {x, list(Dims(rank)), list(moved)}, moved);
   graph.operators.push_back(

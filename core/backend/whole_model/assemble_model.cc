@@ -65,7 +65,11 @@ class ModelAssembler {
     document.subgraphs[0].name = std::move(name);
     if (parts_.original != nullptr) KeepSignatures(document);
     std::erase_if(document.metadata, IsOutdated);
-    return {std::move(document), std::move(piece_tensors_), std::move(node_tensors)};
+    AssembledModel model = {std::move(document), std::move(piece_tensors_),
+                            std::move(node_tensors)};
+    for (const Piece& piece : parts_.pieces)
+      model.piece_inputs.push_back(static_cast<int>(piece.inputs.size()));
+    return model;
   }
 
   NodeId current() const { return current_; }

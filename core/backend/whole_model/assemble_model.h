@@ -48,6 +48,8 @@ struct AssembledModel {
   std::vector<std::vector<int>> piece_tensors;
   // For each node, the tensor there that holds it, or -1, and the order of its axes.
   std::vector<std::pair<int, Permutation>> node_tensors;
+  // How many of each piece's tensors, the first ones, are its inputs.
+  std::vector<int> piece_inputs;
 };
 
 // FAILED_PRECONDITION names an operator that cannot be made of builtins.

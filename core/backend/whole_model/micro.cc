@@ -1,17 +1,13 @@
 #include "core/backend/whole_model/micro.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
-#include "core/backend/executorch/pte/firmware.h"
 #include "core/base/text.h"
 #include "core/builtins/micro_kernels.h"
-#include "core/ir/placement.h"
 
 namespace nforge::core::whole {
 namespace {
@@ -20,78 +16,54 @@ using litert::Builtin;
 using litert::Document;
 using litert::TensorType;
 
-constexpr int64_t kAlignment = 16;
+// Only these operators' kernels have a smaller form for int8 that is right in NXP's library.
+constexpr Builtin kWithInt8Kernel[] = {
+    Builtin::ADD,         Builtin::AVERAGE_POOL_2D,   Builtin::CONV_2D, Builtin::FULLY_CONNECTED,
+    Builtin::MAX_POOL_2D, Builtin::DEPTHWISE_CONV_2D, Builtin::MUL,     Builtin::SOFTMAX};
 
-// Of the first `axes` of its axes, with `width` bytes for each element.
-int64_t BytesOf(const Document::Tensor& tensor, int64_t width, size_t axes = SIZE_MAX) {
-  for (size_t i = 0; i < std::min(axes, tensor.shape.size()); ++i)
-    width = std::min(width * std::max<int64_t>(tensor.shape[i], 0), int64_t{INT32_MAX});
-  return width;
+bool IsAllInt8(const Document::Subgraph& graph, const Document::Operator& op) {
+  const auto is_int8 = [&graph](int id) {
+    return id >= 0 && graph.tensors[id].type == TensorType::INT8;
+  };
+  return std::ranges::all_of(op.outputs, is_int8) &&
+         std::ranges::all_of(op.inputs | std::views::take(2), is_int8);
 }
 
-int64_t BytesOf(const Document::Tensor& tensor) {
-  const DataType type = litert::DataTypeOf(tensor.type);
-  return BytesOf(tensor, type == DataType::kUnspecified ? 4 : ByteSize(type));
-}
+constexpr std::string_view kLstm = "UNIDIRECTIONAL_SEQUENCE_LSTM";
 
-// The buffers that the operator's reference kernel asks the planner for.
-std::vector<int64_t> KernelScratch(const Document::Subgraph& graph, const Document::Operator& op) {
-  constexpr size_t kCellState = 19, kGates = 4;
-  const auto has_input = [&op](size_t i) { return i < op.inputs.size() && op.inputs[i] >= 0; };
-  if (op.code == Builtin::UNIDIRECTIONAL_SEQUENCE_LSTM && has_input(kCellState)) {
-    std::vector<int64_t> gates(kGates, BytesOf(graph.tensors[op.inputs[kCellState]]));
-    return gates;
-  }
-  if (op.outputs.empty() || graph.tensors[op.outputs[0]].type != TensorType::INT8) return {};
-  const Document::Tensor& result = graph.tensors[op.outputs[0]];
-  const int64_t sums = BytesOf(result, sizeof(int32_t));
-  if (op.code == Builtin::SVDF && has_input(1)) {
-    const int64_t of_filters = BytesOf(graph.tensors[op.inputs[1]], sizeof(int32_t), 1);
-    return {sums, BytesOf(result, of_filters, 1)};
-  }
-  if (op.code == Builtin::TRANSPOSE_CONV || op.code == Builtin::MEAN || op.code == Builtin::SUM)
-    return {sums};
-  return {};
+constexpr std::string_view kLstmKernel = R"(
+// CMSIS-NN's kernel starts every call from a state of zeros, so 8-bit layers get the reference one.
+static inline TFLMRegistration @Model@LstmKernel() {
+  TFLMRegistration kernel = tflite::Register_UNIDIRECTIONAL_SEQUENCE_LSTM();
+  kernel.prepare = [](TfLiteContext* context, TfLiteNode* node) {
+    TF_LITE_ENSURE_STATUS(tflite::Register_UNIDIRECTIONAL_SEQUENCE_LSTM().prepare(context, node));
+    auto& layer = *static_cast<tflite::OpDataLSTM*>(node->user_data);
+    if (tflite::micro::GetEvalInput(context, node, 0)->type != kTfLiteInt8) return kTfLiteOk;
+    // It needs a fourth buffer.
+    const size_t cells = layer.size_info.batch_size * layer.size_info.state_dimension;
+    return context->RequestScratchBufferInArena(context, 2 * cells, &layer.buffer_indices[3]);
+  };
+  kernel.invoke = [](TfLiteContext* context, TfLiteNode* node) {
+    if (tflite::micro::GetEvalInput(context, node, 0)->type != kTfLiteInt8)
+      return tflite::Register_UNIDIRECTIONAL_SEQUENCE_LSTM().invoke(context, node);
+    const auto& layer = *static_cast<tflite::OpDataLSTM*>(node->user_data);
+    auto tensors = tflite::CreateLSTMKernelContent(context, node);
+    return tflite::EvalLstm<int8_t, int8_t, int16_t, int32_t>(
+        layer, tensors, tflite::CreateLSTMBuffers<int16_t>(context, layer.buffer_indices));
+  };
+  return kernel;
 }
-
-int64_t ArenaBytes(const Document::Subgraph& graph) {
-  const int steps = static_cast<int>(graph.operators.size());
-  ir::Liveness liveness(graph.tensors.size(), steps);
-  for (const int id : graph.inputs) liveness.Read(id, -1);
-  for (int step = 0; step < steps; ++step) {
-    for (const int id : graph.operators[step].outputs) {
-      liveness.Write(id, step);
-      liveness.Read(id, step);
-    }
-    for (const int id : graph.operators[step].inputs) {
-      if (id >= 0) liveness.Read(id, step);
-    }
-  }
-  for (const int id : graph.outputs) liveness.Read(id, steps);
-  // Of two as large, the planner places the later first.
-  std::vector<ir::Lifetime> blocks;
-  for (int step = steps - 1; step >= 0; --step) {
-    for (const int64_t bytes : KernelScratch(graph, graph.operators[step]))
-      blocks.push_back({step, step, CeilDiv(bytes, kAlignment) * kAlignment});
-  }
-  for (int id = static_cast<int>(graph.tensors.size()) - 1; id >= 0; --id) {
-    const Document::Tensor& tensor = graph.tensors[id];
-    if (tensor.data.size() > 0 || tensor.is_variable || liveness[id].last < liveness[id].first)
-      continue;
-    const int64_t bytes = BytesOf(tensor);
-    blocks.push_back(
-        {liveness[id].first, liveness[id].last, CeilDiv(bytes, kAlignment) * kAlignment});
-  }
-  return ir::ExtentOfLargestFirst(blocks);
-}
+)";
 
 }  // namespace
 
 MicroNeeds FindMicroNeeds(const Document& document) {
-  std::set<std::string> operators, missing, variables;
+  std::set<std::string> operators, missing, variables, general;
   for (const Document::Subgraph& graph : document.subgraphs) {
     for (const Document::Operator& op : graph.operators) {
       operators.insert(op.name());
+      if (std::ranges::count(kWithInt8Kernel, op.code) == 0 || !IsAllInt8(graph, op))
+        general.insert(op.name());
       if (std::string kernel = builtins::MissingKernel(graph, op); !kernel.empty())
         missing.insert(std::move(kernel));
       if (op.code == Builtin::VAR_HANDLE)
@@ -99,16 +71,24 @@ MicroNeeds FindMicroNeeds(const Document& document) {
             op.options.As<litert::VariableOptions>(litert::Options::Variable).name()));
     }
   }
-  return {{operators.begin(), operators.end()},
-          {missing.begin(), missing.end()},
-          ArenaBytes(document.subgraphs[0]),
-          static_cast<int>(variables.size())};
+  MicroNeeds needs = {{operators.begin(), operators.end()},
+                      {missing.begin(), missing.end()},
+                      ArenaOf(document),
+                      static_cast<int>(variables.size())};
+  std::ranges::set_difference(operators, general, std::back_inserter(needs.only_in_int8));
+  return needs;
 }
 
-std::string WriteOpResolver(const MicroNeeds& needs) {
-  std::string calls;
+std::string WriteOpResolver(const MicroNeeds& needs, const pte::FirmwareName& name) {
+  std::string calls, includes;
   for (const std::string& op : needs.operators) {
-    if (const std::string call = builtins::Registration(op); !call.empty()) {
+    std::string call = builtins::Registration(op);
+    if (op == kLstm) {
+      call.insert(call.size() - 1, name.Fill("@Model@LstmKernel()"));
+    } else if (std::ranges::count(needs.only_in_int8, op) > 0) {
+      call.insert(call.size() - 1, absl::StrCat("tflite::Register_", op, "_INT8()"));
+    }
+    if (!call.empty()) {
       absl::StrAppend(&calls, "  TF_LITE_ENSURE_STATUS(resolver.", call, ");\n");
     } else {
       // In quotes, no name can end the comment or continue it.
@@ -116,49 +96,55 @@ std::string WriteOpResolver(const MicroNeeds& needs) {
                       ", which has no kernel in TFLite Micro.\n");
     }
   }
-  const bool has_microcode = std::ranges::count(needs.operators, "NeutronGraph") > 0;
-  return absl::Substitute(
-      R"(// The operators of a model, written by Neutron Forge.
-#ifndef MODEL_OP_RESOLVER_H_
-#define MODEL_OP_RESOLVER_H_
+  const auto has = [&needs](std::string_view op) {
+    return std::ranges::count(needs.operators, op) > 0;
+  };
+  if (has(kLstm)) includes += "#include \"tensorflow/lite/micro/kernels/lstm_eval.h\"\n";
+  if (has("NeutronGraph"))
+    includes += "#include \"tensorflow/lite/micro/kernels/neutron/neutron.h\"\n";
+  return absl::Substitute(name.Fill(R"(// The operators of a model, written by Neutron Forge.
+$0
+$1#include "tensorflow/lite/micro/micro_mutable_op_resolver.h"
 
-$0#include "tensorflow/lite/micro/micro_mutable_op_resolver.h"
-
-using ModelOpResolver = tflite::MicroMutableOpResolver<$1>;
-
-inline TfLiteStatus RegisterModelOperators(ModelOpResolver& resolver) {
-$2  return kTfLiteOk;
+using @Model@OpResolver = tflite::MicroMutableOpResolver<$2>;
+$3
+static inline TfLiteStatus Register@Model@Operators(@Model@OpResolver& resolver) {
+$4  return kTfLiteOk;
 }
 
 #endif
-)",
-      has_microcode ? "#include \"tensorflow/lite/micro/kernels/neutron/neutron.h\"\n" : "",
-      std::max<size_t>(needs.operators.size(), 1), calls);
+)"),
+                          name.Guard("OP_RESOLVER", calls), includes,
+                          std::max<size_t>(needs.operators.size(), 1),
+                          has(kLstm) ? name.Fill(kLstmKernel) : "", calls);
 }
 
-std::string WriteCHeader(std::string_view file, const MicroNeeds& needs, bool must_be_in_sram) {
+std::string WriteCHeader(std::string_view file, const MicroNeeds& needs, bool must_be_in_sram,
+                         const pte::FirmwareName& name) {
   return absl::StrCat(
-      absl::Substitute(R"(/* A .tflite model, written by Neutron Forge. */
-#ifndef MODEL_TFLITE_H_
-#define MODEL_TFLITE_H_
-
+      absl::Substitute(name.Fill(R"(/* A .tflite model, written by Neutron Forge. */
+$0
 #include <stdint.h>
 
 /* Define this before including the file to choose another section. */
-#ifndef MODEL_TFLITE_ATTRIBUTES
-$0#endif
+#ifndef @MODEL@_TFLITE_ATTRIBUTES
+$1#endif
 
-#define MODEL_TFLITE_SIZE $1u
+#define @MODEL@_TFLITE_SIZE $2u
 
-/* For the tensors. The arena must also hold the interpreter's tables and optimized kernels' scratch. */
-#define MODEL_PLANNED_ARENA_SIZE $2u
+/* TFLite Micro's whole arena on a 32-bit board. Align it to 16 bytes. */
+#define @MODEL@_ARENA_SIZE $3u
+/* The part of it that holds the tensors. */
+#define @MODEL@_PLANNED_ARENA_SIZE $4u
 /* For MicroResourceVariables::Create. */
-#define MODEL_RESOURCE_VARIABLES $3u
+#define @MODEL@_RESOURCE_VARIABLES $5u
 
-static const uint8_t model_tflite[MODEL_TFLITE_SIZE] MODEL_TFLITE_ATTRIBUTES __attribute__((aligned($4))) = )",
-                       must_be_in_sram ? pte::DefinePlacement("MODEL_TFLITE_ATTRIBUTES")
-                                       : "#define MODEL_TFLITE_ATTRIBUTES\n",
-                       file.size(), needs.arena_bytes, needs.variables, kAlignment),
+static const uint8_t @model@_tflite[@MODEL@_TFLITE_SIZE] @MODEL@_TFLITE_ATTRIBUTES __attribute__((aligned(16))) = )"),
+                       name.Guard("TFLITE", file),
+                       name.Fill(must_be_in_sram ? pte::DefinePlacement("@MODEL@_TFLITE_ATTRIBUTES")
+                                                 : "#define @MODEL@_TFLITE_ATTRIBUTES\n"),
+                       file.size(), needs.arena.total_bytes, needs.arena.planned_bytes,
+                       needs.variables),
       pte::CInitializer(file), ";\n\n#endif\n");
 }
 

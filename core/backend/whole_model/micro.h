@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/backend/executorch/pte/firmware.h"
+#include "core/backend/whole_model/arena.h"
 #include "core/litert/document.h"
 
 namespace nforge::core::whole {
@@ -14,18 +16,20 @@ struct MicroNeeds {
   std::vector<std::string> operators;
   // Those that have no kernel, as "GELU", or "EXP of int8" if they have one for other types.
   std::vector<std::string> missing_kernels;
-  // The head of the arena, as the greedy planner lays out the first subgraph's tensors.
-  int64_t arena_bytes = 0;
+  Arena arena;
   int variables = 0;
+  // Operators whose smaller kernel for int8 serves all their uses.
+  std::vector<std::string> only_in_int8;
 };
 
 MicroNeeds FindMicroNeeds(const litert::Document& document);
 
 // C++ source that defines ModelOpResolver and RegisterModelOperators.
-std::string WriteOpResolver(const MicroNeeds& needs);
+std::string WriteOpResolver(const MicroNeeds& needs, const pte::FirmwareName& name);
 
 // C source that defines `model_tflite`, an aligned array with the file's bytes, and the sizes.
-std::string WriteCHeader(std::string_view file, const MicroNeeds& needs, bool must_be_in_sram);
+std::string WriteCHeader(std::string_view file, const MicroNeeds& needs, bool must_be_in_sram,
+                         const pte::FirmwareName& name);
 
 }  // namespace nforge::core::whole
 

@@ -1,11 +1,32 @@
 #include "core/backend/executorch/pte/firmware.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "core/backend/executorch/pte/program.h"
+#include "core/base/sha256.h"
 
 namespace nforge::core::pte {
+
+std::string FirmwareName::Fill(std::string_view text) const {
+  std::string camel;
+  for (const std::string_view word : absl::StrSplit(name_, '_', absl::SkipEmpty()))
+    absl::StrAppend(&camel, absl::AsciiStrToUpper(word.substr(0, 1)), word.substr(1));
+  return absl::StrReplaceAll(
+      text, {{"@model@", name_}, {"@MODEL@", absl::AsciiStrToUpper(name_)}, {"@Model@", camel}});
+}
+
+std::string FirmwareName::Guard(std::string_view kind, std::string_view contents) const {
+  return absl::Substitute(Fill(R"(#if defined(@MODEL@_$0_H_) && @MODEL@_$0_H_ != 0x$1
+#error "Two models are named '@model@'. Compile each with a --name of its own."
+#elif !defined(@MODEL@_$0_H_)
+#define @MODEL@_$0_H_ 0x$1
+)"),
+                          kind, HexSha256(contents).substr(0, 12));
+}
 
 std::string DefinePlacement(std::string_view name) {
   // The sections of NXP's examples.
@@ -32,33 +53,33 @@ std::string CInitializer(std::string_view bytes) {
   return text.append("\n}");
 }
 
-std::string WriteCHeader(std::string_view pte, const HeaderFacts& facts) {
+std::string WriteCHeader(std::string_view pte, const HeaderFacts& facts, const FirmwareName& name) {
   const std::string placement = facts.must_be_in_sram
                                     ? "/* The NPU cannot read flash, so the linker script must put "
                                       "this section into SRAM. */\n" +
-                                          DefinePlacement("MODEL_PTE_ATTRIBUTES")
-                                    : "#define MODEL_PTE_ATTRIBUTES\n";
-  return absl::StrCat(absl::Substitute(R"(/* An ExecuTorch program, written by Neutron Forge. */
-#ifndef MODEL_PTE_H_
-#define MODEL_PTE_H_
-
+                                          DefinePlacement("@MODEL@_PTE_ATTRIBUTES")
+                                    : "#define @MODEL@_PTE_ATTRIBUTES\n";
+  return absl::StrCat(
+      absl::Substitute(name.Fill(R"(/* An ExecuTorch program, written by Neutron Forge. */
+$5
 #include <stdint.h>
 
 /* Define this before including the file to choose another section. */
-#ifndef MODEL_PTE_ATTRIBUTES
+#ifndef @MODEL@_PTE_ATTRIBUTES
 $0#endif
 
-#define MODEL_PTE_SIZE $1u
+#define @MODEL@_PTE_SIZE $1u
 
 /* The firmware provides these two buffers, each aligned to $4 bytes. */
-#define MODEL_PLANNED_BUFFER_SIZE $2u
-#define MODEL_TEMPORARY_POOL_SIZE $3u
+#define @MODEL@_PLANNED_BUFFER_SIZE $2u
+#define @MODEL@_TEMPORARY_POOL_SIZE $3u
 
-static const uint8_t model_pte[MODEL_PTE_SIZE] MODEL_PTE_ATTRIBUTES __attribute__((aligned($4))) = )",
-                                       placement, pte.size(), facts.planned_bytes,
-                                       // C has no arrays of size 0.
-                                       std::max(facts.temporary_bytes, kAlignment), kAlignment),
-                      CInitializer(pte), ";\n\n#endif\n");
+static const uint8_t @model@_pte[@MODEL@_PTE_SIZE] @MODEL@_PTE_ATTRIBUTES __attribute__((aligned($4))) = )"),
+                       name.Fill(placement), pte.size(), facts.planned_bytes,
+                       // C has no arrays of size 0.
+                       std::max(facts.temporary_bytes, kAlignment), kAlignment,
+                       name.Guard("PTE", pte)),
+      CInitializer(pte), ";\n\n#endif\n");
 }
 
 std::string WriteCMakeSettings(const std::vector<std::string>& kernels) {
