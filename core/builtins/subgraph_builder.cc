@@ -190,10 +190,26 @@ int SubgraphBuilder::Constant(const ir::Constant& constant) {
       values.push_back(static_cast<int64_t>(std::clamp<double>(value, INT32_MIN, INT32_MAX)));
     return Integers(values, shape);
   }
-  CostLimit::Keep(constant.bytes());
-  const ir::Constant stored =
-      type == constant.type() ? constant : ir::Constant::FromReals(shape, constant.Reals());
-  return AddTensor({.type = litert::TensorTypeOf(type), .shape = shape, .data = stored.RowMajor()});
+  const auto store = [&] {
+    CostLimit::Keep(constant.bytes());
+    return (type == constant.type() ? constant : ir::Constant::FromReals(shape, constant.Reals()))
+        .RowMajor();
+  };
+  constexpr int64_t kLeastSharedBytes = 4096;
+  if (constant.bytes() < kLeastSharedBytes)
+    return AddTensor({.type = litert::TensorTypeOf(type), .shape = shape, .data = store()});
+  const ir::ChannelQuant* quant = constant.quantization();
+  auto& known = stored_[constant.ViewKey()];
+  const auto found = std::ranges::find_if(known, [&](const auto& entry) {
+    const ir::ChannelQuant* other = entry.first.quantization();
+    return quant == other ||
+           (quant != nullptr && other != nullptr &&
+            entry.first.channel_axis() == constant.channel_axis() &&
+            quant->scales == other->scales && quant->zero_points == other->zero_points);
+  });
+  const SharedBytes data =
+      found != known.end() ? found->second : known.emplace_back(constant, store()).second;
+  return AddTensor({.type = litert::TensorTypeOf(type), .shape = shape, .data = data});
 }
 
 int SubgraphBuilder::Scalar(double value, TensorType type) {

@@ -117,6 +117,10 @@ class SubgraphBuilder {
   Document::Subgraph graph_;
   std::string name_;
   std::vector<bool> is_kept_;
+  // Large constants with their bytes, since every step of a loop reads the same weights.
+  absl::flat_hash_map<decltype(std::declval<ir::Constant>().ViewKey()),
+                      std::vector<std::pair<ir::Constant, SharedBytes>>>
+      stored_;
   // The int32 tensors whose values float32 is known to hold exactly.
   absl::flat_hash_set<int> fits_float_;
   // The input of the TRANSPOSE that made a tensor, and its order.

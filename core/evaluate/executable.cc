@@ -150,7 +150,7 @@ class Executable::Planner {
               "its result has over 2^24 pixels or rows");
       CostLimit::Use(NumElements((*shapes)[i]) / 8);
     }
-    Preparation preparation(graph, op, fused);
+    Preparation preparation(graph, op, fused, &packed_);
     if (Kernel kernel = PrepareKernel(preparation)) {
       for (const int id : op.outputs) Define(graph, id);
       result_.scratch_bytes_ = std::max(result_.scratch_bytes_, preparation.scratch_bytes());
@@ -267,6 +267,7 @@ class Executable::Planner {
   Executable& result_;
   // For each routine that is being planned, the tensors that have their values by now.
   std::vector<std::vector<bool>> is_ready_;
+  PackedWeights packed_;
 };
 
 absl::StatusOr<Executable> Executable::Prepare(const Document& document,

@@ -134,11 +134,15 @@ class DocumentWriter {
   Offset<litert::Tensor> WriteTensor(const Document::Tensor& tensor) {
     Offset<litert::Quantization> quantization;
     if (!tensor.scales.empty()) {
-      // Weights and biases with as many channels share their zeros.
+      // Weights and biases with as many channels share their zeros, and equal scales are shared
+      // too.
       auto& zero_points = zero_points_[tensor.zero_points];
       if (zero_points.IsNull()) zero_points = builder_.CreateVector(tensor.zero_points);
-      quantization = litert::CreateQuantization(builder_, builder_.CreateVector(tensor.scales),
-                                                zero_points, 0, tensor.channel_axis);
+      auto& scales = scales_[{reinterpret_cast<const char*>(tensor.scales.data()),
+                              tensor.scales.size() * sizeof(float)}];
+      if (scales.IsNull()) scales = builder_.CreateVector(tensor.scales);
+      quantization =
+          litert::CreateQuantization(builder_, scales, zero_points, 0, tensor.channel_axis);
     }
     const auto shape = WriteShape(tensor.shape),
                open_shape = tensor.open_shape.empty() ? 0 : WriteShape(tensor.open_shape);
@@ -193,6 +197,7 @@ class DocumentWriter {
   absl::flat_hash_map<std::pair<const void*, size_t>, uint32_t> by_place_;
   absl::flat_hash_map<std::string_view, uint32_t> by_content_;
   absl::flat_hash_map<std::vector<int64_t>, Offset<flatbuffers::Vector<int64_t>>> zero_points_;
+  absl::flat_hash_map<std::string_view, Offset<flatbuffers::Vector<float>>> scales_;
   absl::flat_hash_map<std::string_view, Offset<void>> options_;
   std::map<std::tuple<litert::Builtin, int, std::string>, uint32_t> code_numbers_;
   std::vector<Offset<litert::OperatorCode>> codes_;

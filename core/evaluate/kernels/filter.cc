@@ -166,26 +166,48 @@ PaddedImage ImageUnder(const Shape& image, const litert::WindowPlan& window) {
 template <typename T>
 class DenseFilter {
  public:
+  struct Packed {
+    std::vector<T> weights;
+    std::vector<int32_t> sums;
+    // So that no others get their address.
+    SharedBytes source;
+  };
+
   struct Part {
     std::vector<int32_t> input_rows, output_rows, runs;
     int64_t run_length = 0, first_channel = 0, channels = 0;
-    std::vector<T> weights;
+    std::shared_ptr<const Packed> packed;
     std::vector<SumOf<T>> biases;
   };
 
   DenseFilter(Preparation& op, int data, Channels<T> channels, PaddedImage image)
-      : data_(data), channels_(std::move(channels)), image_(std::move(image)) {
+      : data_(data),
+        channels_(std::move(channels)),
+        image_(std::move(image)),
+        source_(op.input(1).data),
+        shared_(op.packed()) {
     if (copies()) op.NeedScratch(NumElements(image_.padded) * sizeof(T));
   }
 
   // `starts` has where each run begins within one channel's weights.
   void Add(Part part, const T* weights, int64_t channel_step, std::span<const int64_t> starts) {
     const Packing<T> packing = {part.channels, std::ssize(starts), part.run_length};
-    std::vector<int32_t> sums(part.channels);
-    part.weights.resize(packing.size());
-    packing.Pack(weights + part.first_channel * channel_step, channel_step, 1, starts,
-                 part.weights.data(), kIsInt8<T> ? sums.data() : nullptr);
-    part.biases = channels_.Biases(part.first_channel, sums, channels_.input_zero_point() + 128);
+    weights += part.first_channel * channel_step;
+    std::vector<int64_t> key = {reinterpret_cast<intptr_t>(weights), sizeof(T), channel_step,
+                                part.channels, part.run_length};
+    key.insert(key.end(), starts.begin(), starts.end());
+    PackedWeights own;
+    std::shared_ptr<const void>& known = (shared_ != nullptr ? *shared_ : own)[key];
+    if (!known) {
+      auto packed = std::make_shared<Packed>(std::vector<T>(packing.size()),
+                                             std::vector<int32_t>(part.channels), source_);
+      packing.Pack(weights, channel_step, 1, starts, packed->weights.data(),
+                   kIsInt8<T> ? packed->sums.data() : nullptr);
+      known = std::move(packed);
+    }
+    part.packed = std::static_pointer_cast<const Packed>(known);
+    part.biases =
+        channels_.Biases(part.first_channel, part.packed->sums, channels_.input_zero_point() + 128);
     parts_.push_back(std::move(part));
   }
 
@@ -199,8 +221,8 @@ class DenseFilter {
     }
     for (const Part& part : parts_) {
       RunProduct<T>({copies() ? at.scratch<T>() : input, part.input_rows, part.output_rows,
-                     part.runs, part.run_length, part.weights.data(), part.channels, nullptr,
-                     channels_.Epilogue(part.first_channel, part.biases.data()),
+                     part.runs, part.run_length, part.packed->weights.data(), part.channels,
+                     nullptr, channels_.Epilogue(part.first_channel, part.biases.data()),
                      at.out<T>() + part.first_channel});
     }
   }
@@ -213,6 +235,9 @@ class DenseFilter {
   int data_;
   Channels<T> channels_;
   PaddedImage image_;
+  SharedBytes source_;
+  // Only while it is prepared.
+  PackedWeights* shared_;
   std::vector<Part> parts_;
 };
 

@@ -2,6 +2,8 @@
 #define NFORGE_CORE_EVALUATE_KERNELS_KERNEL_H_
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <span>
 
 #include "core/litert/operator_view.h"
@@ -53,12 +55,18 @@ class Operands {
 // throws Refusal for values that the operator does not take, such as an index out of range.
 using Kernel = std::function<void(const Operands&)>;
 
+// Weights in a kernel's own order, by their address and that order. The steps of a loop share them.
+using PackedWeights = std::map<std::vector<int64_t>, std::shared_ptr<const void>>;
+
 // What a kernel is made from. The operator's shapes have been checked, and its types have not.
 class Preparation : public litert::OperatorView {
  public:
   Preparation(const Document::Subgraph& graph, const Document::Operator& op,
-              ir::Interval fused = {})
-      : OperatorView(graph, op), fused_(fused) {}
+              ir::Interval fused = {}, PackedWeights* packed = nullptr)
+      : OperatorView(graph, op), fused_(fused), packed_(packed) {}
+
+  // Null if the operator shares nothing with others.
+  PackedWeights* packed() const { return packed_; }
 
   const Shape& shape(int index) const { return input(index).shape; }
   TensorType type(int index = 0) const { return input(index).type; }
@@ -77,6 +85,7 @@ class Preparation : public litert::OperatorView {
 
  private:
   const ir::Interval fused_;
+  PackedWeights* const packed_;
   int64_t scratch_bytes_ = 0;
 };
 
