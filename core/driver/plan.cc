@@ -193,8 +193,9 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOpt
   const Translation* translation = nullptr;
   if (!model.graph) {
     NFORGE_RETURN_IF_ERROR(pipeline.Begin("translate"));
-    NFORGE_ASSIGN_OR_RETURN(TranslatedFile translated,
-                            TranslateFile(model.file, options, takes_float));
+    NFORGE_ASSIGN_OR_RETURN(
+        TranslatedFile translated,
+        TranslateFile(model.file, options, takes_float || options.target() == "cpu"));
     translation = &storage.translated.emplace(std::move(translated)).translation;
   }
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("import"));

@@ -187,7 +187,7 @@ void KeepHarmedTail(const Calibrated& calibrated, Placement& in_float) {
     }
     const double bar =
         calibrated.roundings[op.output] == Rounding::kForced ? kLeastOfScoresDb : kLeastTailDb;
-    if (!moves && is_in_tail(op) &&
+    if (!moves && is_in_tail(op) && !calibrated.model.notes(op.output).within &&
         snr_db(op.output, own, op.output) < std::min(bar, operands_db + 6))
       in_float[position] = true;
   }

@@ -98,6 +98,8 @@ class RangeChooser {
 
   void FindNeededValues() {
     for (const ir::Port& port : program_.outputs) needed_[port.tensor] = {};
+    // Even one that nothing reads shares its range with its next value.
+    for (const auto& [input, output] : model_.states) needed_[program_.inputs[input].tensor] = {};
     std::vector<const Chain*> chain_of(program_.ops.size());
     for (const Chain& chain : calibrated_.chains) {
       if (!chain.is_one_function && chain.ops.size() > 1 && !GateOf(program_, chain)) continue;

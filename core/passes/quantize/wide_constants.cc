@@ -4,17 +4,24 @@
 #include <cmath>
 #include <vector>
 
+#include "core/passes/quantize/kernel_limits.h"
+
 namespace nforge::core {
 
 std::shared_ptr<const ir::Filter> MakeRoomForBias(std::shared_ptr<const ir::Filter> filter,
                                                   ir::Quant input) {
-  // The other half of the accumulator is for the products.
-  constexpr double kMaxBiasSteps = 1 << 30;
+  // Half of the accumulator is for the bias, and a little less for the products.
+  constexpr double kMaxBiasSteps = 1 << 30, kMaxProducts = 0.99 * kMaxBiasSteps;
+  const int64_t depth = NumElements(filter->weights.shape()) / std::ssize(filter->bias);
+  const double levels = std::max(std::floor(kMaxProducts / 255 / static_cast<double>(depth)), 1.0);
+  const bool is_too_deep = levels < 127 && !AccumulatorFits(*filter, input);
   std::vector<double> least_scales;
-  bool fits = true;
+  bool fits = !is_too_deep;
   for (size_t i = 0; i < filter->bias.size(); ++i) {
     least_scales.push_back(std::abs(filter->bias[i]) / kMaxBiasSteps / input.scale);
     fits &= least_scales.back() * input.scale <= filter->AccumulatorStep(i, input);
+    if (is_too_deep)
+      least_scales[i] = std::max(least_scales[i], filter->AccumulatorStep(i, {}) * 127 / levels);
   }
   if (fits) return filter;
   // The other channels keep their steps, and so their values.

@@ -12,7 +12,7 @@ namespace nforge::core {
 // Float constants that span many decades, which one 8-bit scale cannot hold.
 
 // Coarsens those channels of the weights whose bias would overflow int32. Beside such a bias the
-// weights are negligible.
+// weights are negligible. A sum of over 60,000 products may need coarser weights too.
 std::shared_ptr<const ir::Filter> MakeRoomForBias(std::shared_ptr<const ir::Filter> filter,
                                                   ir::Quant input);
 

@@ -105,7 +105,7 @@ void FoldInputScaling(FloatModel& model) {
       if (op.kind == kPad && op.value == 0 &&
           program.shape(op.output)[kChannelAxis] == program.shape(x)[kChannelAxis]) {
         is_padded = true;
-      } else if (op.kind == kTranspose || op.kind == kReshape) {
+      } else if (op.kind == kTranspose || op.kind == kReshape || IsCast(op)) {
         steps.clear();
       } else if (!is_padded && (op.kind == kAdd || op.kind == kSub || op.kind == kMul)) {
         steps.emplace_back(&op, x);

@@ -8,14 +8,23 @@
 namespace nforge::core::quantizer {
 namespace {
 
-// The weights of a row add up to about this, unless their largest would then be above 1.
-constexpr double kRowSum = 4;
+double MeanSquare(const Moments& probabilities) {
+  return probabilities.squares / probabilities.count;
+}
 
-// Rounding to 256ths must leave less than 26 dB of the probabilities.
+// Rounding to 256ths must leave less than 28 dB of the probabilities.
 bool IsTooCoarse(const std::vector<Moments>& probabilities) {
-  constexpr double kLeastRatio = 400;
-  return !probabilities.empty() &&
-         probabilities[0].squares / probabilities[0].count < kLeastRatio / (256 * 256 * 12);
+  constexpr double kLeastRatio = 630;
+  return !probabilities.empty() && MeanSquare(probabilities[0]) < kLeastRatio / (256 * 256 * 12);
+}
+
+// What the weights of a row add up to, unless their largest would then be above 1. A larger sum
+// gives a spread row more steps and a peaked one fewer. This makes their errors alike, and is
+// larger if no row was peaked.
+double RowSum(const Moments& probabilities) {
+  return std::clamp(
+      std::max(std::pow(MeanSquare(probabilities), -0.25), 3 / probabilities.range().hi), 4.0,
+      256.0);
 }
 
 }  // namespace
@@ -41,23 +50,27 @@ void RefineAttention(FloatModel& model, const ChannelStatistics& statistics) {
       model.notes(x).within = range;
       return x;
     };
+    const Moments& probabilities = statistics.channels[softmax.output][0];
+    const double sum = RowSum(probabilities), keys = static_cast<double>(rows.back());
     const TensorId scores = b.Reshape(softmax.inputs[0], rows);
     const TensorId powers =
         within(b.Unary(kExp, within(b.Binary(kSub, scores, b.Reduce(kReduceMax, scores, {2})),
                                     {-std::log(600), 0})),
                {0, 1});
     // The softmax only says roughly how far a row must shrink. The division makes up for its error.
-    const TensorId part = within(
-        b.Clamp(b.Scale(b.Reduce(kReduceMax, op.inputs[0], {2}), kRowSum), {1.0 / 255, 1}), {0, 1});
+    const TensorId part = within(b.Clamp(b.Scale(b.Reduce(kReduceMax, op.inputs[0], {2}), sum),
+                                         {std::clamp(sum / keys, 1.0 / 255, 0.5), 1}),
+                                 {0, 1});
     const TensorId weights = within(b.Binary(kMul, powers, part), {0, 1});
     const TensorId sums =
         within(ApplyLinear(b, b.Reshape(weights, {rows[0] * rows[1], rows[2]}),
                            ir::Constant::FromReals({1, rows[2]}, std::vector<double>(rows[2], 1))),
-               {0, 1.5 * kRowSum});
-    const TensorId root = within(b.Unary(kRsqrt, sums), {0, 1}),
-                   share = within(b.Binary(kMul, root, root), {0, 1});
-    const TensorId weighed = MultiplyMatrices(b, weights, op.inputs[1]);
-    return b.Binary(kMul, weighed, b.Reshape(share, {rows[0], rows[1], 1}));
+               {0, (keys > 384 ? 2 : 1.5) * sum});
+    // It has room for rows that are eight times as peaked. Its square would have too few steps.
+    const double most = std::min(std::sqrt(8 * probabilities.range().hi), 1.0);
+    const TensorId root =
+        b.Reshape(within(b.Unary(kRsqrt, sums), {0, most}), {rows[0], rows[1], 1});
+    return b.Binary(kMul, b.Binary(kMul, MultiplyMatrices(b, weights, op.inputs[1]), root), root);
   });
 }
 
