@@ -115,6 +115,10 @@ def _options_of(result: Result | None) -> CompileOptions:
     return options
 
 
+def _models(result: Result) -> list[bytes]:
+    return [bytes(data) for name, data in sorted(result.artifacts.items()) if name.endswith(".tflite")]
+
+
 def _requests(streams: Iterable[list[Sample]], output_bytes: int) -> Iterator[list[list[Sample]]]:
     request, size = [], 0
     for stream in streams:
@@ -186,6 +190,9 @@ def accuracy(
         options["states"] = dict[str | int, str | int](states)
         with using(server) as client:
             measured = client.compile_upload(upload.copy(), options, class_name(program), more)
+        # A converter may have moved operators, or asked for other strips.
+        if result is not None and not result.report.has_microcode and _models(result) != _models(measured):
+            raise BadModel("this result is not what the program compiles to. verify() runs a result as it is")
         arrays = {
             name: torch.from_numpy(x) for name, x in np.load(io.BytesIO(measured.artifacts["outputs.npz"])).items()
         }

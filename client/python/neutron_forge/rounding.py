@@ -11,7 +11,7 @@ from torch.fx import Interpreter, Node
 from torch.utils import _pytree as pytree
 
 from .programs.dataflow import memory_owners, writes_in_place
-from .programs.nodes import TWIN, is_dequantize, module_of, name_of, note, sites, weights_of
+from .programs.nodes import TWIN, is_dequantize, name_of, note, sites, weights_of
 from .programs.writing import constants_of
 from .samples import Call, InputForm
 
@@ -30,10 +30,6 @@ class Roundings:
     results: dict[Hashable, tuple[torch.Tensor, int]] = field(default_factory=dict)
     # For each output channel, the integer that its largest weight becomes.
     weights: dict[Hashable, torch.Tensor] = field(default_factory=dict)
-    names: dict[Hashable, str] = field(default_factory=dict)
-
-    def ranges(self) -> dict[str, float]:
-        return {self.names[place]: 255 * float(step.max()) for place, (step, _) in self.results.items()}
 
 
 def find_roundings(quantized: ExportedProgram, source: ExportedProgram) -> Roundings:
@@ -41,12 +37,9 @@ def find_roundings(quantized: ExportedProgram, source: ExportedProgram) -> Round
     found, constants = Roundings(), constants_of(quantized)
     for node in quantized.graph.nodes:
         if (twin := note(node, TWIN)) and twin["node"] in nodes:
-            own, place = nodes[twin["node"]]
+            _, place = nodes[twin["node"]]
             divisors = torch.tensor(twin.get("divisors", 1.0)).view(twin.get("divisor_shape", []))
-            found.results[place], found.names[place] = (
-                (node.args[1] * divisors, node.args[2]),
-                f"{module_of(own)}/{own.name}",
-            )
+            found.results[place] = node.args[1] * divisors, node.args[2]
         elif name_of(node) in ("convolution", "linear") and is_dequantize(node.args[1]):
             # A layer may have become several calls, whose names start with its own.
             known = nodes.get(node.name) or nodes.get(node.name.rpartition(f"_{name_of(node)}")[0])

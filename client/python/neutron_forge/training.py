@@ -5,10 +5,9 @@ latest batches: often at first, and then ever more rarely. Converting is quantiz
 """
 
 import inspect
-import math
 import warnings
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +31,7 @@ from .samples import Call, Data, Inputs, items_of, read_call
 # So many of the latest rows calibrate, and at most so many calls pass between two calibrations.
 _KEPT_ROWS = 128
 _LONGEST_PAUSE = 256
+_SAMPLED_VALUES = 1 << 14
 
 
 def _shapes(call: Call) -> Hashable:
@@ -46,6 +46,21 @@ def _rows(call: Call) -> int:
 
 def _tensors(model: nn.Module) -> dict[str, torch.Tensor]:
     return dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers(remove_duplicate=False))
+
+
+def _character(calls: Iterable[Call]) -> list[list[float]]:
+    """Of each float input: its mean, its deviation, and how much neighbours differ, which tells data from noise."""
+    found = []
+    for tensors in zip(*(pytree.tree_leaves((call.args, call.kwargs)) for call in calls), strict=False):
+        if isinstance(tensors[0], torch.Tensor) and tensors[0].is_floating_point() and tensors[0].numel() > 1:
+            x = torch.cat([each.detach().flatten()[:_SAMPLED_VALUES].float().nan_to_num(0, 0, 0) for each in tensors])
+            found.append([float(x.mean()), float(x.std()), float(x.diff().std(correction=0))])
+    return found
+
+
+def _is_alike(saved: Sequence[float], found: Sequence[float]) -> bool:
+    is_as_wide = all(a <= 3 * b and b <= 3 * a for a, b in zip(saved[1:], found[1:], strict=True))
+    return is_as_wide and abs(saved[0] - found[0]) <= 2 * saved[1]
 
 
 def _frozen_modules(model: nn.Module) -> list[str]:
@@ -72,7 +87,7 @@ class _Training:
     next_calibration: int = 0
     roundings: Roundings = field(default_factory=Roundings)
     # Of a checkpoint that was loaded after the last batch.
-    loaded_ranges: dict[str, float] = field(default_factory=dict)
+    loaded_character: list[list[float]] = field(default_factory=list)
     # Exports, by the shapes and the modes that they are for.
     exports: dict[Hashable, Any] = field(default_factory=dict)
     converted: tuple[Hashable, dict[Hashable, nn.Module]] = ((), {})
@@ -105,7 +120,7 @@ class _Training:
 
     def note(self, call: Call) -> None:
         self.batches.append(call)
-        self.calls, self.loaded_ranges = self.calls + 1, {}
+        self.calls, self.loaded_character = self.calls + 1, []
         while sum(map(_rows, self.batches)) - _rows(self.batches[0]) >= _KEPT_ROWS:
             self.batches.popleft()
 
@@ -126,12 +141,12 @@ class Simulation(nn.Module):
             self.get_submodule(path).training = False
         return self
 
-    def get_extra_state(self) -> dict[str, float]:
-        """The batches stay out of a checkpoint, which may be published. Their ranges tell if others are like them."""
-        return self._own.loaded_ranges or self._own.roundings.ranges()
+    def get_extra_state(self) -> list[list[float]]:
+        """The batches stay out of a checkpoint, which may be published. This tells if others are like them."""
+        return self._own.loaded_character or _character(list(self._own.batches)[-4:])
 
-    def set_extra_state(self, state: dict[str, float]) -> None:
-        self._own.loaded_ranges, self._own.next_calibration = dict(state), 0
+    def set_extra_state(self, state: list[list[float]]) -> None:
+        self._own.loaded_character, self._own.next_calibration = state, 0
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         own, call = self._own, Call(args, kwargs)
@@ -181,22 +196,16 @@ def prepare_qat(
     return Simulation(training).to(next((x.device for x in _tensors(model).values()), "cpu")).train()
 
 
-def _warn_of_other_data(saved: Mapping[str, float], found: Mapping[str, float]) -> list[str]:
-    ratios = [abs(math.log(found[name] / saved[name])) for name in saved.keys() & found.keys()]
-    if not ratios or (sum(ratios) < len(ratios) * math.log(1.3) and max(ratios) < math.log(3)):
-        return []
-    return ["the ranges are far from the checkpoint's, which has no samples. Pass real data as calibration_inputs"]
-
-
 def convert_qat(prepared: nn.Module, example_inputs: Inputs, calibration_inputs: Data | None = None) -> ExportedProgram:
     """`example_inputs` fixes the deployed shapes. Without `calibration_inputs`, the latest batches calibrate."""
     if not isinstance(prepared, Simulation):
         raise TypeError("expected what prepare_qat() returns. For torchao's prepare_qat_pt2e, use its convert_pt2e")
     own = prepared._own
     example = read_call(example_inputs, inspect.signature(own.given.forward))
-    program, messages, roundings = own.quantize(example, calibration_inputs)
-    if calibration_inputs is None:
-        messages += _warn_of_other_data(own.loaded_ranges, roundings.ranges())
+    found = _character(own.batches or [own.example])
+    if calibration_inputs is None and not all(map(_is_alike, own.loaded_character, found)):
+        raise ValueError("a checkpoint has no samples, and the example is unlike its data. Pass calibration_inputs")
+    program, messages, _ = own.quantize(example, calibration_inputs)
     for message in messages:
         warnings.warn(message, AccuracyWarning, stacklevel=2)
     return point_at_caller(program)
