@@ -113,11 +113,11 @@ def result_of(build):
 
 
 HARD = {
-    "conv_3d": conv([1, 2, 3, 3, 3], kernel=(2, 2, 2)),
+    "conv_3d": conv([1, 2, 3, 3, 3], kernel=(2, 2, 2), transposed=True),
     "window_size": conv([1, 2, 1, 5000], kernel=(1, 2), stride=[1, 4097]),
     "filter_volume": conv([1, 57, 32, 32], 1, kernel=(32, 32)),
     "conv_groups": conv([1, 514, 1, 1], 257, kernel=(1, 1), groups=257),
-    "constant_weights": conv_with(lambda b: b.input([3, 4, 1, 1])),
+    "constant_weights": lambda b: b.call("linear", input=b.input([2, 4]), weight=b.input([3, 4])),
     "weight_quantization": conv_with(lambda b: b.weights([3, 4, 1, 1], axis=1)),
     "batch_statistics": batch_norm(training=True),
     "softmax_channels": call("softmax.int", [1, 32641], dim=1),
@@ -144,7 +144,6 @@ HARD = {
     "rank": call("abs", [2] * 8),
     "tensor_size": huge_tensor,
     "not_finite": add(lambda b: b.constant([0, -np.inf] * 3 + [0])),
-    "bias_range": addmm(lambda b: b.constant([1e12] * 5)),
     "scale_ratio": lambda b: (y := b.call("hardswish", self=b.input(IMAGE)), b.quantized(y, Quant(1e-5))),
     "derived_noise": lambda b: (y := b.conv(b.input([1, 64, 4, 4]), 8), b.op("abs", self=y)),
     "swinging_function": lambda b: b.call("sin", self=b.input(IMAGE, 0, 10)),
@@ -155,6 +154,7 @@ HARD = {
 }
 
 REWRITES = [
+    ("bias_range", addmm(lambda b: b.constant([1e12] * 5))),
     ("image_rank", conv([1, 4, 9], kernel=[3])),
     ("image_rank", conv([4, 6, 7])),
     ("image_rank", call("avg_pool2d", [4, 6, 7], kernel_size=[2, 2])),
@@ -277,7 +277,6 @@ def test_the_cases_cover_the_manual():
         "converter_defect",
         "old_flow",
         "cpu_target",
-        "recurrent_layer",
     }  # Those have tests of their own.
     assert {code for code, level in REWRITE_LEVELS.items() if level} == dict(REWRITES).keys()
 

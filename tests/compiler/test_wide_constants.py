@@ -66,7 +66,9 @@ def test_the_bias_and_the_products_must_fit_together(b, bias, fits):
     weight = b.dequantize(b.constant(np.full([1, 1000], 127), np.int8), Quant(1e-6))
     stored = b.dequantize(b.constant([bias], np.int32), Quant(1e-6 / 255, 0, np.int32))
     y = b.call("linear", input=x, weight=weight, bias=stored)
-    assert Compiled(b.returns(b.quantized(y))).check().codes(y) == ([] if fits else ["bias_range"])
+    b.returns(b.quantized(y))
+    assert Compiled(b, "--rewrites=exact").check().codes(y) == ([] if fits else ["bias_range"])
+    Compiled(b).check_whole()
 
 
 def test_rsqrt_near_one_is_delegated(b):

@@ -29,7 +29,7 @@ REFUSED = ("for_ethos_u", "not_quantized")
 )
 def test_the_arena_is_estimated_within_5_percent(file, tmp_path):
     ours, manifest = compile_whole(file.read_bytes(), tmp_path)
-    estimate, real = manifest["whole_model"]["arena_bytes"], micro_arena(ours)
+    estimate, real = manifest["whole_model"]["planned_bytes"], micro_arena(ours)
     print(
         f"\n{file.parent.name}: estimated {estimate}, real {real}, scratch {manifest['totals']['scratch_bytes']}",
         end=" ",

@@ -82,6 +82,11 @@ def test_every_option_is_part_of_the_key(daemon):
         "target": "cpu",
         "program": "PROGRAM_KIND_PREVIEW",
         "c_header": True,
+        "name": "other",
+        "start_at": [graph.nodes[1].name],
+        "stop_at": [graph.nodes[2].name],
+        "ports": [{"name": "0", "mean": [0.5]}],
+        "plan_rounding": True,
         "tflite": True,
         "explain_memory": True,
         "report_missed_budgets": True,
@@ -89,6 +94,7 @@ def test_every_option_is_part_of_the_key(daemon):
     # The converter's tests cover its options, ONNX's the shapes, and the quantizer's those that need samples.
     elsewhere = {"converter", "input_shapes"}
     elsewhere |= {"calibration", "validation", "keep_float", "min_snr_db", "states", "quantize_only"}
+    elsewhere |= {"per_tensor_weights", "reference"}
     assert {field.name for field in CompileRequest().options.DESCRIPTOR.fields} - elsewhere == changes.keys()
     assert not daemon.compile(graph).cache.hit
     for name, value in changes.items():

@@ -124,6 +124,7 @@ for rank in (4, 5, 6):
     FORMS["TRANSPOSE"].append((case(axes[::-1], **sizes), "float32"))
     FORMS["SLICE"].append((case([0] * rank, [2] * rank, **sizes), "float32"))
     FORMS["PAD"].append((case([[0, 0]] * rank, **sizes), "float32"))
+NOT_IN_NXPS_BUILD = {"REDUCE_MIN", "REDUCE_ALL", "REVERSE_V2", "DYNAMIC_UPDATE_SLICE"}
 # These keep state or call subgraphs. Whole models in the other tests have them.
 NOT_PROBED = "AssignVariable BroadcastArgs CallOnce If ReadVariable Svdf UnidirectionalSequenceLSTM VarHandle While"
 
@@ -151,6 +152,7 @@ def test_the_table_says_what_runs(kind, tmp_path, capfd):
         # Some kernels only print that they lack a type.
         runs = runs_on_micro(data) and "not supported" not in capfd.readouterr().err
         capfd.readouterr()
+        runs &= kind not in NOT_IN_NXPS_BUILD
         wrong += [(number, dtype, missing)] * (runs == bool(missing))
     assert wrong == []
 

@@ -174,9 +174,9 @@ def test_what_stays_on_the_cpu_stays_in_8_bits(b, tmp_path):
 
 
 def test_an_operator_without_builtins_is_named(tmp_path):
-    save(Function(lambda x, y: torch.atan2(x, y)), (torch.randn(3), torch.randn(3)), tmp_path / "model.pt2")
+    save(Function(lambda x, y: torch.igamma(x, y)), (torch.randn(3), torch.randn(3)), tmp_path / "model.pt2")
     run = run_on((tmp_path / "model.pt2").read_bytes(), tmp_path, "--emit=tflite")
-    assert (run.returncode, "aten.atan2" in run.stderr) == (5, True)
+    assert (run.returncode, "aten.igamma" in run.stderr) == (5, True)
 
 
 @pytest.mark.parametrize("dim_order", [(), CHANNELS_LAST])
@@ -193,7 +193,7 @@ def test_images_are_channels_last_on_request(b, dim_order, tmp_path):
 def test_the_arena_is_what_tflite_micro_plans(graph, tmp_path):
     for model in (graph, EXAMPLE):
         ours, manifest = compile_whole(model, tmp_path)
-        assert manifest["whole_model"]["arena_bytes"] == micro_arena(ours)
+        assert manifest["whole_model"]["planned_bytes"] == micro_arena(ours)
 
 
 def test_the_header_holds_the_model_and_the_resolver_its_operators(graph, tmp_path):

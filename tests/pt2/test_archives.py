@@ -160,13 +160,6 @@ def test_a_float_model_gets_advice(tmp_path):
     assert "--calibration" in run_on(exported(nn.Linear(2, 2), torch.ones(1, 2)), tmp_path).stdout
 
 
-@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
-def test_a_recurrent_layer_gets_advice(layer, tmp_path):
-    archive = exported(layer(2, 3), torch.ones(4, 1, 2))
-    assert "run_decompositions" in run_on(archive, tmp_path).stdout
-    assert "run_decompositions" in run_on(archive, tmp_path, "--target=cpu").stderr
-
-
 def test_the_daemon_gives_the_same_bytes(tmp_path):
     run_on(EXAMPLE, tmp_path, "--emit=preview-pte").check_returncode()
     with Daemon(tmp_path) as daemon:

@@ -121,10 +121,10 @@ def test_the_header_and_the_kernel_list(tmp_path):
 
 
 def test_an_operator_without_a_kernel_is_named(tmp_path):
-    path = save(nn.MaxPool3d(1), (torch.randn(1, 1, 2, 2, 2),), tmp_path / "model.pt2")
+    path = save(nn.FractionalMaxPool2d(1, 2), (torch.randn(1, 1, 4, 4),), tmp_path / "model.pt2")
     run = nforge("compile", path, "--out", tmp_path, "--target=cpu")
     assert run.returncode == 5
-    assert "aten.max_pool3d.default" in run.stderr and "NeutronPartitioner" in run.stderr
+    assert "aten.rand.default" in run.stderr and "NeutronPartitioner" in run.stderr
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])

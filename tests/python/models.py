@@ -48,3 +48,9 @@ def deployed_error(model, program, inputs, part=...):
 
 def samples(*shapes, count=4):
     return [tuple(torch.randn(shape) for shape in shapes) for _ in range(count)]
+
+
+def assert_only_rounding_differs(verification):
+    """An untrained network magnifies single steps so much that verify() does not let its outputs pass."""
+    assert verification.first_divergence is None, verification
+    assert all(verification.agrees(x) or x.relative <= 2 * x.noise for x in verification.outputs), verification

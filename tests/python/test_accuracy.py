@@ -23,13 +23,13 @@ def two_sizes():
 @pytest.mark.parametrize(
     ("make", "pattern", "part"),
     [
-        (lambda: Lambda(lambda m, x: m.head((x * x + 1e-6).log()), head=nn.Linear(16, 8)), "^log has collapsed", ...),
+        (lambda: Lambda(lambda m, x: m.head((x * x + 1e-6).log()), head=nn.Linear(16, 8)), "has collapsed.*'log'", ...),
         (
             lambda: Lambda(lambda m, x: m.inner(x), inner=Lambda(lambda m, x: (x + 200) - 199.9)),
             r"\(in inner\)",
             ...,
         ),
-        (two_sizes, "4 channels on axis 1 of output 0", (..., slice(4, None))),
+        (two_sizes, "4 channels of the output 'output'", (..., slice(4, None))),
     ],
     ids=["log", "offset", "channels"],
 )
@@ -49,7 +49,7 @@ def test_a_state_calibrated_on_zeros_is_named():
         def forward(self, x, hidden):
             return super().forward(x, hidden)
 
-    with pytest.warns(nf.AccuracyWarning, match="hidden is zero in every calibration sample.*states="):
+    with pytest.warns(nf.AccuracyWarning, match="'hidden' is zero in every calibration sample.*states"):
         nf.quantize(Step(4, 8), [(torch.randn(1, 4), torch.zeros(1, 8)) for _ in range(4)])
 
 

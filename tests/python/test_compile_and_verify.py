@@ -145,5 +145,6 @@ def test_the_checks_run_the_whole_tflite(options):
     wrong = result.tflite.replace(weights, weights[::-1])
     broken = dataclasses.replace(result, artifacts={**result.artifacts, "model.tflite": wrong})
     assert nf.verify(program, data, broken).first_divergence.module in ("0", "1")
-    assert nf.accuracy(model, program, data, broken).outputs[0].snr < 10
+    with pytest.raises(nf.BadModel, match="verify"):
+        nf.accuracy(model, program, data, broken)
     assert not torch.equal(broken.run(*data[0]), result.run(*data[0]))

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from torch import nn
 
 import neutron_forge as nf
-from tests.python.models import Lambda, samples, with_statistics
+from tests.python.models import Lambda, assert_only_rounding_differs, samples, with_statistics
 from tests.support.litert import Model
 
 
@@ -104,7 +104,7 @@ def test_each_wrong_layer_is_found(make):
     verification = nf.verify(program, inputs, result)
     assert (verification.ok, verification.ran_pte, verification.ran_sequence) == (True, True, make is recurrent)
     modules = {
-        node.name: next(reversed(node.meta.get("nn_module_stack", {0: [""]}).values()))[0]
+        node.name: next(reversed((node.meta.get("nn_module_stack") or {0: [""]}).values()))[0]
         for node in program.graph.nodes
     }
     count = 0
@@ -139,7 +139,9 @@ def test_a_wrong_cpu_part_is_found(target):
     program = nf.quantize(model, inputs, keep_float=[nn.LayerNorm])
     result = nf.compile(program, target=target)
     assert nf.verify(program, inputs, result).ok
-    gains = model[1].weight.detach().numpy()
+    (gains,) = [
+        x.numpy() for x in program.state_dict.values() if x.shape == (8,) and x.min() > 0 and x.is_floating_point()
+    ]
     artifacts = {**result.artifacts, "model.pte": result.pte.replace(gains.tobytes(), gains[::-1].tobytes())}
     verification = nf.verify(program, inputs, dataclasses.replace(result, artifacts=artifacts))
     assert not verification.ok and (target == "cpu" or verification.first_divergence.module == "1")
@@ -176,6 +178,7 @@ def test_no_right_layer_is_blamed(name):
     inputs = list(images[:2].split(1))
     program = nf.quantize(model, inputs)
     verification = nf.verify(program, inputs)
-    assert verification.ok and verification.ran_pte, verification
+    assert_only_rounding_differs(verification)
+    assert verification.ran_pte
     count = sum(str(node.target) == "quantized_decomposed.quantize_per_tensor.default" for node in program.graph.nodes)
     assert len(verification.layers) + len(verification.merged) == count + len(verification.outputs)

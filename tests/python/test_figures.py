@@ -24,8 +24,8 @@ class Then(nn.Module):
         Then(lambda _, x: nn.functional.scaled_dot_product_attention(x, x, x)),
         Then(lambda _, x: torch.einsum("bid,bjd->bij", x, x)),
         Then(lambda _, x: torch.baddbmm(x[..., :1], x, x.transpose(1, 2))),
-        Then(lambda gru, x: gru(x)[0], nn.GRU(8, 6, batch_first=True)),
-        Then(lambda cell, x: cell(x[0]), nn.GRUCell(8, 6)),
+        Then(lambda gru, x: gru(x, x[None, :, 0, :6].contiguous())[0], nn.GRU(8, 6, batch_first=True)),
+        Then(lambda cell, x: cell(x[0], x[1, :, :6]), nn.GRUCell(8, 6)),
         Then(lambda conv, x: conv(x[None, None]), nn.Conv3d(1, 4, 2)),
     ],
 )

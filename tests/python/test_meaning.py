@@ -249,7 +249,8 @@ def test_a_cell_is_one_partition(cell):
 def test_what_is_named_stays_in_float(pattern, tmp_path):
     model = nn.Sequential(conv(), nn.ConvTranspose2d(4, 4, 1), conv())
     program = nf.quantize(model, samples(IMAGE), keep_float=[pattern])
-    assert any(torch.equal(model[1].weight, tensor) for tensor in program.state_dict.values() if tensor.dim() == 4)
+    filters = [tensor.dtype for tensor in program.state_dict.values() if tensor.dim() == 4]
+    assert filters == [torch.int8, torch.float32, torch.int8]
     torch.export.save(program, tmp_path / "model.pt2")
     for result in (nf.compile(program), nf.connect().compile_file(tmp_path / "model.pt2")):
         (fallback,) = result.fallbacks

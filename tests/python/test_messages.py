@@ -133,5 +133,8 @@ def test_long_work_shows_progress_on_a_terminal(stream, monkeypatch):
     program = nf.quantize(model, SAMPLES)
     nf.verify(program, SAMPLES)
     nf.accuracy(model, program, SAMPLES)
-    shown = [text in sys.stderr.getvalue() for text in ("quantize: exporting", "calibrating:", "verify:", "accuracy:")]
+    shown = [
+        text in sys.stderr.getvalue()
+        for text in ("quantize: exporting", "quantize: calibrating", "verify:", "accuracy:")
+    ]
     assert shown == [stream is Terminal] * 4

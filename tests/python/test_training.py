@@ -6,7 +6,6 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torchao.quantization import pt2e
 from torchvision.ops import StochasticDepth
 
 import neutron_forge as nf
@@ -115,18 +114,27 @@ def test_a_checkpoint_has_all_that_training_found():
     assert deployed_error(model, program, [(x[None],) for x in batches[0]]) < 0.08
 
 
-def test_a_tensor_that_training_never_saw_is_named():
+def test_a_checkpoint_is_not_calibrated_on_a_dummy():
+    model, batches = MODELS["eps"](), list(torch.randn(4, 8, 4, 8, 8).cumsum(-1))
+    fresh = nf.prepare_qat(model, dummy := torch.zeros(1, 4, 8, 8))
+    fresh.load_state_dict(settle(model, batches).state_dict())
+    with pytest.raises(ValueError, match="calibration_inputs"):
+        nf.convert_qat(fresh, dummy)
+    assert deployed_error(model, nf.convert_qat(fresh, dummy, batches), [(x[None],) for x in batches[0]]) < 0.08
+
+
+def test_what_only_the_deployed_model_computes_is_calibrated():
     model = Lambda(lambda m, x: m.a(x) if m.training else m.a(x).exp(), a=conv())
     x = torch.randn(8, 4, 8, 8)
-    with pytest.warns(nf.AccuracyWarning, match="no range for exp"):
-        nf.convert_qat(settle(model, [x]), x)
+    assert deployed_error(model, nf.convert_qat(settle(model, [x]), x), [(x,)]) < 0.08
 
 
-def test_an_observer_of_torch_ao_trains_like_torchaos():
-    model, x = nn.Linear(3, 4), torch.randn(2, 3)
-    outputs = []
-    for observer in (torch.ao.quantization.MinMaxObserver, pt2e.MinMaxObserver):
-        prepared = nf.prepare_qat(model, x, quantizer=nf.NeutronQuantizer(is_qat=True, observer=observer))
-        prepared(x)
-        outputs.append(nf.convert_qat(prepared, x).module()(x))
-    assert torch.equal(*outputs)
+def test_training_starts_as_good_as_quantize_with_any_batch_and_frozen_norms():
+    model = nn.Sequential(conv(), nn.BatchNorm2d(4), nn.ReLU(), conv(), nn.MaxPool2d(2), conv())
+    model[1].eval()
+    x = torch.randn(16, 4, 8, 8) * torch.tensor([8, 1, 1, 0.2])[:, None, None]
+    prepared = nf.prepare_qat(model, x[:1]).train()
+    simulated, expected = prepared(x).detach(), model.eval()(x).detach()
+    assert 0 < relative_error(simulated, expected) < 1.2 * deployed_error(model, nf.quantize(model, [x]), [(x,)])
+    assert prepared(x[:3]).shape == (3, 4, 4, 4)
+    assert torch.equal(prepared.get_buffer("1.running_mean"), model[1].running_mean)

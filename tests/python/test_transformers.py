@@ -139,14 +139,15 @@ def with_outliers(place):
 
 
 @pytest.mark.parametrize("place", ["stream", "relu", "hidden"])
-def test_outlier_channels_are_equalized(place, monkeypatch):
+def test_outlier_channels_are_equalized(place):
     model, inputs = with_outliers(place), samples(TOKENS, count=12)
     program, result = whole(model, inputs[:8])
     report = nf.accuracy(model, program, inputs[8:], result)
     assert min(layer.snr for layer in report.layers) > 12, "a layer is held against values that it was not to have"
-    monkeypatch.setattr("neutron_forge.quantization.search._LEAST_GAIN", torch.inf)
+    # With one scale for all of a layer's weights, there is nowhere to put the factors.
     with warnings.catch_warnings(action="ignore"):
-        plain = nf.accuracy(model, nf.quantize(model, inputs[:8]), inputs[8:])
+        program = nf.quantize(model, inputs[:8], quantizer=nf.NeutronQuantizer(per_channel=False))
+    plain = nf.accuracy(model, program, inputs[8:])
     assert report.outputs[0].snr > plain.outputs[0].snr + 3
 
 
@@ -170,17 +171,14 @@ def test_a_target_leaves_the_fewest_layers_in_float():
     def run(m, x):
         return m.last(m.fragile(m.first(x)))
 
-    fragile = Lambda(lambda m, x: (x + 200) - 199.9)
+    fragile = Lambda(lambda m, x: (x * x + 1e-6).log())
     model, inputs = Lambda(run, first=nn.Linear(48, 16), fragile=fragile, last=nn.Linear(16, 4)), samples(TOKENS)
-    with pytest.warns(nf.AccuracyWarning, match="to reach min_snr=30") as caught:
+    with pytest.warns(nf.AccuracyWarning, match="To reach 30 dB") as caught:
         program = nf.quantize(model, inputs, min_snr=30)
     (message,) = (str(w.message) for w in caught if w.category is nf.AccuracyWarning)
-    assert re.findall(r"(\w+) \(in (\w+)\)", message) == [("add", "fragile"), ("sub", "fragile")]
     result = nf.compile(program)
-    assert [(f.node, f.reasons[0].code) for f in result.fallbacks] == [
-        ("add", "kept_in_float"),
-        ("sub", "kept_in_float"),
-    ]
+    kept = {f.node for f in result.fallbacks if f.reasons[0].code == "kept_in_float"}
+    assert kept == set(re.findall(r"'(\w+)'", message)) == {"linear", "mul", "add", "log"}
     assert nf.accuracy(model, program, inputs, result).outputs[0].snr >= 30
     with warnings.catch_warnings(action="error", category=nf.AccuracyWarning):
         assert not nf.compile(nf.quantize(model.first, inputs, min_snr=30)).fallbacks

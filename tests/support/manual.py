@@ -19,5 +19,5 @@ RULES_OF = {name: set(_quoted(rules)) for names, rules in _rows(_operators) for 
 GENERAL_RULES = {_quoted(row[0])[0] for row in _rows(_general)}
 # Each rule's code, and the level of its rewrite or None.
 REWRITE_LEVELS = {_quoted(row[0])[0]: next(iter(_quoted(row[2])), None) for row in _rows(_single) + _rows(_general)}
-CPU_OPERATORS = set(_quoted(_cpu))
+CPU_OPERATORS = {name for name in _quoted(_cpu) if not name.startswith(".")}
 SPELLED_OPERATORS = set(_quoted(_spelled))
