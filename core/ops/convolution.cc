@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "core/base/cost_limit.h"
 #include "core/ops/families.h"
 #include "core/ops/filter.h"
 #include "core/ops/image.h"
@@ -184,6 +185,21 @@ Shape TransposedResult(const Convolution& conv, const Shape& in) {
   return whole;
 }
 
+// The weights of `window` as those of one without dilation, with zeros between them.
+ir::Constant WithGapsFilled(const ir::Constant& weights, const ir::Window& window) {
+  const int64_t taps = window.size[0] * window.size[1];
+  const Shape shape = {weights.shape()[0], weights.shape()[1], window.extent(0), window.extent(1)};
+  CostLimit::Use(NumElements(shape), sizeof(double));
+  const std::vector<double> given = weights.Reals();
+  std::vector<double> filled(NumElements(shape));
+  for (int64_t i = 0; i < std::ssize(given); ++i) {
+    const int64_t y = i % taps / window.size[1] * window.dilation[0],
+                  x = i % window.size[1] * window.dilation[1];
+    filled[(i / taps * shape[2] + y) * shape[3] + x] = given[i];
+  }
+  return ir::Constant::FromReals(shape, filled);
+}
+
 void LowerConvolution(Lowering& call) {
   const int spatial = SpatialRank(call);
   if (!call.Require(spatial <= 2, kSpatialRank, "it has ", spatial)) return;
@@ -192,12 +208,18 @@ void LowerConvolution(Lowering& call) {
   const bool transposed = conv.kind == OpKind::kTransposeConv;
   TensorId x = ImageOperand(call, spatial);
   const Shape in = b.shape(x);
+  const ir::Window declared = conv.window;
+  const bool fills_gaps = transposed && call.in_float() && declared.dilation != ir::Pair{1, 1};
+  if (fills_gaps)
+    conv.window = {.size = {declared.extent(0), declared.extent(1)}, .stride = declared.stride};
   CheckLimits(call, conv, in[1]);
   conv.by_phases |=
       transposed && call.may_rewrite() &&
       call.target().FindFailure(
           {conv.kind, {{in[0], in[2], in[3], in[1] / conv.groups}}, {}, conv.window}) != nullptr;
   const ir::Constant* given = CheckWeights(call, "weight", transposed ? 1 : 0);
+  if (fills_gaps && given != nullptr && !call.failed())
+    given = b.constant(b.program().AddConstant(WithGapsFilled(*given, declared)));
   const std::vector<double> bias = CheckBias(call, "bias", x, given, conv.out[1]);
   if (call.failed() || given == nullptr) return;
 

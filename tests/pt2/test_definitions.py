@@ -101,6 +101,7 @@ GROUPS = {
         *(functional.interpolate(x, (3, 2), mode=mode, antialias=True) for mode in ("bicubic", "bilinear")),
         *(functional.interpolate(x[0], 8, mode="linear"), functional.conv2d(x, y[..., :2, :3], padding=1)),
         functional.fold(functional.unfold(x, 3, padding=1, stride=2), (6, 5), 3, padding=1, stride=2),
+        functional.conv_transpose2d(x, FILTERS.view(4, 3, 2, 2), stride=(1, 2), dilation=(3, 2), groups=2),
         functional.grid_sample(x, y[..., :2], align_corners=False),
     ],
     "lstm": recurrent(nn.LSTM(4, 3, 2, bidirectional=True, batch_first=True), None),

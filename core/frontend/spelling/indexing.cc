@@ -49,7 +49,7 @@ Term WithKnownRows(const Term& x, int axis, const Dims& places, const Term& rows
   const int64_t length = std::ssize(source), count = std::ssize(places);
   for (int64_t period = 2; period * period <= length * 64 && period < length; ++period) {
     const int64_t periods = length / period, each = count / periods;
-    if (length % period != 0 || count % periods != 0 || periods <= kMaxRuns / 2) continue;
+    if (length % period != 0 || count % periods != 0) continue;
     bool repeats = true;
     for (int64_t i = 0; repeats && i < count; ++i)
       repeats = places[i] == places[i % each] + i / each * period && places[i % each] < period;
