@@ -30,9 +30,10 @@ OTHER_COMMANDS = {
 OTHER_BLOCKS = {
     ("architecture", "# 000"): "tests/compiler/test_passes.py",
     ("checks", "import torch"): "tests/python/test_installation.py",
-    ("python", "import torch"): "tests/python/test_installation.py",
+    ("python", "import timm"): "tests/python/test_installation.py",
     ("daemon", "config-version"): "tests/end_to_end/test_operation.py",
-    ("firmware", "#include"): "tests/python/check_firmware_code.py",
+    ("firmware", "#include <executorch"): "tests/python/check_firmware_code.py",
+    ("firmware", "#include <cstring"): "tests/conformance/check_firmware.py",
     ("cli", "nforge compile FILE"): "it is a synopsis",
     ("daemon", "100 MiB"): "it is a formula",
 }
@@ -115,7 +116,7 @@ def run_page(page, reader):
 def test_the_examples(page, reader, sdk, monkeypatch, tmp_path_factory):
     reader.shell(GIVEN_IN_SHELL.get(page, ""))
     with contextlib.ExitStack() as stack:
-        if page in ("accuracy", "python"):
+        if page == "python":
             daemon = stack.enter_context(Daemon(tmp_path_factory.mktemp("daemon"), sdk.flag))
             monkeypatch.setenv("NFORGE_SERVER", daemon.address)
             reader.python(GIVEN_IN_PYTHON)

@@ -12,7 +12,7 @@ from tests.support.protos import ROOT
 
 def test_the_manuals_code_compiles(graph, tmp_path):
     run_on(graph, tmp_path, "--target=cpu", "--emit=c-header").check_returncode()
-    source = re.search(r"```cpp\n(.*?)```", (ROOT / "docs/firmware.md").read_text(), re.DOTALL)[1]
+    source = re.search(r"```cpp\n(#include <executorch.*?)```", (ROOT / "docs/firmware.md").read_text(), re.DOTALL)[1]
     headers = Path(next(iter(executorch.__path__))) / "include"
     includes = [f"-I{path}" for path in (headers, headers / "executorch/runtime/core/portable_type/c10", "out")]
     command = ["c++", "-std=c++17", "-fsyntax-only", "-DC10_USING_CUSTOM_GENERATED_MACROS", *includes, "-xc++", "-"]

@@ -29,10 +29,10 @@ def test_the_manuals_script_from_a_wheel_in_a_new_environment(tmp_path):
     run = subprocess.run([python, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr[-3000:]
     assert (
-        len(re.findall(r"1 partition, (\d+) of \1 operators", run.stdout)) == run.stdout.count("LiteRT agrees") == 4
+        len(re.findall(r"1 partition, (\d+) of \1 operators", run.stdout)) == run.stdout.count("LiteRT agrees") == 2
     ), run.stdout
-    assert run.stdout.count("layers agree, given the same inputs") == 4, run.stdout
-    assert len(list(tmp_path.glob("out/*/model.pte"))) == 4
+    assert run.stdout.count("layers agree, given the same inputs") == 2, run.stdout
+    assert len(list(tmp_path.glob("out/*/model.pte"))) == 2
 
 
 def test_the_script_of_the_checks(capsys):
