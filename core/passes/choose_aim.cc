@@ -2,12 +2,15 @@
 #include "core/passes/expand/expand.h"
 #include "core/passes/memory/memory.h"
 #include "core/passes/partition_passes.h"
+#include "core/base/cost_limit.h"
 
 namespace nforge::core {
 namespace {
 
 // The finished program's peak, or nothing if no tiling meets the aim.
 std::optional<int64_t> PeakWith(ir::Program program, const Target& target, ScratchGoal aim) {
+  // The attempt before has been freed.
+  CostLimit::Renew();
   if (!TileOperators(program, target, aim)) return std::nullopt;
   ExpandFunctions(program, aim);
   GuardSharedBuffers(program);

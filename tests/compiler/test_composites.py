@@ -101,7 +101,7 @@ def test_a_norm_that_would_be_too_coarse_stays_on_the_cpu(b):
     weight = b.constant([1e-2] + [1] * 16383)
     y = b.call("layer_norm", input=b.input([2, 16384]), normalized_shape=[16384], weight=weight)
     (reason,) = Compiled(b.returns(b.quantized(y))).fallbacks[y.name]
-    assert (reason["code"], "neutron_forge.quantize()" in reason["advice"]) == ("derived_noise", True)
+    assert (reason["code"], "--calibration" in reason["advice"]) == ("derived_noise", True)
 
 
 FUNCTIONS = ["gelu", "elu", "mish", "softplus", "erf", "selu", "log_sigmoid"]

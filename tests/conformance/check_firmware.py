@@ -50,7 +50,9 @@ def test_the_manuals_code_runs_on_the_int8_kernels(tmp_path):
     flash = []
     for more in ([], ["-DCMSIS_NN"]):
         subprocess.run([FIRMWARE / "m33", *build.split(), *more], cwd=tmp_path, check=True)
-        run = subprocess.run([FIRMWARE / "m33", "run", "main.elf"], cwd=tmp_path, capture_output=True, text=True, check=True)
+        run = subprocess.run(
+            [FIRMWARE / "m33", "run", "main.elf"], cwd=tmp_path, capture_output=True, text=True, check=True
+        )
         scores = np.array(re.findall(r"score (-?\d+)", run.stdout), float) / 1000
         np.testing.assert_allclose(scores, expected, atol=0.01 * np.abs(expected).max())
         flash.append(int(re.search(r"flash=(\d+)", run.stdout)[1]))

@@ -230,9 +230,12 @@ def test_an_assumed_limit_is_not_given_as_nxps(b, tmp_path):
         assert ("only assumed" in manifest["fallbacks"][0]["reasons"][0]["message"]) == (chip == "imx95")
 
 
-def test_an_operator_that_is_not_listed_for_mcx_n_is_left_to_the_converter(b, tmp_path):
+def test_an_operator_that_is_not_listed_for_mcx_n_is_spelled_or_left_to_the_converter(b, tmp_path):
     b.returns(b.quantized(b.op("hardswish", self=b.quantized(b.conv(b.input([1, 3, 8, 8]), 4)))))
     ours, manifest = compile_whole(b.proto(), tmp_path, "--target=mcxn94x")
+    assert (manifest["fallbacks"], "HARD_SWISH" in operators_of(ours)) == ([], False)
+    check(b, ours)
+    ours, manifest = compile_whole(b.proto(), tmp_path, "--target=mcxn94x", "--rewrites=exact")
     assert (list(reasons_of(manifest).values()), "HARD_SWISH" in operators_of(ours)) == (
         [["unsupported_operator"]],
         True,
@@ -273,3 +276,19 @@ def test_inspect_describes_what_is_not_converted(tmp_path):
     run_on(EXAMPLE, tmp_path).check_returncode()
     text = nforge("inspect", tmp_path / "out/partition_0.tflite").stdout
     assert ("CONV_2D" in text, "On the CPU" in text) == (True, False)
+
+
+def attention(b):
+    query, key, value = (b.input([2, 12, 8]) for _ in range(3))
+    return b.op("scaled_dot_product_attention", query=query, key=key, value=value)
+
+
+@pytest.mark.parametrize(
+    ("make", "steps"),
+    [(lambda b: b.op("layer_norm", input=b.input([6, 32]), normalized_shape=[32]), 3), (attention, 4)],
+    ids=["norm", "attention"],
+)
+def test_norms_and_attention_are_whole_on_mcx_n(make, steps, b, tmp_path):
+    ours, manifest = compile_whole(b.returns(make(b)).proto(), tmp_path, "--target=mcxn94x")
+    assert (manifest["fallbacks"], {"MEAN", "RSQRT", "REDUCE_MAX"} & set(operators_of(ours))) == ([], set())
+    check(b, ours, steps)

@@ -101,7 +101,7 @@ def test_the_summaries_keep_names_as_text():
     result = nf.connect().compile_file(graph.SerializeToString())
     assert str(result).startswith(r"<script>\x1b[2J for imxrt700: 2 partitions, 4 of 5 operators and 100% of 2048 MACs")
     for text in (str(result), result._repr_html_()):
-        assert "[unsupported_operator]" in text and "no microcode" in text and "\x1b" not in text
+        assert "[unsupported_operator]" in text and "2 partitions" in text and "\x1b" not in text
     assert "<script>" not in result._repr_html_()
 
 

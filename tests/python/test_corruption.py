@@ -133,15 +133,12 @@ def test_one_wrong_channel_among_many_is_found():
 
 @pytest.mark.parametrize("target", ["imxrt700", "cpu"])
 def test_a_wrong_cpu_part_is_found(target):
-    model = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 8))
-    model[1].weight.data.uniform_(0.5, 2)
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 6), nn.Linear(6, 8))
     inputs = samples((3, 8))
-    program = nf.quantize(model, inputs, keep_float=[nn.LayerNorm])
+    program = nf.quantize(model, inputs, keep_float=["1"])
     result = nf.compile(program, target=target)
     assert nf.verify(program, inputs, result).ok
-    (gains,) = [
-        x.numpy() for x in program.state_dict.values() if x.shape == (8,) and x.min() > 0 and x.is_floating_point()
-    ]
+    (gains,) = [x.numpy() for x in program.state_dict.values() if x.shape == (6, 8)]
     artifacts = {**result.artifacts, "model.pte": result.pte.replace(gains.tobytes(), gains[::-1].tobytes())}
     verification = nf.verify(program, inputs, dataclasses.replace(result, artifacts=artifacts))
     assert not verification.ok and (target == "cpu" or verification.first_divergence.module == "1")

@@ -38,12 +38,15 @@ def test_macs_on_the_cpu_are_counted(model):
     assert totals.cpu_elements > 0
 
 
-def test_the_summary_has_the_memory_and_a_lower_bound():
+def test_the_summary_has_the_memory_and_the_time():
     program = nf.quantize(nn.Linear(64, 64).eval(), [torch.randn(324, 64)])
     result = nf.compile(program)
     # 64 MACs in each cycle of 324 MHz.
     assert result.report.totals.least_npu_seconds == pytest.approx(64e-6)
-    assert "at least 0.064 ms: a lower bound" in result.summary() and "planned buffer" in result.summary()
+    layers = result.partitions[0].layers
+    assert result.report.totals.estimated_npu_seconds == pytest.approx(sum(x.estimated_seconds for x in layers))
+    assert 64e-6 < result.report.totals.estimated_npu_seconds < 4 * 64e-6
+    assert "The NPU takes about" in result.summary() and "planned buffer" in result.summary()
     for budget in ("max_total_sram", "max_total_flash"):
         with pytest.raises(nf.RequirementNotMet, match="over the budget of 4096"):
             nf.compile(program, **{budget: 4096})

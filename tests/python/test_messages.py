@@ -114,7 +114,7 @@ def test_nobody_is_told_to_change_our_quantizer():
     def advice():
         return {reason.advice for result in both_ways(program) for reason in result.fallbacks[0].reasons}
 
-    assert ["neutron_forge cannot" in text for text in advice()] == [True]
+    assert ["cannot be quantized in this form" in text for text in advice()] == [True]
     for node in program.graph.nodes:
         node.meta.pop("custom", None)
     assert ["your quantizer" in text for text in advice()] == [True]

@@ -152,7 +152,8 @@ class Calibration:
 
     def _with_cut_results(self, stream: list[Sample], constants: Mapping[str, torch.Tensor] | None) -> list[Sample]:
         results, _ = cut_ends(self.program, self._cut)
-        stepper, outputs, extended = Stepper(self.program, constants), [], []
+        stepper, extended = Stepper(self.program, constants), []
+        outputs: list[torch.Tensor] = []
         for sample in stream:
             inputs = fed_back(sample.inputs, outputs, self._states)
             outputs, values = stepper.record(inputs, results)
@@ -168,7 +169,7 @@ class Calibration:
         options = Options(
             target=settings.target,
             calibration=as_file(streams, "calibration_inputs"),
-            states=dict[str | int, str | int](self._states),
+            states=dict(self._states.items()),
             min_snr=settings.min_snr,
             convert=False,
             # Trained weights are never sent twice.

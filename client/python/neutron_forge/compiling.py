@@ -35,7 +35,7 @@ def compile(program: ExportedProgram, server: Client | str | None = None, **opti
     """
     require_program(program)
     if options.get("validation") is not None:
-        options.setdefault("states", dict[str | int, str | int](passed_states(program)))
+        options.setdefault("states", dict(passed_states(program).items()))
     upload = GraphWriter(program).write()
     with using(server) as client:
         if "emit" not in options and (options.get("target") or "imxrt700") in ("imxrt700", "cpu"):

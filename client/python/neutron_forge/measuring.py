@@ -111,7 +111,7 @@ def _options_of(result: Result | None) -> CompileOptions:
             raise BadModel("this result was calibrated by compile(). Give that call the option validation instead")
         options.program = options.program and PROGRAM_KIND_PREVIEW
     for field in ("converter", "validation", "states", "min_snr_db", "explain_memory", "c_header"):
-        options.ClearField(field)  # type: ignore[arg-type]
+        options.ClearField(field)
     return options
 
 
@@ -130,11 +130,15 @@ def _requests(streams: Iterable[list[Sample]], output_bytes: int) -> Iterator[li
     yield from filter(None, [request])
 
 
+def _with_an_axis(x: torch.Tensor) -> torch.Tensor:
+    return x if x.dim() else x[None]
+
+
 def _score(metric: Metric, rows: list[tuple[Sample, list[torch.Tensor]]]) -> float:
     rows = sorted(rows, key=lambda row: (row[0].item.index, row[0].part))
-    cut = ([torch.atleast_1d(x)[: sample.rows] for x in outputs] for sample, outputs in rows)
+    cut = ([_with_an_axis(x)[: sample.rows] for x in outputs] for sample, outputs in rows)
     outputs = [torch.cat(output) for output in zip(*cut, strict=True)]
-    labels = torch.cat([torch.atleast_1d(torch.as_tensor(sample.label)) for sample, _ in rows if not sample.part])
+    labels = torch.cat([_with_an_axis(torch.as_tensor(sample.label)) for sample, _ in rows if not sample.part])
     return float(metric(outputs[0] if len(outputs) == 1 else tuple(outputs), labels))
 
 
@@ -181,13 +185,14 @@ def accuracy(
     batches = iter(lambda: list(itertools.islice(samples, 16)), [])
     sums: list[list[torch.Tensor]] = [[] for _ in types]
     rows: dict[str, list[tuple[Sample, list[torch.Tensor]]]] = {"source": [], "deployed": []}
-    layers, count = [], 0
+    layers: list[Any] = []
+    count = 0
     for request in _requests(streams_of(samples) if states or stepper.state else batches, sum(x.nbytes for x in types)):
         run = [dataclasses.replace(sample, inputs=[]) for stream in request for sample in stream]
         if unlabelled := [sample.item.index for sample in run if metric and sample.label is None]:
             raise ValueError(f"the metric needs labels, and sample {unlabelled[0]} has none")
         options = Options(validation=as_file(request, "inputs"), convert=False, cache="skip")
-        options["states"] = dict[str | int, str | int](states)
+        options["states"] = dict(states.items())
         with using(server) as client:
             measured = client.compile_upload(upload.copy(), options, class_name(program), more)
         # A converter may have moved operators, or asked for other strips.

@@ -94,7 +94,8 @@ class RoundingRun(Interpreter):
     @torch.no_grad()
     def batch_statistics(self, tensors: Mapping[str, torch.Tensor], call: Call) -> dict[str, torch.Tensor]:
         """What the batch norms that train divide this batch by, under the names of their running statistics."""
-        self._statistics = statistics = {}
+        statistics: dict[str, torch.Tensor] = {}
+        self._statistics = statistics
         scratch = {name: x if isinstance(x, torch.nn.Parameter) else x.clone() for name, x in tensors.items()}
         try:
             with torch.random.fork_rng(devices=[]):

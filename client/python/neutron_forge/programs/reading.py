@@ -52,7 +52,7 @@ class _Reader:
         named = list(zip(graph.nodes, self._quantized.sources, strict=True))
         states = {update.state for update in graph.state_updates}
         targets = {spec.arg.name: spec.target for spec in self._source.graph_signature.input_specs}
-        buffers = {}
+        buffers: dict[Any, Any] = {}
         for node, source in named:
             if node.HasField("constant"):
                 own = targets.get(source.name) if node.name in states else None
@@ -194,7 +194,8 @@ class _Reader:
     def _program(self, states: list[str]) -> ExportedProgram:
         specs = [OutputSpec(OutputKind.BUFFER_MUTATION, TensorArgument(""), state) for state in states]
         specs += copy.deepcopy(self._source.graph_signature.output_specs)
-        for spec, value in zip(specs, self._graph.output_node().args[0], strict=True):
+        returned: Any = self._graph.output_node().args[0]
+        for spec, value in zip(specs, returned, strict=True):
             spec.arg.name = value.name if isinstance(value, Node) else spec.arg.name
         return ExportedProgram(
             root=torch.nn.Module(),

@@ -145,7 +145,8 @@ class GraphWriter:
             spec.target if spec.kind != InputKind.USER_INPUT else spec.arg.name: spec.arg.name
             for spec in signature.input_specs
         }
-        for spec, value in zip(signature.output_specs, self._program.graph.output_node().args[0], strict=True):
+        returned: Any = self._program.graph.output_node().args[0]
+        for spec, value in zip(signature.output_specs, returned, strict=True):
             if value is None:
                 continue
             if not isinstance(value, Node):

@@ -12,7 +12,7 @@ def stored(port: ModelTensor, x: Array) -> Array:
     if port.HasField("quantization") and x.dtype.kind == "f":
         limits, inverse = np.iinfo(port.data_type), 1 / np.float32(port.quantization.scale)
         x = np.clip(np.rint(x * inverse) + port.quantization.zero_point, limits.min, limits.max).astype(port.data_type)
-    if (x.dtype, list(x.shape)) != (port.data_type, list(port.shape)):
+    if (x.dtype.name, list(x.shape)) != (port.data_type, list(port.shape)):
         wanted = f"{port.data_type}{list(port.shape)}"
         raise ValueError(f"{port.name} was exported as {wanted}, not {x.dtype}{list(x.shape)}")
     return np.asarray(x)
