@@ -98,6 +98,9 @@ absl::Status CorrectBiases(const Calibrated& calibrated, const Placement& in_flo
   FloatModel rounded = calibrated.model;
   const ir::Program& program = rounded.program;
   const std::vector<int> first = FirstUsersOfWeights(program), producers = program.Producers();
+  const bool has_masks = std::ranges::any_of(FindSoftmaxes(calibrated.model), [](const auto& site) {
+    return std::ranges::any_of(site.terms, [](TensorId term) { return term >= 0; });
+  });
   const Surroundings around(program);
   std::vector<TensorId> stops, watched;
   std::vector<bool> is_rounded(program.tensors.size());
@@ -109,9 +112,9 @@ absl::Status CorrectBiases(const Calibrated& calibrated, const Placement& in_flo
                             calibrated.roundings[op.output] != Rounding::kShared;
     if (!IsLayer(op) || in_float[position]) continue;
     op.filter = layers[position].filter;
-    // A transformer's tokens each have errors of their own, and most may be padding.
+    // Under a mask, most of a transformer's tokens may be padding, whose errors say nothing.
     if (first[position] == position && !rounded.notes(op.output).within &&
-        !around.is_after_product[op.output])
+        !(has_masks && around.is_after_product[op.output]))
       stops.push_back(op.output);
   }
   for (TensorId id = 0; id < std::ssize(is_rounded); ++id) {
