@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/text.h"
 #include "core/report/describe.h"
 #include "core/target/general_rules.h"
 
@@ -83,6 +84,22 @@ void DropConsequences(const Graph& graph, std::vector<Violation>& violations) {
   });
 }
 
+// A call such as full_like reads a tensor and yet is spelled as a constant. A reader of the report
+// would miss it on both sides.
+void AddSpelledConstants(const VerifiedGraph& graph, const CpuProgram& cpu,
+                         std::vector<Violation>& violations) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (!node.is_static || node.leader != id || !node.source_op.starts_with("aten.")) continue;
+    const auto reader = std::ranges::find_if(
+        graph.users[id], [&](NodeId user) { return graph.IsComputing(user) && cpu.runs[user]; });
+    if (reader != graph.users[id].end())
+      violations.push_back({id, &rules::kFloatNeighbour,
+                            absl::StrCat("it is a constant for ", Quoted(graph[*reader].name)),
+                            *reader});
+  }
+}
+
 // Root causes, then partitions that lost their work to one, then what is tied to one.
 int Precedence(const Violation& violation) {
   if (violation.cause != kNoNode) return 2;
@@ -95,6 +112,7 @@ void DescribeFallbacks(const VerifiedGraph& graph, const CpuProgram& cpu, const 
                        std::span<const RewriteLevel> helpful_levels,
                        std::vector<Violation> violations, v1::Report& report) {
   if (violations.empty()) return;
+  AddSpelledConstants(graph, cpu, violations);
   std::vector<int64_t> macs(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) macs[graph.LeaderOf(id)] += graph.Macs(id);
   for (Violation& violation : violations) {

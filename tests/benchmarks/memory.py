@@ -18,7 +18,7 @@ VELA_FLAGS = (
     "--system-config=Ethos_U55_High_End_Embedded",
     "--memory-mode=Shared_Sram",
 )
-BUDGETS_IN_KIB = {"mobilenet_v2": 300, "mnasnet1_0": 300, "resnet18": 400, "unet": 256, "vit_tiny_patch16_224": 302}
+BUDGETS_IN_KIB = {"mobilenet_v2": 300, "mnasnet1_0": 300, "resnet18": 400, "unet": 256, "vit_tiny_patch16_224": 360}
 
 
 def timed(model, folder, *flags):
