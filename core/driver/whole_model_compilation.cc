@@ -6,7 +6,9 @@
 #include "core/backend/neutron/converter_versions.h"
 #include "core/backend/neutron/known_failures.h"
 #include "core/backend/neutron/neutron_graph.h"
+#include "core/backend/whole_model/arena.h"
 #include "core/backend/whole_model/cpu_time.h"
+#include "core/backend/whole_model/write_document.h"
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
@@ -223,6 +225,13 @@ class CompilationOfWholeModel final : public Compilation {
 
   absl::StatusOr<Step> FinishUnconverted(Pipeline& pipeline) {
     CompileResult& result = own_.result;
+    // With a header and no converter, the board runs this very file.
+    if (options_.c_header() && is_rewritten()) {
+      NFORGE_ASSIGN_OR_RETURN(litert::Document document, litert::ReadDocument(own_.file));
+      if (whole::AddOfflinePlan(document)) {
+        NFORGE_ASSIGN_OR_RETURN(own_.file, whole::WriteDocument(document));
+      }
+    }
     AddModelFile(result);
     // The header needs to know where the model lies, and the memory map needs the arena.
     DescribeMemory(options_, result.report);

@@ -1,8 +1,8 @@
+#include "core/base/cost_limit.h"
 #include "core/base/status_macros.h"
 #include "core/passes/expand/expand.h"
 #include "core/passes/memory/memory.h"
 #include "core/passes/partition_passes.h"
-#include "core/base/cost_limit.h"
 
 namespace nforge::core {
 namespace {

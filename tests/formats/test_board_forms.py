@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 from tests.formats.litert_maker import Maker
-from tests.formats.runtimes import compile_whole, litert, micro, operators_of, parse, random_inputs, warnings_of
+from tests.formats.runtimes import (
+    compile_whole,
+    litert,
+    micro,
+    micro_arena,
+    operators_of,
+    parse,
+    random_inputs,
+    warnings_of,
+)
 from tests.support.compiled import run_on
 
 
@@ -88,3 +97,15 @@ def test_two_models_need_two_names(b, graph, tmp_path):
     assert "RegisterWakeWordOperators(WakeWordOpResolver&" in (tmp_path / "0/out/wake_word_op_resolver.h").read_text()
     for name in ("../x", "Model", "9a", "a b"):
         assert run_on(graph, tmp_path, f"--name={name}").returncode == 2
+
+
+def test_an_offline_plan_beats_the_runtimes_own(b, tmp_path):
+    x = b.input([1, 3, 16, 16])
+    for channels in (20, 8, 12, 16, 4):
+        x = b.quantized(b.conv(x, channels, kernel=(1, 1)))
+    graph = b.returns(x).proto()
+    plain, _ = compile_whole(graph, tmp_path)
+    planned, manifest = compile_whole(graph, tmp_path, "--emit=c-header")
+    assert manifest["whole_model"]["planned_bytes"] == micro_arena(planned) < micro_arena(plain)
+    rows = random_inputs(plain)
+    assert np.array_equal(micro(planned, rows), micro(plain, rows))

@@ -1,10 +1,13 @@
 #include "core/backend/whole_model/arena.h"
 
 #include <algorithm>
+#include <cstring>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "core/base/cost_limit.h"
 #include "core/ir/placement.h"
 #include "core/litert/costs.h"
 #include "flatbuffers/flexbuffers.h"
@@ -182,6 +185,15 @@ class Blocks {
 
   int64_t scratch_count() const { return std::ssize(scratch_); }
 
+  // In the order of the offline plan. One that is not planned has no bytes.
+  std::vector<ir::Lifetime> Tensors() const {
+    std::vector<ir::Lifetime> all;
+    for (const std::vector<ir::Lifetime>& tensors : tensors_)
+      all.insert(all.end(), tensors.begin(), tensors.end());
+    return all;
+  }
+  const std::vector<ir::Lifetime>& scratch() const { return scratch_; }
+
   std::vector<ir::Lifetime> All() const {
     std::vector<ir::Lifetime> blocks;
     for (const std::vector<ir::Lifetime>& tensors : tensors_)
@@ -232,6 +244,45 @@ class Blocks {
   int step_ = 0;
 };
 
+constexpr std::string_view kOfflinePlan = "OfflineMemoryAllocation";
+// Its version, its subgraph and the number of tensors come before their offsets.
+constexpr size_t kPlanHeader = 3;
+
+// The runtime puts what the offline plan leaves out into the lowest gaps, from the largest on.
+int64_t HeadBytes(const Document& document, const Blocks& blocks) {
+  const auto found = std::ranges::find(document.metadata, kOfflinePlan,
+                                       &std::pair<std::string, SharedBytes>::first);
+  const std::vector<ir::Lifetime> tensors = blocks.Tensors();
+  std::vector<int32_t> plan(kPlanHeader + tensors.size());
+  if (found == document.metadata.end() || found->second.size() < plan.size() * sizeof(int32_t))
+    return ir::ExtentOfLargestFirst(blocks.All());
+  std::memcpy(plan.data(), found->second.data(), plan.size() * sizeof(int32_t));
+  std::multimap<int64_t, ir::Lifetime> placed;
+  std::vector<ir::Lifetime> open = blocks.scratch();
+  for (size_t id = 0; id < tensors.size(); ++id) {
+    if (tensors[id].bytes == 0) continue;
+    if (const int32_t offset = plan[kPlanHeader + id]; offset >= 0) {
+      placed.emplace(offset, tensors[id]);
+    } else {
+      open.push_back(tensors[id]);
+    }
+  }
+  std::ranges::reverse(open);
+  std::ranges::stable_sort(open, std::greater(), &ir::Lifetime::bytes);
+  for (const ir::Lifetime& block : open) {
+    CostLimit::Use(std::ssize(placed));
+    int64_t offset = 0;
+    for (const auto& [start, other] : placed) {
+      if (start >= offset + block.bytes) break;
+      if (other.Overlaps(block)) offset = std::max(offset, start + other.bytes);
+    }
+    placed.emplace(offset, block);
+  }
+  int64_t extent = 0;
+  for (const auto& [start, block] : placed) extent = std::max(extent, start + block.bytes);
+  return extent;
+}
+
 // The arena's tail.
 int64_t KeptBytes(const Document& document) {
   constexpr int64_t kInterpreter = 512, kSubgraph = 48, kPort = 80, kTensor = 12, kVariable = 48;
@@ -262,13 +313,47 @@ int64_t KeptBytes(const Document& document) {
 Arena ArenaOf(const Document& document) {
   const Blocks optimized(document, Kernels::kCmsis);
   const std::vector<ir::Lifetime> blocks = optimized.All();
-  const int64_t planned = ir::ExtentOfLargestFirst(Blocks(document, Kernels::kReference).All());
+  const int64_t planned = HeadBytes(document, Blocks(document, Kernels::kReference));
   // Before the head holds any tensor, the planner keeps its own lists there.
   int64_t planning = 2048 + 40 * std::ssize(blocks) + 36 * optimized.scratch_count();
   for (const Document::Subgraph& graph : document.subgraphs)
     planning += 24 * std::ssize(graph.tensors);
-  const int64_t head = std::max({planned, ir::ExtentOfLargestFirst(blocks), planning});
+  const int64_t head = std::max({planned, HeadBytes(document, optimized), planning});
   return {planned, CeilDiv(head + KeptBytes(document) + 4 * optimized.scratch_count(), 16) * 16};
+}
+
+bool AddOfflinePlan(Document& document) {
+  // Beyond this, placing the scratch around the plan would take long.
+  constexpr size_t kMaxTensors = 20'000;
+  if (document.subgraphs.size() > 1 || document.subgraphs[0].tensors.size() > kMaxTensors)
+    return false;
+  const int64_t before = ArenaOf(document).total_bytes;
+  const std::vector<ir::Lifetime> tensors = Blocks(document, Kernels::kReference).Tensors();
+  std::vector<ir::Lifetime> blocks;
+  std::ranges::copy_if(tensors, std::back_inserter(blocks),
+                       [](const ir::Lifetime& block) { return block.bytes > 0; });
+  // Each step keeps room for the scratch of either kind of kernel.
+  std::map<int, int64_t> room;
+  for (const Kernels kernels : {Kernels::kReference, Kernels::kCmsis}) {
+    std::map<int, int64_t> sums;
+    const Blocks own(document, kernels);
+    for (const ir::Lifetime& block : own.scratch())
+      room[block.first] = std::max(room[block.first], sums[block.first] += block.bytes);
+  }
+  for (const auto& [step, bytes] : room) blocks.push_back({step, step, bytes});
+  const std::vector<int64_t> offsets = ir::PlaceBlocks(blocks);
+  if (ir::Extent(blocks, offsets) > INT32_MAX) return false;
+  std::vector<int32_t> plan = {1, 0, static_cast<int32_t>(tensors.size())};
+  for (auto next = offsets.begin(); const ir::Lifetime& tensor : tensors)
+    plan.push_back(tensor.bytes > 0 ? static_cast<int32_t>(*next++) : -1);
+  document.metadata.emplace_back(kOfflinePlan,
+                                 SharedBytes(std::string(reinterpret_cast<const char*>(plan.data()),
+                                                         plan.size() * sizeof(int32_t))));
+  // The plan takes flash, and on some chips SRAM too.
+  if (ArenaOf(document).total_bytes + std::ssize(document.metadata.back().second.view()) < before)
+    return true;
+  document.metadata.pop_back();
+  return false;
 }
 
 }  // namespace nforge::core::whole

@@ -16,6 +16,10 @@ struct Arena {
 
 Arena ArenaOf(const litert::Document& document);
 
+// Gives the tensors fixed places, as TFLite Micro's offline plan, if that makes the arena smaller.
+// It holds the tensors' numbers, so it is only for a file that goes to the board as it is.
+bool AddOfflinePlan(litert::Document& document);
+
 }  // namespace nforge::core::whole
 
 #endif  // NFORGE_CORE_BACKEND_WHOLE_MODEL_ARENA_H_
