@@ -115,7 +115,7 @@ Telemetry::Telemetry() : metrics_(std::make_unique<Metrics>()) {
   for (const char* reason : {"unreachable", "slow", "full", "refused", "backlog", "too_large"})
     metrics_->shared_errors.Add(Label("reason", reason));
   for (const char* reason :
-       {"crashed", "over_memory", "timed_out", "deadline", "cancelled", "idle"})
+       {"crashed", "killed", "over_memory", "timed_out", "deadline", "cancelled", "idle"})
     metrics_->worker_ends.Add(Label("reason", reason));
   for (const char* outcome : {"taken", "awaited"}) metrics_->leases.Add(Label("outcome", outcome));
 }

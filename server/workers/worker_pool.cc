@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstring>
 #include <optional>
 
@@ -158,23 +159,30 @@ Workplace::Outcome WorkerPool::Do(const Frame& order, std::string_view subject,
   absl::StatusOr<std::unique_ptr<Process>> process = Take(check);
   if (!process.ok()) return {process.status()};
   const absl::Cleanup give_back = [&] { GiveBack(*std::move(process)); };
-  if (absl::Status ready = MakeReady(**process); !ready.ok()) return {std::move(ready)};
-  try {
-    return Exchange(**process, order, subject, check);
-  } catch (...) {
-    // The rest of its reply must not be taken for the next order's.
-    (*process)->Restart();
-    throw;
+  // A worker that is killed from outside, as when the machine is out of memory, says nothing of its
+  // model yet.
+  for (const bool is_last : {false, true}) {
+    if (absl::Status ready = MakeReady(**process); !ready.ok()) return {std::move(ready)};
+    try {
+      if (std::optional<Outcome> outcome = Exchange(**process, order, subject, check, is_last))
+        return *std::move(outcome);
+    } catch (...) {
+      // The rest of its reply must not be taken for the next order's.
+      (*process)->Restart();
+      throw;
+    }
   }
+  return {absl::InternalError("a worker's last attempt had no outcome")};
 }
 
-Workplace::Outcome WorkerPool::Exchange(Process& process, const Frame& order,
-                                        std::string_view subject, const Channel::Check& check) {
+std::optional<Workplace::Outcome> WorkerPool::Exchange(Process& process, const Frame& order,
+                                                       std::string_view subject,
+                                                       const Channel::Check& check, bool is_last) {
   const Channel::Check in_time = Until(Clock::now() + Duration(limits_.seconds));
   absl::Status unwanted;
   absl::StatusOr<Frame> reply =
       process.Call(order, [&] { return (unwanted = check()).ok() ? in_time() : unwanted; });
-  if (reply.ok()) return {std::move(reply)};
+  if (reply.ok()) return Outcome{std::move(reply)};
 
   const int exit = process.Restart();
   const auto ended = [&](std::string_view reason, absl::Status status) {
@@ -192,6 +200,10 @@ Workplace::Outcome WorkerPool::Exchange(Process& process, const Frame& order,
                  absl::InvalidArgumentError(absl::StrCat(
                      "the model needs more memory than the server's --worker-memory of ",
                      FormatBytes(limits_.memory_bytes))));
+  if (!is_last && WIFSIGNALED(exit) && (WTERMSIG(exit) == SIGKILL || WTERMSIG(exit) == SIGTERM)) {
+    observer_.OnWorkerEnd("killed", absl::StrCat(subject, ": it is tried once more"));
+    return std::nullopt;
+  }
   return ended("crashed", absl::InternalError(absl::StrCat("the worker crashed on this model (",
                                                            DescribeExit(exit), ")")));
 }

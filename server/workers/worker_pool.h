@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "host/lock/mutex.h"
@@ -56,8 +57,9 @@ class WorkerPool final : public Workplace {
   void GiveBack(std::unique_ptr<Process> process);
   void ReplaceIfDead(Process& process);
   absl::Status MakeReady(Process& process);
-  Outcome Exchange(Process& process, const Frame& order, std::string_view subject,
-                   const Channel::Check& check);
+  // Nothing if the order is worth another attempt.
+  std::optional<Outcome> Exchange(Process& process, const Frame& order, std::string_view subject,
+                                  const Channel::Check& check, bool is_last);
 
   const WorkerLimits limits_;
   host::Observer& observer_;

@@ -23,14 +23,26 @@ def ends(daemon, reason):
     return daemon.metric("nforge_worker_ends_total", reason=reason)
 
 
+def test_a_worker_that_is_killed_from_outside_fails_no_request(graph, tmp_path):
+    with Daemon(tmp_path, "--workers=1") as daemon:
+        daemon.compile(graph, job={"cache": "CACHE_POLICY_SKIP"})
+        send(daemon, signal.SIGSTOP)
+        call = daemon.start(graph)
+        wait_until(lambda: daemon.metric("nforge_queue_wait_seconds_count", pool="worker") == 2)
+        send(daemon, signal.SIGKILL)
+        assert call.result().artifacts
+        assert (ends(daemon, "killed"), ends(daemon, "crashed")) == (1, 0)
+
+
 def test_a_crash_fails_one_request_and_its_model_is_refused_for_a_while(graph, tmp_path):
     with Daemon(tmp_path, "--workers=1", "--quarantine=5") as daemon:
         daemon.compile(graph, job={"cache": "CACHE_POLICY_SKIP"})
         send(daemon, signal.SIGSTOP)
         call = daemon.start(graph)
         wait_until(lambda: daemon.metric("nforge_queue_wait_seconds_count", pool="worker") == 2)
-        send(daemon, signal.SIGKILL)
-        with refusal("INTERNAL", r"crashed on this model \(Killed\)$"):
+        send(daemon, signal.SIGSEGV)
+        send(daemon, signal.SIGCONT)
+        with refusal("INTERNAL", r"crashed on this model \(Segmentation fault\)$"):
             call.result()
         with refusal("INTERNAL", "not tried again for") as refused:
             daemon.compile(graph)
