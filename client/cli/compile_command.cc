@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <filesystem>
+#include <new>
 #include <set>
 #include <thread>
 
@@ -108,7 +109,7 @@ void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::strin
 }
 
 Outcome CompileFile(CompileFlags& flags, const std::string& path, const std::string& folder,
-                    const CallOptions& call, Console& console) {
+                    const CallOptions& call, Console& console) try {
   SharedBytes file;
   if (Failure failure = ReadModelFile(path, file, &flags.delivery.sources)) return {failure};
   // A daemon judges the options itself, since it may know more targets.
@@ -142,6 +143,10 @@ Outcome CompileFile(CompileFlags& flags, const std::string& path, const std::str
   }
   const Failure failure = flags.delivery.Write(result, name, folder, console);
   return {failure, console.json ? OutputOf(std::move(result)) : neutron::v1::CommandOutput()};
+} catch (const std::bad_alloc&) {
+  // The other files may well fit.
+  return {{ExitCode::kBadGraph,
+           absl::InvalidArgumentError("there is not enough memory to compile this model")}};
 }
 
 std::string AsJson(std::span<Outcome> outcomes, const CompileFlags& flags,

@@ -1,6 +1,8 @@
 #include "core/frontend/foreign_files.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 
 namespace nforge::core {
 
@@ -19,6 +21,14 @@ absl::Status RefuseForeignFile(std::string_view bytes) {
     return absl::InvalidArgumentError(
         "this is a Git LFS pointer, not the file itself. Fetch the file with 'git lfs pull'");
   }
+  if (has(0, "\x89HDF"))
+    return absl::InvalidArgumentError(
+        "this is an HDF5 file, such as a Keras .h5 model. Convert it to a .tflite first");
+  const std::string start = absl::AsciiStrToLower(
+      absl::StripLeadingAsciiWhitespace(absl::StripPrefix(bytes.substr(0, 256), "\xEF\xBB\xBF")));
+  if (start.starts_with("<!doctype html") || start.starts_with("<html"))
+    return absl::InvalidArgumentError(
+        "this is a web page, not a model. Download the raw file, and not the page that shows it");
   if (has(0, "\x1F\x8B"))
     return absl::InvalidArgumentError("the file is compressed with gzip. Unpack it first");
   if (has(0, "\x80\x02") || has(0, "\x80\x03") || has(0, "\x80\x04") || has(0, "\x80\x05")) {

@@ -125,6 +125,8 @@ REFUSED = {
     ),
     "onnx": (lambda: b"\x08\x09\x12\x07pytorch\x1a\x032.9:\x00", "not a valid ONNX model"),
     "safetensors": (lambda: b"\x40\0\0\0\0\0\0\0" + b'{"weight": {}}', "safetensors.*torch.export.save"),
+    "page": (lambda: b"\n\n<!DOCTYPE html>\n<html lang='en'>", "a web page"),
+    "keras": (lambda: b"\x89HDF\r\n\x1a\n" + bytes(64), "Keras"),
     "lfs": (lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:abc\nsize 12\n", "Git LFS.*git lfs pull"),
     "truncated": (lambda: EXAMPLE[: len(EXAMPLE) // 2], "damaged or incomplete.*again"),
     "flipped weight": (flipped_weight, "damaged.*checksum"),

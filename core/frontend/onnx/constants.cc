@@ -58,7 +58,8 @@ Shape CheckedShape(Shape shape) {
           kMaxGraphRank);
   Shape nonempty = shape;
   for (int64_t& size : nonempty) size = size < 0 ? INT64_MAX : std::max<int64_t>(size, 1);
-  if (NumElements(nonempty) > INT32_MAX) Refuse("a tensor has the shape ", ToString(shape));
+  if (NumElements(nonempty) > INT32_MAX)
+    Refuse("a tensor has the shape ", ToString(shape), ", and the limit is 2^31 - 1 elements");
   return shape;
 }
 

@@ -44,6 +44,8 @@ class ExternalData {
       entries[entry.key()] = entry.value();
     const std::string location = entries["location"];
     const std::string_view file = File(location);
+    Require(!file.starts_with("version https://git-lfs"), Quoted(location),
+            " is a Git LFS pointer, not the file itself. Fetch the file with 'git lfs pull'");
     const auto number = [&](const std::string& key, size_t most, size_t if_absent) {
       size_t value = if_absent;
       Require((!entries.contains(key) || absl::SimpleAtoi(entries[key], &value)) && value <= most,

@@ -64,7 +64,8 @@ v1::Node& GraphWriter::AddNode(std::span<const TensorType> results) {
     Shape nonempty = result.shape;
     for (int64_t& size : nonempty) size = size < 0 ? INT64_MAX : std::max<int64_t>(size, 1);
     if (NumElements(nonempty) > INT32_MAX)
-      Refuse("a tensor has the shape ", ToString(result.shape));
+      Refuse("a tensor has the shape ", ToString(result.shape),
+             ", and the limit is 2^31 - 1 elements");
   }
   CostLimit::Keep(1024 + 2 * std::ssize(source_.name) + 128 * std::ssize(results));
   v1::Node& node = *result_.graph.add_nodes();
