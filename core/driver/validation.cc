@@ -9,6 +9,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/frontend/proto/parse_cost.h"
+#include "core/graph/limits.h"
 #include "core/samples/npy.h"
 #include "core/validate/compare.h"
 #include "neutron/v1/quantized.pb.h"

@@ -99,6 +99,7 @@ void ChangeEdges(Document& document, const v1::CompileOptions& options) {
     return std::ranges::find_first_of(op.outputs, starts) != op.outputs.end();
   });
   std::vector<bool> has_effects;
+  has_effects.reserve(graph.operators.size());
   for (const Document::Operator& op : graph.operators) has_effects.push_back(op.outputs.empty());
   builtins::RemoveUnusedOperators(graph, has_effects);
   std::vector<bool> is_read(graph.tensors.size());
@@ -113,6 +114,7 @@ void ChangeEdges(Document& document, const v1::CompileOptions& options) {
 
   const auto names = [&graph](const std::vector<int>& ports) {
     std::vector<std::string> all;
+    all.reserve(ports.size());
     for (const int id : ports) all.push_back(graph.tensors[id].name);
     return all;
   };

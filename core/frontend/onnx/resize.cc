@@ -85,6 +85,7 @@ Sizes ReadSizes(const SourceNode& node, const Shape& in) {
   const std::string_view policy =
       has_sizes ? node.Text("keep_aspect_ratio_policy", "stretch") : "stretch";
   std::vector<float> scales;
+  scales.reserve(axes.size());
   for (size_t i = 0; i < axes.size(); ++i)
     scales.push_back(static_cast<float>(
         has_sizes ? given[i] / static_cast<float>(in[RequireAxis(axes[i], Rank(in))]) : given[i]));

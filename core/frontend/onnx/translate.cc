@@ -94,6 +94,7 @@ class GraphTranslator {
     }
     RefuseBlockers();
     std::vector<Ref> outputs;
+    outputs.reserve(cut_.outputs.size());
     for (size_t i = 0; i < cut_.outputs.size(); ++i)
       outputs.push_back(Output(cut_.outputs[i], changes.outputs[i]));
     Translation result = std::move(g_).Finish(outputs);
@@ -245,10 +246,11 @@ class GraphTranslator {
         // Without a zero point, the type is for the reader's own translation to find.
         if (!parameters.Has(1) && !parameters.Is("QuantizeLinear")) return std::nullopt;
         const Affine own = AffineAt(parameters, 0, TypeWithoutZeroPoint(parameters));
-        if (found.value_or(own) != own && (options_.rewrites() != v1::REWRITES_ALL ||
-                                           !Is8Bit(own.type) || own.type != found->type))
+        const Affine before = found.value_or(own);
+        if (before != own && (options_.rewrites() != v1::REWRITES_ALL || !Is8Bit(own.type) ||
+                              own.type != before.type))
           return std::nullopt;
-        found = found.value_or(own) == own ? own : Covering(*found, own);
+        found = before == own ? own : Covering(before, own);
       }
     }
     return found;

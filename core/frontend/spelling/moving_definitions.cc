@@ -92,6 +92,8 @@ R Unfold(C& c) {
   if (step == size) return x.Sliced(axis, 0, count * size).Viewed(windows).Moved(axis + 1, -1);
   // By whichever takes fewer slices.
   std::vector<Term> parts;
+  CostLimit::Use(std::min(count, size), sizeof(Term));
+  parts.reserve(std::min(count, size));
   for (int64_t i = 0; i < std::min(count, size); ++i)
     parts.push_back(count <= size ? x.Sliced(axis, i * step, size)
                                   : x.Sliced(axis, i, count, step));
@@ -116,7 +118,7 @@ R Strided(C& c) {
 R PadVolume(C& c) {
   Term x = c.In();
   const Dims amounts = c.Ints("padding", 6, 0);
-  for (int i = 0; i < 3; ++i) {
+  for (int64_t i = 0; i < 3; ++i) {
     const int64_t last = x.size(-1 - i) - 1;
     CostLimit::Use(std::abs(amounts[2 * i]) + last + std::abs(amounts[2 * i + 1]), sizeof(int64_t));
     Dims indices;

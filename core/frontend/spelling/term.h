@@ -37,7 +37,7 @@ class Term {
   // Of this one's type, unless that cannot hold it.
   Term Number(double value) const;
 
-  Term As(DataType type) const;
+  Term As(DataType to) const;
   Term Real() const { return As(DataType::kFloat32); }
   // ATen's function of one tensor, such as "tanh". It computes in float.
   Term Apply(std::string_view function) const;

@@ -36,7 +36,9 @@ std::vector<Term> Shifted(const Term& x, const Window& window, int i, bool ceil_
   const Dims none(x.rank());
   const Term padded = x.With(Pad(x.g(), x.ref(), With(none, axis, window.before[i]),
                                  With(none, axis, after), "constant", outside));
+  CostLimit::Use(window.size[i], sizeof(Term));
   std::vector<Term> taps;
+  taps.reserve(window.size[i]);
   for (int64_t tap = 0; tap < window.size[i]; ++tap)
     taps.push_back(padded.Sliced(axis, tap * window.dilation[i], count, window.stride[i]));
   return taps;
