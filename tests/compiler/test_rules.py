@@ -329,3 +329,11 @@ def test_a_float_graph_gets_advice(b):
     )
     assert [w["code"] for w in compiled.manifest["warnings"]] == ["not_quantized"]
     assert "--calibration" in compiled.summary
+
+
+def test_a_level_of_rewrites_is_advised_only_if_it_moves_the_node(b):
+    # Its groups could be split, and then its stride would still be too large.
+    y = b.conv(b.input([1, 4, 1, 5000]), 4, kernel=(1, 2), stride=[1, 4097], groups=2)
+    reasons = Compiled(b.returns(b.quantized(y)), "--rewrites=none").fallbacks[y.name]
+    assert {reason["code"] for reason in reasons} == {"conv_groups", "window_size"}
+    assert not any("--rewrites" in reason["advice"] for reason in reasons)

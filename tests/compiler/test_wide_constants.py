@@ -73,3 +73,8 @@ def test_the_bias_and_the_products_must_fit_together(b, bias, fits):
 
 def test_rsqrt_near_one_is_delegated(b):
     Compiled(b.returns(b.op("rsqrt", self=b.input([256], 1, 1.7)))).check_whole()
+
+
+def test_small_scores_keep_their_own_steps(b):
+    scores = b.call("sigmoid", self=b.input([256], -9, -5))
+    Compiled(b.returns(b.quantized(scores))).check_whole()

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.formats.litert_maker import Maker
+from tests.formats.litert_maker import QUANT, Maker
 from tests.formats.runtimes import (
     compile_whole,
     litert,
@@ -109,3 +109,24 @@ def test_an_offline_plan_beats_the_runtimes_own(b, tmp_path):
     assert manifest["whole_model"]["planned_bytes"] == micro_arena(planned) < micro_arena(plain)
     rows = random_inputs(plain)
     assert np.array_equal(micro(planned, rows), micro(plain, rows))
+
+
+def test_an_8_bit_lstm_counts_as_the_npus_and_keeps_its_state_on_the_cpu(tmp_path):
+    m, units = Maker(), 8
+    x = m.input([1, 3, units])
+    weights = [m.noise([units, units], (0.004, 0)) for _ in range(8)]
+    biases = [m.constant(np.zeros(units, np.int32), (0.004 * QUANT[0], 0)) for _ in range(4)]
+    states = [m.tensor([1, units], quant=(1 / 128, 0)), m.tensor([1, units], "int16", (2**-11, 0))]
+    for state in states:
+        m.graph.tensors[state].isVariable = True
+    inputs = [x, *weights, -1, -1, -1, *biases, -1, -1, *states, -1, -1, -1, -1]
+    kind, options = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTM"
+    y = m.op(kind, inputs, [1, 3, units], options, quant=(1 / 128, 0), name="memory", fusedActivationFunction=4)
+    ours, manifest = compile_whole(source := m.returns(y), tmp_path, "--require-full-delegation")
+    totals = manifest["totals"]
+    assert (manifest["whole_layers"], manifest["fallbacks"]) == (["memory"], [])
+    assert totals["delegated_macs"] == totals["macs"] == 3 * 8 * units * units
+    assert "AddUnidirectionalSequenceLSTM(ModelLstmKernel())" in (tmp_path / "out/model_op_resolver.h").read_text()
+    rows = [[m.random.integers(-128, 128, [1, 3, units], np.int8)]] * 2
+    first, second = micro(ours, rows)
+    assert np.array_equal([first, second], micro(source, rows)) and not np.array_equal(first, second)
