@@ -27,6 +27,11 @@ class BoardForms {
   bool AddInOtherForm(const Operator& op) {
     if (op.outputs.size() != 1 || op.inputs.empty() || std::ranges::min(op.inputs) < 0)
       return false;
+    const auto has_values = [this](int id) {
+      return std::ranges::all_of(shape(id), [](int64_t size) { return size > 0; }) &&
+             NumElements(shape(id)) <= INT32_MAX;
+    };
+    if (!std::ranges::all_of(op.inputs, has_values) || !has_values(op.outputs[0])) return false;
     op_ = &op;
     x_ = op.inputs[0];
     y_ = op.outputs[0];
@@ -103,6 +108,7 @@ class BoardForms {
       return NumElements(shape(id)) == 1 || (Rank(shape(id)) >= 2 && Rank(shape(id)) <= 4);
     };
     if (is_read_whole(x_) && is_read_whole(other) && is_read_whole(y_)) return false;
+    Require(Broadcast(shape(x_), shape(other)) == shape(y_), "an operator's shapes do not fit");
     const Shape all = shape(y_), left = PadToRank(shape(x_), Rank(all)),
                 right = PadToRank(shape(other), Rank(all));
     Shape a, b, out;
@@ -129,7 +135,11 @@ class BoardForms {
     Shape sizes = shape(x_);
     if (Rank(sizes) == 4) return false;
     const Dims amounts = view().Ints(1);
-    Require(Rank(amounts) == 2 * Rank(sizes), "a padding does not fit its tensor");
+    bool fits = Rank(amounts) == 2 * Rank(sizes) && Rank(shape(y_)) == Rank(sizes);
+    for (size_t i = 0; fits && i < sizes.size(); ++i)
+      fits = std::min(amounts[2 * i], amounts[2 * i + 1]) >= 0 && amounts[2 * i] <= shape(y_)[i] &&
+             amounts[2 * i + 1] == shape(y_)[i] - sizes[i] - amounts[2 * i];
+    Require(fits, "a padding does not fit its tensor");
     std::vector<int> inputs = op_->inputs;
     // Up to four axes at a time, with those before and after them merged into the outer ones.
     const int at_once = Rank(sizes) < 4 ? 4 : 2;
