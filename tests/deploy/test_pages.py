@@ -119,7 +119,7 @@ def test_the_report_maps_the_boards_memory(page, graph, tmp_path):
     shown = {row[0]: row[1:3] for row in rows(page, "memory-map")}
     assert shown["Temporary pool"] == [f"{memory['temporary_pool']['bytes']} B", "estimated"]
     assert (shown["Planned buffer"][1], page.locator("#memory-map .over").count()) == ("exact", 0)
-    expect(page.locator("#figures")).to_contain_text("lower bound")
+    expect(page.locator("#figures")).to_contain_text("on the NPU (est.)")
     open_report(page, graph, tmp_path, "--max-total-sram=1KiB", code=5)
     expect(page.locator("#memory-map .over")).to_have_count(1)
 

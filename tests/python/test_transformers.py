@@ -177,7 +177,7 @@ def test_a_target_leaves_the_fewest_layers_in_float():
         program = nf.quantize(model, inputs, min_snr=30)
     (message,) = (str(w.message) for w in caught if w.category is nf.AccuracyWarning)
     result = nf.compile(program)
-    kept = {f.node.removesuffix("_linear") for f in result.fallbacks if f.reasons[0].code == "kept_in_float"}
+    kept = {f.node.split("_")[0] for f in result.fallbacks if f.reasons[0].code == "kept_in_float"}
     assert kept == set(re.findall(r"'(\w+)'", message)) == {"linear", "mul", "add", "log"}
     assert nf.accuracy(model, program, inputs, result).outputs[0].snr >= 30
     with warnings.catch_warnings(action="error", category=nf.AccuracyWarning):
