@@ -11,6 +11,7 @@ from torch import nn
 
 import neutron_forge as nf
 from neutron_forge import progress
+from neutron_forge.options import in_python_terms
 from tests.python.models import Lambda
 from tests.support.litert import Model
 
@@ -138,3 +139,8 @@ def test_long_work_shows_progress_on_a_terminal(stream, monkeypatch):
         for text in ("quantize: exporting", "quantize: calibrating", "verify:", "accuracy:")
     ]
     assert shown == [stream is Terminal] * 4
+
+
+def test_advice_names_keywords_but_keeps_a_command_whole():
+    command = "run 'nforge compile MODEL --calibration samples.npz --out out'"
+    assert in_python_terms(f"Use --min-snr 20, or {command}") == f"Use min_snr=20, or {command}"

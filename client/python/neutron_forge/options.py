@@ -198,7 +198,8 @@ def in_python_terms(text: str) -> str:
         return f"{_KEYWORDS[flags[1]]}=[{', '.join(re.findall(_QUOTED, flags[0]))}]"
 
     def as_keyword(flag: re.Match[str]) -> str:
-        if flag[1] not in _KEYWORDS:
+        is_in_command = re.search(r"'nforge [^']*$", flag.string[: flag.start()])
+        if flag[1] not in _KEYWORDS or is_in_command:
             return flag[0]
         return _KEYWORDS[flag[1]] + (f"={flag[2]}" if flag[2] else f"={flag[3]!r}" if flag[3] else "")
 
