@@ -161,7 +161,7 @@ Workplace::Outcome WorkerPool::Do(const Frame& order, std::string_view subject,
   const absl::Cleanup give_back = [&] { GiveBack(*std::move(process)); };
   // A worker that is killed from outside, as when the machine is out of memory, says nothing of its
   // model yet.
-  for (const bool is_last : {false, true}) {
+  for (bool is_last = false;; is_last = true) {
     if (absl::Status ready = MakeReady(**process); !ready.ok()) return {std::move(ready)};
     try {
       if (std::optional<Outcome> outcome = Exchange(**process, order, subject, check, is_last))
@@ -172,7 +172,6 @@ Workplace::Outcome WorkerPool::Do(const Frame& order, std::string_view subject,
       throw;
     }
   }
-  return {absl::InternalError("a worker's last attempt had no outcome")};
 }
 
 std::optional<Workplace::Outcome> WorkerPool::Exchange(Process& process, const Frame& order,

@@ -16,7 +16,7 @@ litert::Document AfterConversion(const AssembledModel& model,
   litert::Document::Subgraph& graph = outline.subgraphs[0];
   std::vector<litert::Document::Operator> operators = std::exchange(graph.operators, {});
   std::vector<int> owner(graph.tensors.size(), -1), last_reader(owner.size());
-  for (int index = static_cast<int>(scratch_of_partitions.size()) - 1; index >= 0; --index) {
+  for (int index = 0; index < std::ssize(scratch_of_partitions); ++index) {
     for (const int id : model.piece_tensors[index] | std::views::drop(model.piece_inputs[index])) {
       if (id >= 0) owner[id] = index;
     }

@@ -244,8 +244,7 @@ class Blocks {
   int step_ = 0;
 };
 
-constexpr std::string_view kOfflinePlan = "OfflineMemoryAllocation";
-// Its version, its subgraph and the number of tensors come before their offsets.
+// The offline plan's version, its subgraph and the number of tensors come before their offsets.
 constexpr size_t kPlanHeader = 3;
 
 // The runtime puts what the offline plan leaves out into the lowest gaps, from the largest on.

@@ -5,6 +5,9 @@
 
 namespace nforge::core::whole {
 
+// The name of the metadata that gives tensors fixed places.
+inline constexpr std::string_view kOfflinePlan = "OfflineMemoryAllocation";
+
 // The memory that TFLite Micro needs for a model, on a 32-bit board.
 struct Arena {
   // Tensors and the reference kernels' scratch, as the runtime's greedy planner lays them out.

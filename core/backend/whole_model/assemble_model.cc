@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "core/backend/whole_model/arena.h"
 #include "core/backend/whole_model/held_values.h"
 #include "core/backend/whole_model/state.h"
 #include "core/base/text.h"
@@ -17,7 +18,7 @@ namespace {
 
 // These hold the numbers of tensors or operators, which change.
 bool IsOutdated(const std::pair<std::string, SharedBytes>& entry) {
-  return entry.first == "OfflineMemoryAllocation" || entry.first == "model_control_dependencies" ||
+  return entry.first == kOfflinePlan || entry.first == "model_control_dependencies" ||
          entry.first == "debug_metadata";
 }
 

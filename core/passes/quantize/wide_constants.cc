@@ -18,15 +18,13 @@ std::shared_ptr<const ir::Filter> MakeRoomForBias(std::shared_ptr<const ir::Filt
   std::vector<double> least_scales;
   bool fits = !is_too_deep;
   for (size_t i = 0; i < filter->bias.size(); ++i) {
-    least_scales.push_back(std::abs(filter->bias[i]) / kMaxBiasSteps / input.scale);
-    fits &= least_scales.back() * input.scale <= filter->AccumulatorStep(i, input);
-    if (is_too_deep)
-      least_scales[i] = std::max(least_scales[i], filter->AccumulatorStep(i, {}) * 127 / levels);
+    const double for_bias = std::abs(filter->bias[i]) / kMaxBiasSteps / input.scale,
+                 own = filter->AccumulatorStep(i, {});
+    fits &= for_bias * input.scale <= filter->AccumulatorStep(i, input);
+    // A channel that fits keeps its steps, and so its values.
+    least_scales.push_back(std::max(for_bias, is_too_deep ? own * 127 / levels : own));
   }
   if (fits) return filter;
-  // The other channels keep their steps, and so their values.
-  for (size_t i = 0; i < least_scales.size(); ++i)
-    least_scales[i] = std::max(least_scales[i], filter->AccumulatorStep(i, {}));
   return std::make_shared<const ir::Filter>(
       ir::Filter{filter->weights.QuantizedPerChannel(0, least_scales), filter->bias});
 }
