@@ -14,6 +14,7 @@
 #include "core/base/text.h"
 #include "core/graph/limits.h"
 #include "host/files/files.h"
+#include "host/files/mapped.h"
 
 namespace nforge {
 namespace {
@@ -55,8 +56,8 @@ ExitCode ExitCodeFor(absl::StatusCode code, bool remote) {
   }
 }
 
-// An archive is mapped, since most of it is never read and the rest has checksums. Any other file
-// is copied, so that a program which rewrites it cannot change it under the compile.
+// An archive is mapped, since most of it is never read, and so is a large file. The compiler fails
+// if those change meanwhile. Any other is copied, so that a program may rewrite it.
 absl::StatusOr<SharedBytes> ReadRegularFile(const std::string& path) {
   std::error_code ignored;
   const auto written = std::filesystem::last_write_time(path, ignored);
@@ -64,6 +65,8 @@ absl::StatusOr<SharedBytes> ReadRegularFile(const std::string& path) {
   std::ifstream(path, std::ios::binary).read(start, sizeof start);
   if (std::string_view(start, sizeof start) == "PK")
     return host::MapFile(path, core::kMaxArchiveBytes);
+  if (std::filesystem::file_size(path, ignored) >= core::kLargeFileBytes)
+    return host::MapFile(path, core::kMaxGraphFileBytes);
   absl::StatusOr<SharedBytes> file = host::ReadFile(path, core::kMaxGraphFileBytes);
   if (file.ok() && std::filesystem::last_write_time(path, ignored) != written)
     return absl::AbortedError(absl::StrCat(Quoted(path), " changed while it was being read"));

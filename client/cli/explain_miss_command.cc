@@ -7,9 +7,11 @@
 #include "client/cli/command.h"
 #include "client/cli/manifest_file.h"
 #include "client/library/output.h"
+#include "core/base/sha256.h"
 #include "core/base/text.h"
 #include "core/driver/cache_key.h"
 #include "core/driver/options.h"
+#include "core/frontend/translate_file.h"
 #include "google/protobuf/util/message_differencer.h"
 
 namespace nforge {
@@ -48,22 +50,55 @@ std::string Some(std::span<const std::string> names) {
 
 using Differences = std::vector<std::pair<std::string_view, std::string>>;
 
+// A .tflite or ONNX file as a graph, under the source's names. Null if it cannot be translated.
+std::shared_ptr<const v1::Graph> GraphOf(const core::Model& model) {
+  if (model.graph || model.file.size() == 0) return model.graph;
+  absl::StatusOr<core::TranslatedFile> file =
+      core::TranslateFile(model.file, {}, /*takes_float=*/true);
+  if (!file.ok()) return nullptr;
+  core::Translation& translation = file->translation;
+  for (int id = 0; id < translation.graph.nodes_size(); ++id) {
+    v1::Node& node = *translation.graph.mutable_nodes(id);
+    node.set_name(AsUtf8(translation.sources[id].name));
+    if (!node.constant().has_blob()) continue;
+    v1::Blob& blob = *node.mutable_constant()->mutable_blob();
+    blob.set_sha256(Sha256(translation.blobs[blob.sha256()].view()));
+  }
+  return std::make_shared<const v1::Graph>(std::move(translation.graph));
+}
+
 void CompareModels(const Side& a, const Side& b, Differences& differences) {
+  if (a.key.graph() == b.key.graph() && a.key.weights() == b.key.weights()) return;
   core::GraphDifference nodes;
   std::string sizes;
-  if (a.model.graph && b.model.graph) {
-    nodes = core::CompareGraphs(*a.model.graph, *b.model.graph);
-    if (a.model.graph->nodes_size() != b.model.graph->nodes_size())
-      sizes = absl::StrCat(", which have ", a.model.graph->nodes_size(), " and ",
-                           b.model.graph->nodes_size(), " nodes");
+  const std::shared_ptr<const v1::Graph> first = GraphOf(a.model), second = GraphOf(b.model);
+  if (first && second) {
+    nodes = core::CompareGraphs(*first, *second);
+    if (first->nodes_size() != second->nodes_size())
+      sizes = absl::StrCat(", which have ", first->nodes_size(), " and ", second->nodes_size(),
+                           " nodes");
   }
   const std::string_view hint =
       a.is_manifest || b.is_manifest ? "; compare the two model files to see where" : "";
-  if (a.key.graph() != b.key.graph())
+  // The key of a .tflite or ONNX file has one digest for all of it.
+  const bool are_files = a.key.weights().empty() && b.key.weights().empty();
+  bool in_graph = a.key.graph() != b.key.graph(), in_weights = a.key.weights() != b.key.weights();
+  if (are_files) {
+    in_graph = !nodes.nodes.empty() || !sizes.empty();
+    in_weights = !nodes.constants.empty();
+  }
+  if (!in_graph && !in_weights)
+    differences.emplace_back(
+        "graph",
+        first && second
+            ? "the files differ in neither operators nor weights, but in something else, such as "
+              "metadata"
+            : absl::StrCat("the files differ, in their weights or in anything else", hint));
+  if (in_graph)
     differences.emplace_back(
         "graph", absl::StrCat("names, operators, shapes or quantization differ between the graphs",
                               sizes, Some(nodes.nodes), hint));
-  if (a.key.weights() != b.key.weights())
+  if (in_weights)
     differences.emplace_back(
         "weights", absl::StrCat("the data of constants differs", Some(nodes.constants), hint));
 }

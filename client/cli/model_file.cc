@@ -5,7 +5,7 @@
 #include "core/frontend/model.h"
 #include "core/frontend/onnx/onnx.h"
 #include "core/graph/limits.h"
-#include "host/files/files.h"
+#include "host/files/mapped.h"
 
 namespace nforge {
 namespace {
@@ -34,14 +34,16 @@ Failure ReadModelFile(const std::string& path, SharedBytes& bytes,
                       host::SourceFiles* external_files) {
   if (Failure failure = ReadInput(path, bytes); failure || !core::IsOnnx(bytes.view()))
     return failure;
-  absl::StatusOr<SharedBytes> whole = core::onnx::WithExternalData(
-      bytes, [&](const std::string& name) -> absl::StatusOr<SharedBytes> {
+  const absl::StatusOr<absl::Cord> whole = core::onnx::WithExternalData(
+      bytes.view(), [&](const std::string& name) -> absl::StatusOr<SharedBytes> {
         if (path == "-") return absl::NotFoundError("standard input has no folder");
         if (external_files != nullptr) external_files->Add(fs::path(path).parent_path() / name);
         return ReadBeside(path, name);
       });
   if (!whole.ok()) return {ExitCode::kBadGraph, whole.status()};
-  bytes = *std::move(whole);
+  if (!whole->empty())
+    bytes = whole->size() >= core::kLargeFileBytes ? host::MapCopy(*whole)
+                                                   : SharedBytes(std::string(*whole));
   return {};
 }
 

@@ -36,7 +36,10 @@ absl::StatusOr<OutgoingModel> OutgoingModel::From(std::string_view file) {
     model.file_ = model.Add(SharedBytes::Borrow(file));
     return model;
   }
-  NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph, core::ParseGraphFile(file));
+  core::Blobs in_place;
+  NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph,
+                          core::ParseGraphFile(file, in_place));
+  model.blobs_.insert(in_place.begin(), in_place.end());
   NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*graph).status());
   for (v1::Node& node : *graph->mutable_nodes()) {
     if (node.constant().data().size() < kMinBlobBytes) continue;

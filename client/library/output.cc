@@ -14,6 +14,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "host/files/files.h"
+#include "host/files/mapped.h"
 
 namespace nforge {
 namespace {

@@ -180,6 +180,8 @@ absl::Status RunCodegen(const VerifiedGraph& graph, const FoldedConstants& const
     plan.pieces.push_back(
         {compiled.model.bytes, compiled.program.inputs, compiled.program.outputs});
   }
+  // A whole model or a program copies them once more.
+  pipeline.PageOut(plan.result.report.totals().weight_bytes());
   return absl::OkStatus();
 }
 
@@ -199,9 +201,9 @@ absl::StatusOr<VerifiedGraph> LoadGraph(const Model& model, const v1::CompileOpt
     translation = &storage.translated.emplace(std::move(translated)).translation;
   }
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("import"));
-  NFORGE_ASSIGN_OR_RETURN(
-      Graph graph,
-      ImportGraph(translation != nullptr ? translation->graph : *model.graph, model.blobs));
+  NFORGE_ASSIGN_OR_RETURN(Graph graph, translation != nullptr
+                                           ? ImportGraph(translation->graph, translation->blobs)
+                                           : ImportGraph(*model.graph, model.blobs));
   if (translation != nullptr) {
     translation->Label(graph);
     KeepExcludedLayersInFloat(graph);

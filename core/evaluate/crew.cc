@@ -20,8 +20,17 @@ absl::Status RunPieces(const Crew& crew, int64_t count, Crew::Task work, const C
   int64_t done = 0, failed = count;
   absl::Status status;
   std::exception_ptr exception;
+  const auto ask_share = [&crew] { return crew.share ? std::max(crew.share(), 1) : crew.threads; };
+  std::atomic<int> share = ask_share();
+  const auto take_piece = [&](int thread) {
+    if (thread >= share) {
+      std::unique_lock lock(mutex);
+      turn_changed.wait(lock, [&] { return thread < share || next >= count; });
+    }
+    return next++;
+  };
   const auto serve = [&](int thread) {
-    for (int64_t piece = next++; piece < count; piece = next++) {
+    for (int64_t piece = take_piece(thread); piece < count; piece = take_piece(thread)) {
       std::exception_ptr own;
       try {
         work(thread, piece);
@@ -45,6 +54,7 @@ absl::Status RunPieces(const Crew& crew, int64_t count, Crew::Task work, const C
         status = allowed;
         next = count;
       }
+      share = ask_share();
       turn_changed.notify_all();
     }
   };

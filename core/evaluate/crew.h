@@ -14,6 +14,8 @@ struct Crew {
   int threads = 1;
   // Told after each piece of work how much of it is done. An error stops the rest. It may be null.
   std::function<absl::Status(int64_t done, int64_t total)> on_progress;
+  // How many of the threads may work now. It is asked after each piece. Null for all.
+  std::function<int()> share;
 
   // Calls `work` for each of `count` pieces, on any of the threads, and then `merge` for that piece
   // on the same thread. Merges happen one at a time and in the pieces' order, so that a result does

@@ -16,12 +16,13 @@ namespace v1 = neutron::v1;
 // A kind of file that is translated into a graph.
 struct Format {
   bool (*recognizes)(std::string_view file);
-  absl::Status (*translate)(std::string_view file, ReadCost& cost, v1::Graph& graph);
+  absl::Status (*translate)(std::string_view file, ReadCost& cost, v1::Graph& graph, Blobs* blobs);
   uint64_t max_bytes;
 };
 
-absl::Status ReadMessageOrRefuse(std::string_view file, ReadCost& cost, v1::Graph& graph) {
-  absl::Status status = ReadGraphMessage(file, cost, graph);
+absl::Status ReadMessageOrRefuse(std::string_view file, ReadCost& cost, v1::Graph& graph,
+                                 Blobs* blobs) {
+  absl::Status status = ReadGraphMessage(file, cost, graph, blobs);
   // A foreign file may well parse, as a message with unknown fields only.
   if (!status.ok() || graph.outputs().empty()) NFORGE_RETURN_IF_ERROR(RefuseForeignFile(file));
   return status;
@@ -40,7 +41,7 @@ const Format& FormatOf(std::string_view file) {
 }
 
 absl::StatusOr<std::shared_ptr<v1::Graph>> Translate(std::string_view file, FileForm form,
-                                                     ReadCost& cost) {
+                                                     ReadCost& cost, Blobs& blobs) {
   if (file.empty() && form == FileForm::kAny)
     return absl::InvalidArgumentError("the graph file is empty");
   const Format& format = form == FileForm::kAny ? FormatOf(file) : kBinaryGraph;
@@ -52,7 +53,9 @@ absl::StatusOr<std::shared_ptr<v1::Graph>> Translate(std::string_view file, File
   options.max_block_size = size_t{1} << 20;
   auto arena = std::make_shared<google::protobuf::Arena>(options);
   auto* graph = google::protobuf::Arena::Create<v1::Graph>(arena.get());
-  NFORGE_RETURN_IF_ERROR(format.translate(file, cost, *graph));
+  // A blob needs its digest at once. A small model's can be computed beside the compile.
+  NFORGE_RETURN_IF_ERROR(
+      format.translate(file, cost, *graph, file.size() >= kLargeFileBytes ? &blobs : nullptr));
   return std::shared_ptr<v1::Graph>(std::move(arena), graph);
 }
 
@@ -67,9 +70,9 @@ int64_t SizeOf(const Model& model) {
   return static_cast<int64_t>(bytes);
 }
 
-absl::StatusOr<std::shared_ptr<v1::Graph>> ParseGraphFile(std::string_view bytes) {
+absl::StatusOr<std::shared_ptr<v1::Graph>> ParseGraphFile(std::string_view bytes, Blobs& blobs) {
   ReadCost unlimited;
-  return Translate(bytes, FileForm::kAny, unlimited);
+  return Translate(bytes, FileForm::kAny, unlimited, blobs);
 }
 
 absl::StatusOr<Model> ReadModel(const SharedBytes& file) {
@@ -79,8 +82,11 @@ absl::StatusOr<Model> ReadModel(const SharedBytes& file) {
 
 absl::StatusOr<Model> ReadModel(const SharedBytes& file, FileForm form, ReadCost& cost) {
   if (form == FileForm::kAny && StaysFile(file.view())) return Model{.file = file};
-  NFORGE_ASSIGN_OR_RETURN(auto graph, Translate(file.view(), form, cost));
-  return Model{.graph = std::move(graph)};
+  Model model;
+  NFORGE_ASSIGN_OR_RETURN(model.graph, Translate(file.view(), form, cost, model.blobs));
+  for (auto& [digest, bytes] : model.blobs)
+    bytes = {std::make_shared<std::array<SharedBytes, 2>>(std::array{bytes, file}), bytes.view()};
+  return model;
 }
 
 bool IsPlainToRead(std::string_view file) {

@@ -50,8 +50,10 @@ enum class FileForm : uint8_t {
 
 absl::StatusOr<Model> ReadModel(const SharedBytes& file);
 absl::StatusOr<Model> ReadModel(const SharedBytes& file, FileForm form, ReadCost& cost);
-// Translates a file of any format but .tflite and ONNX.
-absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes);
+// Translates a file of any format but .tflite and ONNX. A large one's weights go into `blobs`,
+// which borrow from it.
+absl::StatusOr<std::shared_ptr<neutron::v1::Graph>> ParseGraphFile(std::string_view bytes,
+                                                                   Blobs& blobs);
 // Whether reading it is only parsing a binary message, or less.
 bool IsPlainToRead(std::string_view file);
 

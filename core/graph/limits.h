@@ -10,6 +10,8 @@ inline constexpr int64_t kMaxGraphFileBytes = (int64_t{1} << 31) - 1;  // Protoc
 inline constexpr int64_t kMaxArchiveBytes = int64_t{32} << 30;         // Most of it is never read.
 inline constexpr int64_t kMaxWeightBytes = int64_t{1} << 31;
 inline constexpr int kMaxNodes = 4'000'000;
+// No limit: from this size on, a model's file is used in place and not copied.
+inline constexpr size_t kLargeFileBytes = size_t{16} << 20;
 inline constexpr int kMaxNameBytes = 4096;
 inline constexpr int kMaxArguments = 64;
 inline constexpr int kMaxListDepth = 8;

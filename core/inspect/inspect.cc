@@ -82,7 +82,8 @@ absl::Status InspectPayload(std::string_view payload, v1::InspectedRegion& regio
 }
 
 absl::Status InspectGraph(std::string_view file, v1::Inspection& out) {
-  NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph, ParseGraphFile(file));
+  Blobs weights;
+  NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph, ParseGraphFile(file, weights));
   if (graph->outputs().empty()) return absl::InvalidArgumentError("it has no outputs");
   out.set_kind(file.starts_with("PK") ? "PyTorch export" : "graph");
   absl::flat_hash_map<std::string_view, const v1::Node*> nodes;

@@ -226,6 +226,12 @@ Constant Constant::AsRounded() const {
   return result;
 }
 
+Permutation Constant::StoredOrder() const {
+  Permutation order = IdentityPermutation(Rank(shape_));
+  std::ranges::stable_sort(order, std::greater(), [this](int64_t axis) { return strides_[axis]; });
+  return order;
+}
+
 bool Constant::IsRowMajor() const {
   int64_t expected = 1;
   for (int axis = Rank(shape_) - 1; axis >= 0; --axis) {

@@ -63,6 +63,8 @@ class Constant {
   // The opposite: each axis that only repeats has size 1.
   Constant Compact() const;
   bool repeats() const;
+  // The axes from the outermost in memory to the innermost.
+  Permutation StoredOrder() const;
   // Constants with equal keys store the same values.
   auto ViewKey() const {
     return std::tuple(static_cast<const void*>(data_.data()), type_, shape_, strides_);
@@ -80,6 +82,7 @@ class Constant {
   Constant AsRounded() const;
   bool is_rounded() const { return is_rounded_; }
 
+  bool IsRowMajor() const;
   // The stored values in row-major order, shared if they already are.
   SharedBytes RowMajor() const;
   // The same, into bytes() bytes at `out`.
@@ -91,8 +94,6 @@ class Constant {
   bool StoredWithin(int lo, int hi) const;
 
  private:
-  bool IsRowMajor() const;
-
   DataType type_;
   Shape shape_;
   Dims strides_;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -68,18 +67,6 @@ absl::StatusOr<SharedBytes> ReadOpenFile(int file, const std::filesystem::path& 
   }
   return absl::ResourceExhaustedError(
       absl::StrCat(Quoted(path.native()), " is over the limit of ", FormatBytes(max_bytes)));
-}
-
-absl::StatusOr<SharedBytes> MapFile(const std::filesystem::path& path, size_t max_bytes) {
-  std::error_code not_regular;
-  const size_t size = std::filesystem::file_size(path, not_regular);
-  const int file = not_regular || size > max_bytes ? -1 : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return ReadFile(path, max_bytes);
-  void* pages = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  close(file);
-  if (pages == MAP_FAILED) return ReadFile(path, max_bytes);
-  return SharedBytes(std::shared_ptr<void>(pages, [size](void* start) { munmap(start, size); }),
-                     {static_cast<const char*>(pages), size});
 }
 
 void OccupyStandardStreams() {

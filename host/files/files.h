@@ -21,8 +21,6 @@ absl::StatusOr<SharedBytes> ReadFile(const std::filesystem::path& path, size_t m
 // The same for a descriptor, which may be a socket. `path` is for errors.
 absl::StatusOr<SharedBytes> ReadOpenFile(int file, const std::filesystem::path& path,
                                          size_t max_bytes);
-// The same, but only the pages that are looked at are read. The file must not shrink meanwhile.
-absl::StatusOr<SharedBytes> MapFile(const std::filesystem::path& path, size_t max_bytes);
 
 // A closed standard stream gets a descriptor on which every use fails. Otherwise the next file that
 // is opened would take its number, and receive what is printed.

@@ -1,7 +1,6 @@
 #include "server/workers/channel.h"
 
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/status_macros.h"
+#include "host/files/mapped.h"
 #include "host/files/shareable.h"
 #include "host/observer/clock.h"
 
@@ -97,11 +97,9 @@ absl::StatusOr<SharedBytes> ReceiveFile(Transfer& transfer, const Place& place) 
   int file = -1;
   NFORGE_RETURN_IF_ERROR(transfer.Read(&carrier, 1, &file));
   const absl::Cleanup closer = [file] { close(file); };
-  const size_t length = place.offset_in_file + place.size;
-  void* pages = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file, 0);
-  if (pages == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map a part");
-  return SharedBytes(std::shared_ptr<void>(pages, [length](void* start) { munmap(start, length); }),
-                     {static_cast<const char*>(pages) + place.offset_in_file, place.size});
+  NFORGE_ASSIGN_OR_RETURN(const SharedBytes bytes,
+                          host::MapOpenFile(file, place.offset_in_file + place.size));
+  return bytes.Slice(place.offset_in_file);
 }
 
 }  // namespace

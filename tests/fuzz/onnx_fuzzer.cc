@@ -12,7 +12,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   nforge::core::Inspect(file).IgnoreError();
   // The file stands in for its own external data.
   auto bytes = nforge::SharedBytes::Borrow(file);
-  nforge::core::onnx::WithExternalData(bytes, [&bytes](const std::string&) {
+  nforge::core::onnx::WithExternalData(bytes.view(), [&bytes](const std::string&) {
     return bytes;
   }).IgnoreError();
   nforge::core::CompileAnything(file, size);

@@ -6,13 +6,19 @@ from typing import Any
 
 from .errors import BadModel
 
+_MAX_BYTES = 2**31 - 1
+
 
 def read_model(path: Path) -> tuple[bytes, list[Path]]:
     """The model, and the files that were read.
 
     An ONNX model gets its external data, which the onnx package takes from beside it and nowhere else.
     """
-    data = path.read_bytes()
+    with path.open("rb") as file:
+        # Most of an archive is never read, so it may be larger.
+        if path.stat().st_size > _MAX_BYTES and file.peek(2)[:2] != b"PK":
+            raise BadModel(f"{path} is over the limit of 2 GiB")
+        data = file.read()
     # The first field of an ONNX model, and the key under which it names another file.
     if not data.startswith(b"\x08") or b"\x08location" not in data:
         return data, [path]

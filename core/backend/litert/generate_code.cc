@@ -19,6 +19,11 @@ absl::StatusOr<CompiledPartition> GenerateCode(ir::Program program, const Graph&
   }
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("write_litert"));
   NFORGE_RETURN_IF_ERROR(litert::VerifyModel(program, settings.target));
+  // Some weights may have been copied into another order by now.
+  int64_t constant_bytes = 0;
+  for (const ir::Tensor& tensor : program.tensors)
+    constant_bytes += tensor.constant ? tensor.constant->bytes() : 0;
+  pipeline.PageOut(constant_bytes);
   NFORGE_ASSIGN_OR_RETURN(litert::WrittenModel model, litert::WriteModel(program, graph));
   return CompiledPartition{std::move(program), std::move(model)};
 }

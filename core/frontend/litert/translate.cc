@@ -181,7 +181,7 @@ class SubgraphTranslator {
   const Document& document_;
   Document::Subgraph& graph_;
   const v1::CompileOptions& options_;
-  GraphWriter g_;
+  GraphWriter g_{GraphWriter::kInBlobs};
   Variables variables_;
   std::vector<Ref> values_;
   // The tensor may have another shape than the file says, or nothing writes it.

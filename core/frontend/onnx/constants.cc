@@ -74,7 +74,8 @@ ir::Constant ConstantOf(const TensorProto& tensor) {
     if (tensor.raw_data().size() != count * ByteSize(type))
       Refuse("the constant ", Quoted(tensor.name()), " has ", tensor.raw_data().size(),
              " bytes for ", Name(type), ToString(shape));
-    return {type, shape, SharedBytes::Borrow(tensor.raw_data())};
+    const auto cord = std::make_shared<absl::Cord>(tensor.raw_data());
+    return {type, shape, SharedBytes(cord, cord->Flatten())};
   }
   if (type == DataType::kFloat32) return Narrowed<float>(type, shape, tensor.float_data());
   if (type == DataType::kFloat64) return Narrowed<double>(type, shape, tensor.double_data());

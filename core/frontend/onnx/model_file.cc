@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "core/base/refusal.h"
 #include "core/base/text.h"
@@ -16,6 +17,10 @@ namespace nforge::core::onnx {
 namespace {
 
 namespace v1 = neutron::v1;
+
+absl::Cord InPlace(const SharedBytes& bytes) {
+  return absl::MakeCordFromExternal(bytes.view(), [bytes] {});
+}
 
 class ExternalData {
  public:
@@ -43,7 +48,8 @@ class ExternalData {
     for (const StringStringEntryProto& entry : tensor.external_data())
       entries[entry.key()] = entry.value();
     const std::string location = entries["location"];
-    const std::string_view file = File(location);
+    const SharedBytes& bytes = File(location);
+    const std::string_view file = bytes.view();
     Require(!file.starts_with("version https://git-lfs"), Quoted(location),
             " is a Git LFS pointer, not the file itself. Fetch the file with 'git lfs pull'");
     const auto number = [&](const std::string& key, size_t most, size_t if_absent) {
@@ -58,14 +64,13 @@ class ExternalData {
     total_ += data.size();
     Require(total_ < kMaxGraphFileBytes,
             "with its external data, the model is over the limit of 2 GiB");
-    tensor.set_raw_data(data);
+    tensor.set_raw_data(InPlace(bytes.Slice(data.data() - file.data(), data.size())));
     tensor.clear_external_data();
     tensor.clear_data_location();
   }
 
-  std::string_view File(const std::string& location) {
-    if (const auto found = files_.find(location); found != files_.end())
-      return found->second.view();
+  const SharedBytes& File(const std::string& location) {
+    if (const auto found = files_.find(location); found != files_.end()) return found->second;
     const std::filesystem::path path = location;
     Require(!location.empty() && location.find('\0') == std::string::npos && path.is_relative() &&
                 std::ranges::count(path, "..") == 0,
@@ -73,7 +78,7 @@ class ExternalData {
     const absl::StatusOr<SharedBytes> file = read_(location);
     Require(file.ok(), "its external data ", Quoted(location),
             " cannot be read: ", file.status().message());
-    return (files_[location] = *file).view();
+    return files_[location] = *file;
   }
 
   Read read_;
@@ -99,19 +104,21 @@ ModelProto& ParseModel(std::string_view file, google::protobuf::Arena& arena) {
   Require(ParseCost(file, *ModelProto::descriptor()) <= most,
           "parsing the ONNX model would take over ", FormatBytes(most));
   auto* model = google::protobuf::Arena::Create<ModelProto>(&arena);
-  Require(model->ParseFromString(file) && model->has_graph() && model->graph().output_size() > 0,
+  Require(model->ParseFromString(InPlace(SharedBytes::Borrow(file))) && model->has_graph() &&
+              model->graph().output_size() > 0,
           "not a valid ONNX model: it is truncated, damaged or something else");
   return *model;
 }
 
-absl::StatusOr<SharedBytes> WithExternalData(const SharedBytes& file, ExternalData::Read read) try {
-  // Most models are spared a second parse.
-  if (file.view().find("\x08location") == std::string_view::npos) return file;
+absl::StatusOr<absl::Cord> WithExternalData(std::string_view file, ExternalData::Read read) try {
+  // Searching a small file is quicker than parsing it.
+  if (file.size() < kLargeFileBytes && !absl::StrContains(file, "\x08location"))
+    return absl::Cord();
   google::protobuf::Arena arena;
-  ModelProto model = ParseModel(file.view(), arena);
+  ModelProto& model = ParseModel(file, arena);
   ExternalData data(read, file.size());
   data.Inline(*model.mutable_graph());
-  return data.found_any() ? SharedBytes(model.SerializeAsString()) : file;
+  return data.found_any() ? model.SerializeAsCord() : absl::Cord();
 } catch (const Refusal& refusal) {
   return absl::InvalidArgumentError(refusal.what());
 }

@@ -7,7 +7,7 @@
 
 namespace nforge::core::onnx {
 
-// Throws Refusal if the file is damaged.
+// The result points into the file. Throws Refusal if the file is damaged.
 ModelProto& ParseModel(std::string_view file, google::protobuf::Arena& arena);
 
 }  // namespace nforge::core::onnx

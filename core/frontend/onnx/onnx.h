@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "core/base/shared_bytes.h"
 #include "core/frontend/translation/translation.h"
 #include "neutron/v1/inspection.pb.h"
@@ -19,10 +20,10 @@ absl::StatusOr<Translation> Translate(std::string_view file,
                                       const neutron::v1::CompileOptions& options,
                                       bool takes_float = false);
 
-// The model with its external data inside, or `file` itself if it has none. `read` is given paths
-// that are relative and have no "..".
-absl::StatusOr<SharedBytes> WithExternalData(
-    const SharedBytes& file,
+// The model with its external data inside, in pieces that point into `file` and into what was read.
+// Empty if it has none. `read` is given paths that are relative and have no "..".
+absl::StatusOr<absl::Cord> WithExternalData(
+    std::string_view file,
     absl::FunctionRef<absl::StatusOr<SharedBytes>(const std::string& path)> read);
 
 // Its inputs, its outputs and its operators.

@@ -380,7 +380,7 @@ class GraphTranslator {
   std::vector<std::string> blockers_;
   absl::flat_hash_set<std::string_view> blocked_;
   std::vector<std::string_view> before_blockers_;
-  GraphWriter g_;
+  GraphWriter g_{GraphWriter::kInBlobs};
   absl::flat_hash_map<std::string_view, Operand> values_;
   // Null stands for the model's outputs.
   absl::flat_hash_map<std::string_view, std::vector<const NodeProto*>> readers_;

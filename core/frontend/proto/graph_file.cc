@@ -1,18 +1,22 @@
 #include "core/frontend/proto/graph_file.h"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
 #include "google/protobuf/arena.h"
+#include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/text_format.h"
+#include "google/protobuf/wire_format_lite.h"
 
 namespace nforge::core {
 namespace {
@@ -51,21 +55,53 @@ absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
       absl::StrCat("not a neutron.v1.Graph in text form: ", Printable(error.text, 400)));
 }
 
+// One field at a time, so that only one constant is ever held twice.
+bool ParseInPlace(std::string_view bytes, neutron::v1::Graph& graph, Blobs& blobs) {
+  protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                       static_cast<int>(bytes.size()));
+  for (size_t start = 0; start < bytes.size(); start = input.CurrentPosition()) {
+    const int nodes = graph.nodes_size();
+    if (!protobuf::internal::WireFormatLite::SkipField(&input, input.ReadTag())) return false;
+    const std::string_view field = bytes.substr(start, input.CurrentPosition() - start);
+    if (!graph.MergeFromString(field)) return false;
+    if (graph.nodes_size() == nodes || graph.nodes(nodes).constant().data().empty()) continue;
+    neutron::v1::Constant& constant = *graph.mutable_nodes(nodes)->mutable_constant();
+    const void* place =
+        memmem(field.data(), field.size(), constant.data().data(), constant.data().size());
+    if (place == nullptr || constant.has_blob()) continue;
+    const std::string data = std::move(*constant.mutable_data());
+    constant.clear_data();
+    SetData(SharedBytes::Borrow({static_cast<const char*>(place), data.size()}), constant, &blobs);
+  }
+  return true;
+}
+
 }  // namespace
+
+void SetData(const SharedBytes& data, neutron::v1::Constant& constant, Blobs* blobs) {
+  constexpr size_t kLeastBlobBytes = size_t{16} << 10;
+  if (blobs == nullptr || data.size() < kLeastBlobBytes) return constant.set_data(data.view());
+  constant.mutable_blob()->set_sha256(Sha256(data.view()));
+  constant.mutable_blob()->set_size(data.size());
+  blobs->emplace(constant.blob().sha256(), data);
+}
 
 bool IsTextForm(std::string_view bytes) { return IsUtf16(bytes) || LooksLikeText(bytes); }
 
-absl::Status ReadGraphMessage(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph) {
-  if (!IsTextForm(bytes)) return ReadBinaryGraph(bytes, cost, graph);
+absl::Status ReadGraphMessage(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph,
+                              Blobs* blobs) {
+  if (!IsTextForm(bytes)) return ReadBinaryGraph(bytes, cost, graph, blobs);
   NFORGE_RETURN_IF_ERROR(cost.Add(ParseCostOfText(bytes)));
   return ParseText(DecodeText(bytes), graph);
 }
 
-absl::Status ReadBinaryGraph(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph) {
+absl::Status ReadBinaryGraph(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph,
+                             Blobs* blobs) {
   // The estimate takes a pass of its own.
   if (cost.limit != UINT64_MAX)
     NFORGE_RETURN_IF_ERROR(cost.Add(ParseCost(bytes, *neutron::v1::Graph::descriptor())));
-  if (graph.ParseFromString(bytes)) return absl::OkStatus();
+  if ((blobs != nullptr && ParseInPlace(bytes, graph, *blobs)) || graph.ParseFromString(bytes))
+    return absl::OkStatus();
   if (graph.nodes_size() < 2) {
     return absl::InvalidArgumentError(
         "not a neutron.v1.Graph or a .pt2 archive, or a truncated one");

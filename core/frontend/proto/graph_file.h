@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "core/graph/blobs.h"
 #include "core/graph/read_cost.h"
 #include "neutron/v1/graph.pb.h"
 
@@ -12,9 +13,14 @@ namespace nforge::core {
 // Whether a graph file is in text or JSON form, and not binary.
 bool IsTextForm(std::string_view bytes);
 
-// A neutron.v1.Graph in any of the three forms.
-absl::Status ReadGraphMessage(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph);
-absl::Status ReadBinaryGraph(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph);
+// Gives the constant these bytes. With `blobs`, large ones go there, and are not copied.
+void SetData(const SharedBytes& data, neutron::v1::Constant& constant, Blobs* blobs);
+
+// A neutron.v1.Graph in any of the three forms. `blobs` may be null, and borrows from `bytes`.
+absl::Status ReadGraphMessage(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph,
+                              Blobs* blobs);
+absl::Status ReadBinaryGraph(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph,
+                             Blobs* blobs);
 
 }  // namespace nforge::core
 

@@ -258,7 +258,7 @@ class ProgramReader {
 
 }  // namespace
 
-absl::Status ReadPt2(std::string_view bytes, ReadCost& cost, v1::Graph& graph) {
+absl::Status ReadPt2(std::string_view bytes, ReadCost& cost, v1::Graph& graph, Blobs* blobs) {
   NFORGE_ASSIGN_OR_RETURN(ZipArchive archive, ZipArchive::Open(bytes, cost));
   NFORGE_ASSIGN_OR_RETURN(const ModelPath model, FindModel(archive));
   if (const std::string path = model.root + "byteorder"; archive.entries().contains(path)) {
@@ -277,7 +277,7 @@ absl::Status ReadPt2(std::string_view bytes, ReadCost& cost, v1::Graph& graph) {
                    " of torch.export's schema, and this compiler reads version ", kSchemaVersion,
                    ". Save it with PyTorch 2.9 to 2.16, or update the compiler");
   }
-  Weights weights(archive);
+  Weights weights(archive, blobs);
   for (const std::string_view kind : {"weights", "constants"}) {
     NFORGE_RETURN_IF_ERROR(weights.AddIndex(
         absl::StrCat(model.root, "data/", kind, "/", model.name, "_", kind, "_config.json")));

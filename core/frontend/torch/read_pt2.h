@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "core/graph/blobs.h"
 #include "core/graph/read_cost.h"
 #include "neutron/v1/graph.pb.h"
 
@@ -14,8 +15,9 @@ inline bool IsZip(std::string_view bytes) {
 }
 
 // Reads an archive of torch.export.save into an ATen graph. Weights that the graph does not use are
-// not touched, and neither are the pickled sample inputs.
-absl::Status ReadPt2(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph);
+// not touched, and neither are the pickled sample inputs. `blobs` is as for SetData.
+absl::Status ReadPt2(std::string_view bytes, ReadCost& cost, neutron::v1::Graph& graph,
+                     Blobs* blobs);
 
 }  // namespace nforge::core::pt2
 

@@ -6,6 +6,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/strided_copy.h"
 #include "core/base/text.h"
+#include "core/frontend/proto/graph_file.h"
 #include "core/frontend/torch/values.h"
 
 namespace nforge::core::pt2 {
@@ -67,7 +68,7 @@ absl::Status Weights::Load(std::string_view name, neutron::v1::Node& node) {
   NFORGE_RETURN_IF_ERROR(index->status());
   NFORGE_RETURN_IF_ERROR(meta.status());
   WriteType(*meta, *node.add_results());
-  std::string& data = *node.mutable_constant()->mutable_data();
+  neutron::v1::Constant& constant = *node.mutable_constant();
   // The graph's verifier reports a negative size.
   if (std::ranges::any_of(meta->shape, [](int64_t size) { return size <= 0; }))
     return absl::OkStatus();
@@ -85,10 +86,11 @@ absl::Status Weights::Load(std::string_view name, neutron::v1::Node& node) {
   }
   loaded_[path].push_back({*meta, &node});
   if (bytes == std::ssize(storage->second) && meta->strides == ContiguousStrides(meta->shape)) {
-    data = storages_.extract(storage).mapped().view();
+    SetData(storages_.extract(storage).mapped(), constant, blobs_);
     return absl::OkStatus();
   }
   NFORGE_RETURN_IF_ERROR(archive_.Spend(bytes, name));
+  std::string& data = *constant.mutable_data();
   data.resize(bytes);
   StridedCopy(storage->second.data() + meta->offset * element_bytes, meta->shape, meta->strides,
               element_bytes, data.data());

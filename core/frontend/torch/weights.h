@@ -11,6 +11,7 @@
 #include "core/archive/zip_archive.h"
 #include "core/frontend/torch/json.h"
 #include "core/frontend/torch/values.h"
+#include "core/graph/blobs.h"
 #include "neutron/v1/graph.pb.h"
 
 namespace nforge::core::pt2 {
@@ -19,7 +20,8 @@ namespace nforge::core::pt2 {
 // for are read.
 class Weights {
  public:
-  explicit Weights(ZipArchive& archive) : archive_(archive) {}
+  // `blobs` is as for SetData.
+  Weights(ZipArchive& archive, Blobs* blobs) : archive_(archive), blobs_(blobs) {}
 
   // Adds the tensors that an index lists. Their files are beside it.
   absl::Status AddIndex(const std::string& path);
@@ -44,6 +46,7 @@ class Weights {
   };
 
   ZipArchive& archive_;
+  Blobs* const blobs_;
   // By file.
   std::map<std::string, std::vector<Loaded>> loaded_;
   std::deque<JsonDocument> indices_;

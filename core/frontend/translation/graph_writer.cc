@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "absl/functional/overload.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "core/base/cost_limit.h"
+#include "core/base/sha256.h"
 #include "core/base/text.h"
 #include "core/graph/aten_names.h"
 #include "core/graph/limits.h"
@@ -93,18 +95,38 @@ Ref GraphWriter::AddData(DataType type, const Shape& shape, std::string_view byt
   return Last();
 }
 
+Ref GraphWriter::AddStored(const ir::Constant& constant) {
+  // Below this, a copy costs less than the nodes that would spare it.
+  constexpr int64_t kLeastBlobBytes = 64 << 10;
+  const DataType type = constant.type();
+  if (data_ == kInGraph || constant.bytes() < kLeastBlobBytes)
+    return AddData(type, constant.shape(), constant.RowMajor().view());
+  const Permutation order = constant.StoredOrder();
+  if (const ir::Constant stored = constant.Transposed(order);
+      !constant.IsRowMajor() && stored.IsRowMajor())
+    return AddCall("aten.permute_copy.default",
+                   {{"self", AddStored(stored)}, {"dims", Inverse(order)}},
+                   std::array{TensorType{type, constant.shape()}});
+  if (!constant.IsRowMajor()) CostLimit::Keep(constant.bytes());
+  v1::Blob& blob =
+      *AddNode(std::array{TensorType{type, constant.shape()}}).mutable_constant()->mutable_blob();
+  blob.set_sha256(Sha256(absl::StrCat(result_.blobs.size())));
+  blob.set_size(constant.bytes());
+  result_.blobs.emplace(blob.sha256(), constant.RowMajor());
+  return Last();
+}
+
 Ref GraphWriter::Constant(const ir::Constant& constant) {
   const DataType type = constant.type();
   // Weights that many layers share are written once. The copy keeps their address from being
   // reused.
   constexpr int64_t kLeastSharedBytes = 1024;
-  const auto add = [&] { return AddData(type, constant.shape(), constant.RowMajor().view()); };
   Ref stored;
   if (constant.bytes() < kLeastSharedBytes) {
-    stored = add();
+    stored = AddStored(constant);
   } else {
     const auto [entry, is_new] = constants_.try_emplace(constant.ViewKey(), constant, Ref());
-    stored = is_new ? entry->second.second = add() : entry->second.second;
+    stored = is_new ? entry->second.second = AddStored(constant) : entry->second.second;
   }
   const ir::ChannelQuant* quant = constant.quantization();
   if (quant == nullptr) return stored;

@@ -43,6 +43,10 @@ class GraphWriter {
   };
   using Arguments = std::initializer_list<Argument>;
 
+  // With kInBlobs, large constants are not copied, so what they borrow must outlive the result.
+  enum Data : uint8_t { kInGraph, kInBlobs };
+  explicit GraphWriter(Data data = kInGraph) : data_(data) {}
+
   // The next nodes are for this operator of the source.
   void Begin(std::string_view name, std::string_view op, int position, bool is_verbatim = false);
   // The tensor's name, if the node only holds or converts it.
@@ -115,10 +119,12 @@ class GraphWriter {
                  neutron::v1::Value& value);
   std::vector<Ref> PickAll(Ref tuple, std::span<const TensorType> results);
   Ref AddData(DataType type, const Shape& shape, std::string_view bytes);
+  Ref AddStored(const ir::Constant& constant);
   Ref Convert(std::string_view op, Ref x, const Affine& parameters, DataType result);
   Ref Last() const { return {static_cast<NodeId>(facts_.size()) - 1}; }
   std::vector<bool> FindNeeded(std::span<const Ref> outputs, std::span<const Ref> kept) const;
 
+  Data data_;
   Translation result_;
   Translation::Source source_;
   bool keeps_float_ = false;

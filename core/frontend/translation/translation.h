@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/graph/blobs.h"
 #include "core/graph/graph.h"
 #include "neutron/v1/graph.pb.h"
 #include "neutron/v1/report.pb.h"
@@ -25,6 +26,8 @@ struct Translation {
 
   // Its own names of nodes mean nothing.
   neutron::v1::Graph graph;
+  // Its large constants, which mostly point into the source. Their digests are only numbers.
+  Blobs blobs;
   // One for each node.
   std::vector<Source> sources;
   std::vector<std::string> output_names;

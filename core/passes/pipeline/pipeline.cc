@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
+#include "core/graph/limits.h"
 #include "core/ir/text_form.h"
 #include "core/ir/verify.h"
 
@@ -52,12 +53,18 @@ absl::Status Pipeline::Run(const Pass& pass, ir::Program& program, const PassSet
   return Made(program);
 }
 
+void Pipeline::PageOut(uint64_t bytes) const {
+  if (hooks_.page_out && bytes >= kLargeFileBytes) hooks_.page_out();
+}
+
 evaluate::Crew Pipeline::CrewFor(std::string_view activity) const {
-  return {hooks_.threads, [this, activity](int64_t done, int64_t total) {
+  return {hooks_.threads,
+          [this, activity](int64_t done, int64_t total) {
             if (hooks_.progress)
               hooks_.progress(absl::StrCat(activity, ", ", 100 * done / total, "%"));
             return hooks_.check ? hooks_.check() : absl::OkStatus();
-          }};
+          },
+          hooks_.share};
 }
 
 std::vector<PassTime> Pipeline::TakeTimes() {

@@ -28,6 +28,11 @@ struct PassHooks {
   int threads = 1;
   // Told how far that is, from any of those threads, one at a time.
   std::function<void(std::string_view)> progress;
+  // How many of those may work now, as other compiles come and go. It is asked in the same way.
+  std::function<int()> share;
+  // Told when the weights are in the partitions, so that the source need not stay in memory. It
+  // must stay readable.
+  std::function<void()> page_out;
 };
 
 struct PassSettings {
@@ -72,10 +77,15 @@ class Pipeline {
   // Begin, the pass itself, and Made.
   absl::Status Run(const Pass& pass, ir::Program& program, const PassSettings& settings);
 
+  // Before so many bytes of weights are copied.
+  void PageOut(uint64_t bytes) const;
+
   // For work on the side: it obeys the same deadline, and times and dumps nothing.
   Pipeline OnlyChecking() const {
-    return Pipeline(
-        {.check = hooks_.check, .threads = hooks_.threads, .progress = hooks_.progress});
+    return Pipeline({.check = hooks_.check,
+                     .threads = hooks_.threads,
+                     .progress = hooks_.progress,
+                     .share = hooks_.share});
   }
 
   // It reports progress as `activity`, and stops when the compile must.

@@ -186,7 +186,7 @@ absl::Status FloatRuns::RunTogether(const evaluate::Crew& crew, int64_t count,
                                     Observer observe) const {
   Runners runners(executable_, static_cast<int>(count));
   for (size_t index = 0; index < stops.size(); ++index) {
-    const evaluate::Crew quiet = {crew.threads};
+    const evaluate::Crew quiet = {.threads = crew.threads, .share = crew.share};
     NFORGE_RETURN_IF_ERROR(quiet.Run(count, [&](int thread, int64_t sample) {
       evaluate::Runner& runner = runners[static_cast<int>(sample)];
       const auto show = [&](int tensor, char* data) {
