@@ -56,6 +56,7 @@ _HOST_LAYERS = [
     "host/converter",
     "host/engine",
     "host/documents",
+    "host/report",
     "host/flags",
 ]
 

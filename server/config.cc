@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -90,6 +91,27 @@ void AddSandboxFlags(CLI::App& app, SandboxSettings& settings) {
       ->allow_extra_args(false);
 }
 
+// Each value is for one tenant, as in "ci=4", or else for all others.
+void AddTenantLimit(CLI::App& app, const std::string& flag, host::TenantLimit& limit, bool is_size,
+                    const std::string& help) {
+  const auto add = [flag, &limit, is_size](const std::vector<std::string>& given) {
+    for (const std::string& text : given) {
+      const size_t mark = text.rfind('=');
+      std::string amount = text.substr(mark + 1);
+      if (const std::string fault = is_size ? host::AsBytes()(amount) : ""; !fault.empty())
+        throw CLI::ValidationError(flag, fault);
+      int64_t& value =
+          mark == std::string::npos ? limit.of_others : limit.by_name[text.substr(0, mark)];
+      if (mark == 0 || !absl::SimpleAtoi(amount, &value) || value < 0)
+        throw CLI::ValidationError(flag, absl::StrCat(Quoted(text), " is not as in 4 or TENANT=4"));
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(flag, add,
+                                                    help + "; repeatable (default: none)")
+      ->type_name(is_size ? "[TENANT=]SIZE" : "[TENANT=]N")
+      ->allow_extra_args(false);
+}
+
 void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
   const auto add_count = [&app](const std::string& flag, int& value, int most,
                                 const std::string& help) {
@@ -133,6 +155,8 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
   ServiceSettings& service = config.service;
   service.workers = host::UsableCores();
   add_count("--workers", service.workers, 1024, "Graphs compiled at once");
+  AddTenantLimit(app, "--tenant-jobs", service.tenant_jobs, /*is_size=*/false,
+                 "Limit of a tenant's running compiles, and of its conversions");
   add_count("--max-queue", service.max_queue, 1'000'000, "Distinct compiles that run or wait");
   add_count("--max-requests", service.max_requests, 1'000'000,
             "Requests in flight, hits and merged ones included");
@@ -165,6 +189,8 @@ void AddFlags(CLI::App& app, DaemonConfig& config, Consent& consent) {
   app.option_defaults()->group("Cache");
   config.engine.cache.folder = DefaultCacheDir();
   host::AddCacheFlags(app, config.engine.cache);
+  AddTenantLimit(app, "--tenant-cache-size", config.engine.cache.tenant_bytes, /*is_size=*/true,
+                 "Limit of a tenant's part of that folder");
   host::AddSize(app, "--memory-cache-size", config.engine.cache.memory_bytes,
                 "Limit of the memory tier (default: 256MiB)");
 
@@ -299,7 +325,8 @@ std::variant<DaemonConfig, int> ReadConfig(int argc, char** argv) {
   DaemonConfig config;
   Consent consent;
   std::string& file = config.config_file;
-  CLI::App app("Compiles quantized models for NXP's Neutron NPU, as a gRPC service.", "nforged");
+  CLI::App app("Quantizes and compiles models for NXP's Neutron NPU, as a gRPC service.",
+               "nforged");
   app.footer(
       "Each setting is also a variable, such as NFORGED_CACHE_DIR, and a key of the config file.");
   app.set_version_flag("--version", FullVersion());

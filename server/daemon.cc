@@ -17,6 +17,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/driver/version.h"
+#include "grpc/health/v1/health.pb.h"
 #include "host/net/address.h"
 #include "host/process/process_tree.h"
 #include "server/auth/tls_files.h"
@@ -103,6 +104,8 @@ class Daemon {
 
   absl::Status Run() {
     grpc::EnableDefaultHealthCheckService(true);
+    // Reflection knows the descriptors that are linked in.
+    grpc::health::v1::HealthCheckRequest::descriptor();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     telemetry_.SetVersion("compiler", FullVersion());
     const auto capabilities = engine_.Capabilities();
@@ -284,6 +287,8 @@ class Daemon {
   HttpResponse AnswerScrape(const HttpRequest& request) const {
     if (request.path != "/metrics" && request.path != "/metrics/")
       return {404, "The metrics are at /metrics.\n"};
+    telemetry_.SetMemory("daemon", host::MemoryBytesOf(getpid()));
+    telemetry_.SetMemory("workers", processes_.MemoryBytes());
     return {200, telemetry_.Text(), "text/plain; version=0.0.4"};
   }
 
@@ -336,14 +341,14 @@ absl::Status RunDaemon(const DaemonConfig& config) {
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<Sandbox> sandbox, OpenSandbox(config, telemetry));
   WorkerLimits limits = config.worker_limits;
   limits.confined = sandbox->confines();
-  NFORGE_ASSIGN_OR_RETURN(
-      const std::unique_ptr<WorkerPool> processes,
-      WorkerPool::Start(config.service.workers + Services::kExtraIntakeThreads, limits, telemetry));
-  Workers workers(
-      {config.quarantine_seconds, config.engine.verify_passes, config.engine.sample_threads},
-      *processes, *sandbox, telemetry);
+  NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<WorkerPool> processes,
+                          WorkerPool::Start(config.service.workers + Services::kExtraIntakeThreads +
+                                                Services::kSpareCompilers,
+                                            limits, telemetry));
+  Workers workers(config.quarantine_seconds, *processes, *sandbox, telemetry);
   host::EngineSettings settings = config.engine;
   settings.isolation = &workers;
+  settings.tenant_jobs = config.service.tenant_jobs;
   settings.cache.shared = shared.get();
   NFORGE_ASSIGN_OR_RETURN(const std::unique_ptr<host::Engine> engine,
                           host::Engine::Create(settings, telemetry));

@@ -31,7 +31,7 @@ ExitCode CheckStandardOutput(ExitCode code) {
 }
 
 ExitCode Main(int argc, char** argv, const Connect& connect) {
-  CLI::App app("Compiles quantized PyTorch, .tflite and ONNX models for NXP's Neutron NPU.",
+  CLI::App app("Quantizes and compiles PyTorch, .tflite and ONNX models for NXP's Neutron NPU.",
                "nforge");
   app.set_version_flag("--version", FullVersion());
   app.require_subcommand(1);

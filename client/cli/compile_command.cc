@@ -14,23 +14,46 @@
 #include "client/cli/pass_dumps.h"
 #include "client/cli/samples_file.h"
 #include "client/library/output.h"
-#include "client/report/report_page.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/driver/options.h"
 #include "host/documents/summary.h"
 #include "host/files/files.h"
 #include "host/flags/engine_flags.h"
+#include "host/report/report_page.h"
 
 namespace nforge {
 namespace {
 
 namespace fs = std::filesystem;
 
+// It fits a terminal of 24 lines and 80 columns.
+constexpr std::string_view kShortHelp =
+    R"(Compiles a trained model for the Neutron NPU, and quantizes it if it is float.
+
+  nforge compile FILE... --out DIR [FLAGS]
+
+  FILE                A PyTorch export (.pt2), a .tflite or an ONNX model
+  -o, --out DIR       Folder for the results
+  --calibration FILE  Quantize on these samples: .npz, .npy, or a folder of them
+  --validation FILE   Measure the accuracy on these
+  --min-snr DB        Leave layers in float until each output is this accurate
+  --target NAME       The chip (default: imxrt700; see 'nforge capabilities')
+  --input-shape N=S   Fix an ONNX input's open sizes, as in image=1x3x96x96
+  --quantized-io      Take and return 8-bit tensors instead of floats
+  --max-sram SIZE     Run layers in strips until the NPU's scratch fits, or fail
+  --emit FORMS        Also write tflite, pte, preview-pte or c-header
+  --converter PATH    NXP's converter, which writes the microcode for a board
+  --report            Also write report.html, a page to explore the result
+  --server ADDR       Compile on a daemon (default: $NFORGE_SERVER)
+
+--help-all lists every flag, in groups: Compiler, Accuracy, Conversion, Budgets,
+Job, Daemon and In this process.
+)";
+
 struct CompileFlags {
   std::vector<std::string> files;
   int jobs = 0;
-  bool report = false;
   std::string dump_folder;
   std::string calibration, validation;
   Delivery delivery;
@@ -69,10 +92,7 @@ absl::StatusOr<std::string> ReportPage(const CompileFlags& flags, const SharedBy
                                        std::string_view name, const CompileResult& result,
                                        std::string_view error = "") {
   NFORGE_ASSIGN_OR_RETURN(const core::Model model, core::ReadModel(file));
-  return WriteReportPage(
-      model, result,
-      {name, flags.options.max_sram_bytes(), flags.options.max_flash_bytes(), error,
-       flags.options.max_total_sram_bytes(), flags.options.max_total_flash_bytes()});
+  return WriteReportPage(model, result, name, flags.options, error);
 }
 
 // A build that misses a budget needs the picture and the plans most. An error carries neither, so
@@ -93,7 +113,7 @@ void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::strin
       flags.backend.Compile(file.view(), unlimited, call, console, result))
     return;
   if (!console.json) console.Print(DescribeMemoryPlans(result.report));
-  if (!flags.report) return;
+  if (!flags.delivery.report) return;
   const absl::Status written = [&]() -> absl::Status {
     NFORGE_ASSIGN_OR_RETURN(const std::string page,
                             ReportPage(flags, file, name, result, failure.status.message()));
@@ -130,13 +150,13 @@ Outcome CompileFile(CompileFlags& flags, const std::string& path, const std::str
     return queued;
   }
   CompileResult result;
-  const std::string& name = call.name;
+  const std::string name = fs::path(path).filename();
   if (Failure failure = flags.backend.Compile(file.view(), flags.options, call, console, result)) {
-    if (flags.report || flags.options.explain_memory())
+    if (flags.delivery.report || flags.options.explain_memory())
       ReportMissedBudget(flags, file, name, folder, failure, call, console);
     return {failure};
   }
-  if (flags.report) {
+  if (flags.delivery.report) {
     absl::StatusOr<std::string> page = ReportPage(flags, file, name, result);
     if (!page.ok()) return {{ExitCode::kBadGraph, page.status()}};
     result.artifacts.push_back({std::string(kReportName), SharedBytes(*std::move(page))});
@@ -182,7 +202,8 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
   if (flags.delivery.out.empty() != flags.job.detach())
     return usage(flags.job.detach() ? "--detach writes nothing; give --out to 'nforge attach'"
                                     : "--out is required");
-  if (flags.report && flags.job.detach()) return usage("--detach writes nothing, so no --report");
+  if (flags.delivery.report && flags.job.detach())
+    return usage("--detach writes nothing; give --report to 'nforge attach'");
   const std::vector<std::string> folders = OutputFolders(flags);
   if (folders.empty()) return usage("two of the files would share an output folder");
   PassDumps dumps(flags.dump_folder);
@@ -215,7 +236,8 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
       };
       CallOptions call = shared_call;
       call.on_progress = show;
-      call.name = name;
+      // Many models' files have the same name, and differ in their folder.
+      call.name = fs::path(path).parent_path().filename() / name;
       Outcome& outcome = outcomes[i] = CompileFile(flags, path, folders[i], call, console);
       if (!outcome.failure) continue;
       console.Error(outcome.failure,
@@ -251,9 +273,13 @@ void AddCompileCommand(Program& program) {
                   "A .pt2 export, a .tflite, an ONNX model or a graph proto; - for standard input")
       ->required()
       ->type_name("");
+  command.set_help_all_flag("--help-all", "List every flag");
+  command.formatter_fn([](const CLI::App* app, const std::string& name, CLI::AppFormatMode mode) {
+    return mode == CLI::AppFormatMode::All
+               ? CLI::Formatter().make_help(app, name, CLI::AppFormatMode::Normal)
+               : std::string(kShortHelp);
+  });
   flags.delivery.AddFlags(command, program.console);
-  command.add_flag("--report", flags.report,
-                   "Also write report.html, with the graph, its layers and its memory");
   command.add_option("-j,--jobs", flags.jobs, "Files compiled at once")
       ->check(CLI::Range(1, 1024).description(""))
       ->type_name("N");

@@ -10,6 +10,7 @@ namespace nforge {
 
 void Delivery::AddFlags(CLI::App& command, Console& console) {
   command.add_option("-o,--out", out, "Folder for the results")->type_name("DIR");
+  command.add_flag("--report", report, "Also write report.html, a page to explore the result");
   command.add_flag("-q,--quiet", console.quiet, "Print errors and warnings only");
   command.add_flag("-v,--verbose", verbose, "List every partition, fallback and derived range");
 }

@@ -11,6 +11,7 @@ namespace nforge {
 // Where a result goes, and how much is said of it.
 struct Delivery {
   std::string out;
+  bool report = false;
   bool verbose = false;
   // The result replaces none of these.
   host::SourceFiles sources;

@@ -257,6 +257,9 @@ void AddJobFlags(CLI::App& app, v1::JobOptions& job) {
          "From -100 to 100; higher goes first")
       ->check(CLI::Range(-100, 100).description(""))
       ->type_name("N");
+  app.add_option("--compiler-version", *job.mutable_compiler_version(),
+                 "Fail unless the compiler has this version")
+      ->type_name("VERSION");
   app.add_flag_callback(
       "--detach", [&job] { job.set_detach(true); },
       "Print the job's id once it is queued, for 'nforge attach'");

@@ -39,10 +39,10 @@ absl::StatusOr<std::string> Jobs(ServerFlags& flags, bool json) {
       absl::StrFormat(kRow, "Job", "State", "Seconds", "Priority", "Started (UTC)", "Name");
   for (const v1::Job& job : list.jobs()) {
     const std::string state = job.code().empty() ? host::Name(job.stage()) : Printable(job.code());
-    absl::StrAppendFormat(&text, kRow, Printable(job.id()), state,
-                          absl::StrFormat("%.1f", job.seconds()), absl::StrCat(job.priority()),
-                          job.start_unix_ms() > 0 ? FormatUtc(job.start_unix_ms()) : "",
-                          Printable(job.name()));
+    absl::StrAppendFormat(
+        &text, kRow, Printable(job.id()), state, absl::StrFormat("%.1f", job.seconds()),
+        absl::StrCat(job.priority()), job.start_unix_ms() > 0 ? FormatUtc(job.start_unix_ms()) : "",
+        Printable(job.name()) + (job.progress().empty() ? "" : ": ") + Printable(job.progress()));
   }
   return text;
 }
@@ -93,8 +93,9 @@ absl::StatusOr<std::string> Capabilities(ServerFlags& flags, bool json) {
 ExitCode Attach(Program& program, ServerFlags& flags) {
   Console& console = program.console;
   if (const Failure failure = flags.backend.Open(program)) return console.Fail(failure);
-  const absl::StatusOr<CompileResult> result = flags.backend.remote()->Attach(
-      flags.subject, {.on_progress = std::bind_front(&Console::Progress, &console)});
+  CallOptions call = {.on_progress = std::bind_front(&Console::Progress, &console)};
+  call.job.set_report_page(flags.delivery.report);
+  const absl::StatusOr<CompileResult> result = flags.backend.remote()->Attach(flags.subject, call);
   if (!result.ok()) return console.Fail(CompilerFailure(result.status(), true));
   if (const Failure failure =
           flags.delivery.Write(*result, flags.subject, flags.delivery.out, console))

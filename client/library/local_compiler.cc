@@ -7,6 +7,8 @@
 #include "core/driver/cache_key.h"
 #include "core/driver/origins.h"
 #include "core/frontend/proto/import_graph.h"
+#include "core/graph/limits.h"
+#include "host/files/mapped.h"
 
 namespace nforge {
 namespace {
@@ -24,33 +26,41 @@ class LocalCompiler final : public Compiler, private host::Observer {
 
   absl::StatusOr<CompileResult> Compile(std::string_view file, const v1::CompileOptions& options,
                                         const CallOptions& call) override {
-    const std::function<absl::Status()> check = [this, started = Clock::now()] {
+    // The caller's bytes may change, and what is hashed must be what is compiled. So they are
+    // copied, here or by reading a small graph, unless they are a large file whose changes can be
+    // noticed.
+    const bool is_large = file.size() >= core::kLargeFileBytes;
+    const std::optional<SharedBytes> mapped = is_large ? host::FindMapped(file) : std::nullopt;
+    const std::function<absl::Status()> check = [&, started = Clock::now()] {
+      if (mapped && !host::IsUnchanged(file))
+        return absl::InvalidArgumentError("the file changed while it was being read");
       const double timeout = settings_.timeout_seconds;
       return timeout > 0 && Seconds(Clock::now() - started) > timeout
                  ? absl::DeadlineExceededError("the timeout has passed")
                  : settings_.check();
     };
-    // The caller's bytes may be a mapped file that changes, and what is hashed must be what is
-    // compiled. Reading a graph copies it. A .tflite or ONNX file would be used in place.
-    NFORGE_ASSIGN_OR_RETURN(const core::Model model,
-                            core::ReadModel(core::StaysFile(file) ? SharedBytes(std::string(file))
-                                                                  : SharedBytes::Borrow(file)));
+    NFORGE_ASSIGN_OR_RETURN(
+        const core::Model model,
+        core::ReadModel(mapped                              ? *mapped
+                        : is_large || core::StaysFile(file) ? SharedBytes(std::string(file))
+                                                            : SharedBytes::Borrow(file)));
     if (model.graph) NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*model.graph).status());
     NFORGE_ASSIGN_OR_RETURN(host::Request request, engine_->Check(std::string(host::kDefaultTenant),
                                                                   !model.graph, options, call.job));
     request.model = model;
     request.model.blobs.insert(call.samples.begin(), call.samples.end());
-    request.on_progress = call.on_progress;
     std::future<v1::CacheKey> key;
-    if (engine_->needs_key()) {
+    if (!engine_->needs_key()) request.job.set_cache(v1::CACHE_POLICY_SKIP);
+    // Hashing a large file on the side would keep its pages in memory.
+    if (engine_->needs_key() || (mapped && !model.graph)) {
       host::Engine::SetKey(request, core::DigestModel(model));
     } else {
-      request.job.set_cache(v1::CACHE_POLICY_SKIP);
       key = std::async(core::ComputeCacheKey, model, request.options, nullptr);
     }
     const std::unique_ptr<host::Task> task = engine_->Start(std::move(request));
     while (true) {
-      NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> result, task->Run(check));
+      NFORGE_ASSIGN_OR_RETURN(std::optional<CompileResult> result,
+                              task->Run(check, call.on_progress));
       if (result) {
         if (key.valid()) *result->report.mutable_cache_key() = key.get();
         if (model.graph) core::AttachOrigins(*model.graph, result->report);
@@ -72,7 +82,7 @@ class LocalCompiler final : public Compiler, private host::Observer {
     task.WhenReady([ready] { ready->set_value(); });
     while (converted.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
       NFORGE_RETURN_IF_ERROR(check());
-      if (call.on_progress) call.on_progress("converting");
+      if (call.on_progress && task.converts()) call.on_progress("converting");
     }
     return absl::OkStatus();
   }

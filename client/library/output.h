@@ -13,10 +13,6 @@
 
 namespace nforge {
 
-// No manifest names the HTML report, so it is known by how it starts.
-inline constexpr std::string_view kReportStart =
-    "<!doctype html><!-- nforge compile --report -->\n";
-
 // Writes the artifacts and manifest.json into a folder, which may hold other files. It writes all
 // or nothing, and the manifest is there only while every file that it names is its own. Artifacts
 // of an earlier result that this one lacks are removed, and another tool's manifest.json is

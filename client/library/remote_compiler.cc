@@ -32,7 +32,8 @@ class Reply {
       const v1::JobStage stage = part.job().stage();
       Progress(stage == v1::JOB_STAGE_CONVERTING ? "converting"
                : stage == v1::JOB_STAGE_QUEUED   ? "queued"
-                                                 : "compiling");
+               : part.job().progress().empty()   ? "compiling"
+                                                 : Printable(part.job().progress()));
     } else if (part.has_cache()) {
       result_.cache_hit = part.cache().hit();
       Progress("downloading");
@@ -85,6 +86,8 @@ class GrpcCompiler final : public RemoteCompiler {
                                        const CallOptions& call) override {
     v1::WatchJobRequest request;
     request.set_id(Printable(job_id));
+    request.set_documents(call.job.documents());
+    request.set_report_page(call.job.report_page());
     Reply reply(call);
     const auto attempt = [&](Stub& stub, grpc::ClientContext& context) {
       reply = Reply(call);

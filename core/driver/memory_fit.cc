@@ -1,5 +1,6 @@
 #include "core/driver/memory_fit.h"
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status_macros.h"
 #include "core/report/budgets.h"
@@ -39,6 +40,21 @@ v1::MemoryPlan PlanOf(const v1::Report& untiled, const v1::Report& report) {
   plan.set_added_macs(std::max<int64_t>(macs, 0));
   plan.set_added_operators(std::max<int64_t>(operators, 0));
   return plan;
+}
+
+void DescribeBefore(const v1::Report& untiled, v1::Tiling& tiling) {
+  absl::flat_hash_map<std::string_view, v1::Tiling::Node*> nodes;
+  for (const v1::Partition& partition : untiled.partitions()) {
+    for (const v1::Layer& layer : partition.layers()) {
+      tiling.add_scratch_bytes_before(layer.scratch_bytes());
+      v1::Tiling::Node*& node = nodes[layer.node()];
+      if (node == nullptr) (node = tiling.add_nodes_before())->set_node(layer.node());
+      node->set_operators(node->operators() + 1);
+      node->set_macs(node->macs() + layer.macs());
+      node->set_scratch_bytes(std::max(node->scratch_bytes(), layer.scratch_bytes()));
+      node->set_estimated_seconds(node->estimated_seconds() + layer.estimated_seconds());
+    }
+  }
 }
 
 }  // namespace
@@ -102,10 +118,7 @@ absl::Status MemoryFit::Conclude(v1::Report& own, CompileResult& result,
   if (tries_ > 0 && plan.added_operators() > 0) {
     v1::Tiling& tiling = *final.mutable_tiling();
     *tiling.mutable_plan() = plan;
-    for (const v1::Partition& partition : untiled_.partitions()) {
-      for (const v1::Layer& layer : partition.layers())
-        tiling.add_scratch_bytes_before(layer.scratch_bytes());
-    }
+    DescribeBefore(untiled_, tiling);
   }
   std::optional<v1::MissedBudget> missed = FindMissedBudget(final, own, options_, source);
   if (!missed) {

@@ -99,6 +99,7 @@ absl::Status Validation::Measure(const Runnable& deployed, const v1::QuantizedMo
   if (quantized != nullptr) {
     // Its tensors have been rescaled, so they are no longer the source's.
     *accuracy.mutable_worst_layers() = quantized->worst_layers();
+    *accuracy.mutable_steps() = quantized->steps();
     return absl::OkStatus();
   }
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("compare_layers"));

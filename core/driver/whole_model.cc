@@ -59,8 +59,7 @@ void EstimateAfterConversion(const whole::AssembledModel& model, const Target& t
     scratch.push_back(static_cast<int64_t>(partition.scratch_bytes()));
   const litert::Document outline = whole::AfterConversion(model, scratch);
   report.mutable_whole_model()->set_converted_arena_bytes(whole::ArenaOf(outline).total_bytes);
-  report.mutable_totals()->set_estimated_cpu_seconds(whole::CountInstructions(outline) /
-                                                     target.clock_hz);
+  DescribeCpuTime(outline, target, report);
 }
 
 // The compiler's own model has none, but the converter's may, and one that was not rewritten.
@@ -78,6 +77,18 @@ void WarnOfWrongKernels(litert::Document document, v1::Report& report) try {
 }
 
 }  // namespace
+
+void DescribeCpuTime(const litert::Document& converted, const Target& target, v1::Report& report) {
+  double total = 0;
+  for (const auto& [op, name, instructions] : whole::CountInstructions(converted)) {
+    v1::CpuStep& step = *report.add_cpu_steps();
+    step.set_op(Printable(op.name()));
+    step.set_node(Printable(whole::NameWithoutNumber(name), 4096));
+    step.set_estimated_seconds(instructions / target.clock_hz);
+    total += instructions;
+  }
+  report.mutable_totals()->set_estimated_cpu_seconds(total / target.clock_hz);
+}
 
 void DescribeHeldTensors(const whole::AssembledModel& model, const v1::Report& report,
                          v1::WholeModel& described) {

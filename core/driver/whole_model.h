@@ -28,6 +28,10 @@ void DescribeHeldTensors(const whole::AssembledModel& model, const neutron::v1::
 absl::Status AddFirmwareFiles(const SharedBytes& deployed,
                               const neutron::v1::CompileOptions& options, CompileResult& result);
 
+// Adds the report's `cpu_steps`, and their total.
+void DescribeCpuTime(const litert::Document& converted, const Target& target,
+                     neutron::v1::Report& report);
+
 }  // namespace nforge::core
 
 #endif  // NFORGE_CORE_DRIVER_WHOLE_MODEL_H_

@@ -7,7 +7,6 @@
 #include "core/backend/neutron/known_failures.h"
 #include "core/backend/neutron/neutron_graph.h"
 #include "core/backend/whole_model/arena.h"
-#include "core/backend/whole_model/cpu_time.h"
 #include "core/backend/whole_model/write_document.h"
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
@@ -285,7 +284,7 @@ class CompilationOfWholeModel final : public Compilation {
     DescribeMemory(document, options_, report);
     if (const Target* chip = FindTarget(options_.target()); chip != nullptr && chip->clock_hz > 0) {
       v1::Totals& totals = *report.mutable_totals();
-      totals.set_estimated_cpu_seconds(whole::CountInstructions(document) / chip->clock_hz);
+      DescribeCpuTime(document, *chip, report);
       totals.set_estimated_npu_seconds(described.estimates().has_cycles()
                                            ? static_cast<double>(described.estimates().cycles()) /
                                                  chip->clock_hz

@@ -8,6 +8,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/quantizer/correct_biases.h"
+#include "core/quantizer/describe_losses.h"
 #include "core/quantizer/masks.h"
 #include "core/quantizer/model/lift.h"
 #include "core/quantizer/placement.h"
@@ -15,7 +16,6 @@
 #include "core/quantizer/rewrites/rewrites.h"
 #include "core/quantizer/sensitivity.h"
 #include "core/quantizer/write_graph.h"
-#include "core/validate/noise.h"
 
 namespace nforge::core::quantizer {
 namespace v1 = neutron::v1;
@@ -101,7 +101,7 @@ absl::StatusOr<v1::QuantizedModel> Quantizer::Write(std::span<const Layer> in_fl
   const Quants quants = ChooseRanges(calibrated_, placement);
   v1::QuantizedModel model = WriteGraph(calibrated_, placement, quants, layers_);
   WarnOfZeros(placement, model);
-  AddWorstLayers(placement, quants, model);
+  DescribeLosses(calibrated_, placement, quants, layers_, model);
   return model;
 } catch (const Refusal& refusal) {
   return absl::InvalidArgumentError(refusal.what());
@@ -122,37 +122,6 @@ void Quantizer::WarnOfZeros(const Placement& in_float, v1::QuantizedModel& model
         Quoted(calibrated_.model.graph[port.node].name),
         " is zero in every calibration sample, so its range is a guess. Calibrate on real values. "
         "For a state that is passed in and out, --state does that."));
-  }
-}
-
-void Quantizer::AddWorstLayers(const Placement& in_float, const Quants& quants,
-                               v1::QuantizedModel& model) const {
-  const ir::Program& program = calibrated_.model.program;
-  // The noise of the weights, and the node that the result goes by, for tensors inside an operator.
-  std::vector<std::pair<double, NodeId>> inside(program.tensors.size(), {0, kNoNode}), ranked;
-  for (size_t position = 0; position < program.ops.size(); ++position) {
-    const Op& op = program.ops[position];
-    auto& [noise, node] = inside[op.output] = {layers_[position].noise, op.source};
-    if (calibrated_.roundings[op.inputs.empty() ? op.output : op.inputs[0]] == Rounding::kInside &&
-        !IsLayer(op))
-      inside[op.output] = inside[op.inputs[0]];
-    const std::optional<ir::Quant>& quant = quants[op.output];
-    if (in_float[position] || !quant || !calibrated_.statistics.extremes[op.output] ||
-        calibrated_.model.notes(op.output).within)
-      continue;
-    ranked.emplace_back(Decibels(calibrated_.statistics.power[op.output],
-                                 noise + RoundingNoise(calibrated_, op.output, *quant)),
-                        node);
-  }
-  std::ranges::sort(ranked);
-  for (const auto& [snr_db, node] : ranked) {
-    const std::string_view name = calibrated_.model.graph[node].name;
-    if (model.worst_layers_size() == kMaxWorstLayers ||
-        std::ranges::count(model.worst_layers(), name, &v1::Accuracy::Layer::node) > 0)
-      continue;
-    v1::Accuracy::Layer& layer = *model.add_worst_layers();
-    layer.set_node(name);
-    layer.set_own_snr_db(snr_db);
   }
 }
 

@@ -53,8 +53,6 @@ class Quantizer {
   absl::Status Prepare(const Settings& settings, Pipeline& pipeline);
   void Place(const Settings& settings);
   void WarnOfZeros(const Placement& in_float, neutron::v1::QuantizedModel& model) const;
-  void AddWorstLayers(const Placement& in_float, const Quants& quants,
-                      neutron::v1::QuantizedModel& model) const;
 
   Calibrated calibrated_;
   const Samples& samples_;

@@ -304,6 +304,13 @@ absl::Status CompareLayers(const Runnable& source, const Runnable& deployed, con
   for (size_t pair = 0; pair < total.size(); ++pair) {
     if (total[pair][1].snr_db() < kMaxSnrDb) ranked.push_back(pair);
   }
+  absl::flat_hash_map<std::string_view, neutron::v1::Accuracy::Step*> steps;
+  for (const size_t pair : ranked) {
+    neutron::v1::Accuracy::Step*& step = steps[pairs[pair].first->shown_name];
+    if (step == nullptr) (step = accuracy.add_steps())->set_node(pairs[pair].first->shown_name);
+    step->set_own_snr_db(
+        std::min(step->has_own_snr_db() ? step->own_snr_db() : kMaxSnrDb, total[pair][1].snr_db()));
+  }
   std::ranges::stable_sort(ranked, {}, [&total](size_t pair) { return total[pair][1].snr_db(); });
   for (const size_t pair : ranked) {
     const std::string& name = pairs[pair].first->shown_name;

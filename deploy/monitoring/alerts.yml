@@ -75,3 +75,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Only some replicas have converter {{ $labels.version }}, so results depend on which one is asked."
+
+      - alert: NforgeMixedCompilers
+        expr: count(count by (version) (nforge_version_info{component="compiler"})) > 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The replicas have different compilers, so they share no results, and those depend on which one is asked.

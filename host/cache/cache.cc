@@ -17,7 +17,7 @@ Cache::Cache(const CacheSettings& settings, Observer& observer, FileSystem& file
       shared_(settings.shared),
       memory_(settings.memory_bytes, std::bind_front(&Pins::InUse, &pins_), observer) {
   if (settings.folder.empty()) return;
-  disk_ = std::make_unique<DiskCache>(settings.folder, settings.disk_bytes,
+  disk_ = std::make_unique<DiskCache>(settings.folder, settings.disk_bytes, settings.tenant_bytes,
                                       std::bind_front(&Pins::InUse, &pins_), files, observer);
 }
 
@@ -45,7 +45,8 @@ std::optional<Record> Cache::GetLocal(const CacheName& name, Reach reach) {
   }
   std::string_view found_in = "memory";
   if (!record && disk_ && reach != Reach::kMemory) {
-    absl::StatusOr<Record> loaded = disk_->Load(key, /*shareable=*/name.kind == "blob");
+    absl::StatusOr<Record> loaded =
+        disk_->Load({name.tenant, key}, /*shareable=*/name.kind == "blob");
     if (loaded.ok()) {
       found_in = "disk";
       memory_.Store(key, *loaded);
@@ -56,7 +57,7 @@ std::optional<Record> Cache::GetLocal(const CacheName& name, Reach reach) {
   }
   if (!record) return std::nullopt;
   // Also for a hit in memory, or the most used entries would be the first to leave the disk.
-  if (disk_) disk_->MarkUsed(key);
+  if (disk_) disk_->MarkUsed({name.tenant, key});
   observer_.OnCacheLookup(name.kind, found_in);
   return record;
 }
@@ -70,7 +71,7 @@ std::vector<std::optional<Record>> Cache::GetShared(std::span<const Wanted> want
   }
   for (size_t i = 0; i < wanted.size(); ++i) {
     std::optional<Record>& record = records[i];
-    if (record) record = PutLocal(keys[i].key, *std::move(record), nullptr);
+    if (record) record = PutLocal(wanted[i].name.tenant, keys[i].key, *std::move(record), nullptr);
     observer_.OnCacheLookup(wanted[i].name.kind, record ? "shared" : "none");
   }
   return records;
@@ -78,16 +79,17 @@ std::vector<std::optional<Record>> Cache::GetShared(std::span<const Wanted> want
 
 Record Cache::Put(const CacheName& name, Record record, bool* kept) {
   const std::string key = name.Key();
-  Record pinned = PutLocal(key, record, kept);
+  Record pinned = PutLocal(name.tenant, key, record, kept);
+  observer_.OnUsage(name.tenant, Usage::kCachedBytes, static_cast<double>(EntryBytes(record)));
   // A request has many blobs, and the result that follows them waits for all.
   if (shared_ != nullptr) shared_->Store(key, std::move(record), /*wait=*/name.kind != "blob");
   return pinned;
 }
 
-Record Cache::PutLocal(const std::string& key, Record record, bool* kept) {
+Record Cache::PutLocal(std::string_view tenant, const std::string& key, Record record, bool* kept) {
   const bool in_memory = memory_.Store(key, record);
   Record pinned = pins_.Grant(key, std::move(record));
-  const absl::StatusOr<bool> on_disk = disk_ ? disk_->Store(key, pinned) : false;
+  const absl::StatusOr<bool> on_disk = disk_ ? disk_->Store({tenant, key}, pinned) : false;
   if (!on_disk.ok()) observer_.OnCacheError(on_disk.status());
   if (kept != nullptr) *kept = in_memory || on_disk.value_or(false);
   return pinned;
@@ -96,7 +98,7 @@ Record Cache::PutLocal(const std::string& key, Record record, bool* kept) {
 absl::StatusOr<bool> Cache::Remove(const CacheName& name) {
   const std::string key = name.Key();
   const absl::StatusOr<bool> was_shared = shared_ != nullptr ? shared_->Remove(key) : false;
-  const bool on_disk = disk_ && disk_->Remove(key);
+  const bool on_disk = disk_ && disk_->Remove({name.tenant, key});
   const bool in_memory = memory_.Remove(key);
   pins_.Forget(key);
   if (!was_shared.ok())

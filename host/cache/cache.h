@@ -22,11 +22,13 @@ struct CacheSettings {
   int64_t memory_bytes = int64_t{256} << 20;
   // Null for none. It must outlive the cache.
   SharedTier* shared = nullptr;
+  // Of the disk tier.
+  TenantLimit tenant_bytes;
 };
 
 // Where a record is filed. No name under one tenant or kind is a name under another.
 struct CacheName {
-  // "result", "conversion", "blob" or "job".
+  // "result", "quantized", "conversion", "blob" or "job".
   std::string_view kind;
   std::string_view tenant;
   std::string_view name;
@@ -69,7 +71,7 @@ class Cache {
  private:
   Cache(const CacheSettings& settings, Observer& observer, FileSystem& files);
 
-  Record PutLocal(const std::string& key, Record record, bool* kept);
+  Record PutLocal(std::string_view tenant, const std::string& key, Record record, bool* kept);
 
   Observer& observer_;
   SharedTier* const shared_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "host/files/files.h"
 
@@ -22,10 +23,11 @@ int64_t InBlocks(int64_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes
 }  // namespace
 
 DiskCache::DiskCache(const std::filesystem::path& folder, int64_t max_bytes,
-                     std::function<bool(std::string_view)> in_use, FileSystem& files,
-                     Observer& observer)
+                     TenantLimit tenant_bytes, std::function<bool(std::string_view)> in_use,
+                     FileSystem& files, Observer& observer)
     : root_(folder / absl::StrCat("v", kCacheEntryVersion)),
       max_bytes_(max_bytes),
+      tenant_bytes_(std::move(tenant_bytes)),
       in_use_(std::move(in_use)),
       files_(files),
       observer_(observer) {}
@@ -43,29 +45,54 @@ absl::Status DiskCache::Open() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Record> DiskCache::Load(std::string_view key, bool shareable) {
-  NFORGE_ASSIGN_OR_RETURN(const SharedBytes bytes,
-                          shareable ? files_.ReadShareable(PathOf(key)) : files_.Read(PathOf(key)));
-  absl::StatusOr<Record> record = DecodeEntry(key, bytes);
-  if (!record.ok()) Remove(key);
+std::filesystem::path DiskCache::FolderOf(std::string_view tenant) const {
+  return root_ / absl::StrCat("tenant-", HexSha256(tenant).substr(0, 16));
+}
+
+std::filesystem::path DiskCache::PathOf(const Name& name, bool is_former) const {
+  const bool is_limited = tenant_bytes_.Of(name.tenant) > 0;
+  return (is_limited != is_former ? FolderOf(name.tenant) : root_ / name.key.substr(0, 2)) /
+         name.key;
+}
+
+absl::StatusOr<Record> DiskCache::Load(const Name& name, bool shareable) {
+  const auto read = [&](bool is_former) {
+    return shareable ? files_.ReadShareable(PathOf(name, is_former))
+                     : files_.Read(PathOf(name, is_former));
+  };
+  absl::StatusOr<SharedBytes> bytes = read(/*is_former=*/false);
+  if (absl::IsNotFound(bytes.status())) bytes = read(/*is_former=*/true);
+  NFORGE_RETURN_IF_ERROR(bytes.status());
+  absl::StatusOr<Record> record = DecodeEntry(name.key, *bytes);
+  if (!record.ok()) Remove(name);
   return record;
 }
 
-absl::StatusOr<bool> DiskCache::Store(std::string_view key, const Record& record) {
+bool DiskCache::Remove(const Name& name) {
+  const bool had_former = files_.Remove(PathOf(name, /*is_former=*/true));
+  return files_.Remove(PathOf(name)) || had_former;
+}
+
+void DiskCache::MarkUsed(const Name& name) {
+  if (!files_.MarkUsed(PathOf(name))) files_.MarkUsed(PathOf(name, /*is_former=*/true));
+}
+
+absl::StatusOr<bool> DiskCache::Store(const Name& name, const Record& record) {
   const int64_t bytes = InBlocks(static_cast<int64_t>(EntryBytes(record)));
-  if (bytes > max_bytes_) return false;
-  absl::StatusOr<bool> stored = TryToStore(key, record, bytes);
+  // What it replaces must not be found in its place.
+  files_.Remove(PathOf(name, /*is_former=*/true));
+  if (bytes > max_bytes_ || !MakeRoomFor(name.tenant, bytes)) return false;
+  absl::StatusOr<bool> stored = TryToStore(name, record, bytes);
   if (!absl::IsResourceExhausted(stored.status())) return stored;
   // The disk is full below the limit, so what the cache holds now is all that it can.
   const int64_t held = Count(0);
   if (held < bytes || !MakeRoom(held - std::max(held / 10, bytes), 0, [] { return false; }))
     return stored;
   observer_.OnCacheError(stored.status());
-  return TryToStore(key, record, bytes);
+  return TryToStore(name, record, bytes);
 }
 
-absl::StatusOr<bool> DiskCache::TryToStore(std::string_view key, const Record& record,
-                                           int64_t bytes) {
+absl::StatusOr<bool> DiskCache::TryToStore(const Name& name, const Record& record, int64_t bytes) {
   // An operator may empty the cache at any time.
   NFORGE_RETURN_IF_ERROR(CreateFolders());
   // Counted first, so that a crash leaves the count too high, which only brings a sweep forward.
@@ -74,20 +101,20 @@ absl::StatusOr<bool> DiskCache::TryToStore(std::string_view key, const Record& r
   const bool fits = total <= max_bytes_ ||
                     !MakeRoom(max_bytes_ - max_bytes_ / 10, bytes, [] { return false; }) ||
                     Count(0) <= max_bytes_;
-  absl::Status status = fits ? Write(key, record) : absl::OkStatus();
+  absl::Status status = fits ? Write(name, record) : absl::OkStatus();
   if (!fits || !status.ok()) Count(-bytes);
   if (!status.ok()) return status;
   return fits;
 }
 
-absl::Status DiskCache::Write(std::string_view key, const Record& record) {
+absl::Status DiskCache::Write(const Name& name, const Record& record) {
   const std::filesystem::path temporary = TemporaryFolder() / RandomName();
-  absl::Status status = files_.WriteNew(temporary, EncodedEntry(key, record).pieces());
+  absl::Status status = files_.WriteNew(temporary, EncodedEntry(name.key, record).pieces());
   if (status.ok()) {
     files_.MarkUsed(temporary);
-    status = files_.CreateFolder(PathOf(key).parent_path());
+    status = files_.CreateFolder(PathOf(name).parent_path());
   }
-  if (status.ok()) status = files_.Rename(temporary, PathOf(key));
+  if (status.ok()) status = files_.Rename(temporary, PathOf(name));
   if (!status.ok()) files_.Remove(temporary);
   return status;
 }
@@ -114,18 +141,46 @@ bool DiskCache::MakeRoom(int64_t most, int64_t pending, const std::function<bool
   if (stopping()) return true;
   // Room is made also when a count that was too high asked for it, or every write would sweep.
   const int64_t goal = std::min(most, max_bytes_ - max_bytes_ / 10);
-  if (total > most) {
-    std::ranges::sort(entries, {}, &FileSystem::File::last_use);
-    for (const FileSystem::File& entry : entries) {
-      if (total <= goal) break;
-      if (in_use_(entry.path.filename().native()) || !files_.Remove(entry.path)) continue;
-      total -= entry.bytes;
-      observer_.OnEviction("disk");
-    }
-  }
+  if (total > most) total = EvictOldest(std::move(entries), total, goal);
   // Others may have added to the count meanwhile.
   Count(total - counted);
   return true;
+}
+
+bool DiskCache::MakeRoomFor(std::string_view tenant, int64_t bytes) {
+  const int64_t limit = tenant_bytes_.Of(tenant);
+  if (limit == 0 || bytes > limit) return limit == 0;
+  const Lock lock(mutex_);
+  // A daemon without credentials has as many tenants as its clients care to name.
+  if (constexpr size_t kMaxCounted = 10'000; counted_.size() > kMaxCounted) counted_.clear();
+  int64_t& counted = counted_.try_emplace(tenant, limit).first->second;
+  if (counted + bytes > limit) {
+    std::vector<FileSystem::File> entries;
+    counted = 0;
+    files_.ListOne(FolderOf(tenant), [&](FileSystem::File file) {
+      counted += file.bytes = InBlocks(file.bytes);
+      entries.push_back(std::move(file));
+      return true;
+    });
+    const int64_t listed = counted;
+    if (listed + bytes > limit)
+      counted = EvictOldest(std::move(entries), listed, limit - std::max(limit / 10, bytes));
+    Count(counted - listed);
+    if (counted + bytes > limit) return false;
+  }
+  counted += bytes;
+  return true;
+}
+
+int64_t DiskCache::EvictOldest(std::vector<FileSystem::File> entries, int64_t total, int64_t goal) {
+  std::ranges::sort(entries, {}, &FileSystem::File::last_use);
+  for (const FileSystem::File& entry : entries) {
+    if (total <= goal) break;
+    if (in_use_(entry.path.filename().native()) || !files_.Remove(entry.path)) continue;
+    total -= entry.bytes;
+    observer_.OnEviction("disk");
+  }
+  return total;
 }
 
 }  // namespace nforge::host

@@ -81,26 +81,32 @@ absl::Status FileSystem::Rename(const Path& from, const Path& to) {
 
 bool FileSystem::Remove(const Path& path) { return unlink(path.c_str()) == 0; }
 
-void FileSystem::MarkUsed(const Path& path) {
+bool FileSystem::MarkUsed(const Path& path) {
   // The kernel's own stamps advance only every few milliseconds, but need no ownership of the file.
   const int64_t now = Now();
   const timespec times[] = {{0, UTIME_OMIT}, {now / kSecond, now % kSecond}};
-  if (utimensat(AT_FDCWD, path.c_str(), times, 0) != 0 && errno == EPERM)
-    utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+  return utimensat(AT_FDCWD, path.c_str(), times, 0) == 0 ||
+         (errno == EPERM && utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0);
 }
 
 void FileSystem::List(const Path& folder, const std::function<bool(File)>& visit) {
-  using Iterator = std::filesystem::directory_iterator;
-  std::error_code outer, inner;
-  for (Iterator shard(folder, outer); !outer && shard != Iterator(); shard.increment(outer)) {
-    for (Iterator file(shard->path(), inner); !inner && file != Iterator(); file.increment(inner)) {
-      struct stat facts = {};
-      if (lstat(file->path().c_str(), &facts) != 0 || !S_ISREG(facts.st_mode)) continue;
-      if (!visit({file->path(), facts.st_size,
-                  facts.st_mtim.tv_sec * kSecond + facts.st_mtim.tv_nsec}))
-        return;
-    }
+  std::error_code error;
+  for (std::filesystem::directory_iterator shard(folder, error), end;
+       !error && shard != end && ListOne(shard->path(), visit);)
+    shard.increment(error);
+}
+
+bool FileSystem::ListOne(const Path& folder, const std::function<bool(File)>& visit) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator file(folder, error), end; !error && file != end;
+       file.increment(error)) {
+    struct stat facts = {};
+    if (lstat(file->path().c_str(), &facts) == 0 && S_ISREG(facts.st_mode) &&
+        !visit(
+            {file->path(), facts.st_size, facts.st_mtim.tv_sec * kSecond + facts.st_mtim.tv_nsec}))
+      return false;
   }
+  return true;
 }
 
 absl::StatusOr<int64_t> FileSystem::AddToCounter(const Path& path, int64_t amount) {

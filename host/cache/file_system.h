@@ -38,11 +38,13 @@ class FileSystem {
   virtual absl::Status CreateFolder(const Path& path);
   virtual absl::Status WriteNew(const Path& path, std::span<const std::string_view> parts);
   virtual absl::Status Rename(const Path& from, const Path& to);
-  // False if there was no such file.
+  // Both are false if there is no such file.
   virtual bool Remove(const Path& path);
-  virtual void MarkUsed(const Path& path);
+  virtual bool MarkUsed(const Path& path);
   // The files in the folder's folders, until `visit` returns false.
   virtual void List(const Path& folder, const std::function<bool(File)>& visit);
+  // The files in the folder itself. False once `visit` is.
+  static bool ListOne(const Path& folder, const std::function<bool(File)>& visit);
   // Adds to a number that all processes share, and returns the sum. It starts at 0.
   virtual absl::StatusOr<int64_t> AddToCounter(const Path& path, int64_t amount);
 };

@@ -131,16 +131,15 @@ absl::StatusOr<std::vector<core::Conversion>> ConverterPool::Batch::Results() co
   return results;
 }
 
-ConverterPool::ConverterPool(int threads, const ProcessLimits& limits, ConverterGuard* guard,
-                             Cache& cache, Observer& observer)
+ConverterPool::ConverterPool(FairPool::Size size, const ProcessLimits& limits,
+                             ConverterGuard* guard, Cache& cache, Claims& claims,
+                             Observer& observer)
     : limits_(limits),
       guard_(guard),
       cache_(cache),
+      claims_(claims),
       observer_(observer),
-      pool_("converter", threads, observer) {
-  if (cache.shared() != nullptr)
-    lease_checks_.emplace(std::chrono::milliseconds(100), [this] { CheckLeases(); });
-}
+      pool_("converter", std::move(size), observer) {}
 
 ConverterPool::Batch ConverterPool::Convert(const Order& order,
                                             std::span<const SharedBytes> models) {
@@ -204,11 +203,8 @@ void ConverterPool::Execute(const Ticket& ticket) {
   // It is taken only now that a thread is free, so the work goes to whichever replica has one.
   std::optional<Lease> lease;
   if (cache_.shared() != nullptr && order.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
-    lease = cache_.shared()->TryLease(KeyOf(order, name));
-    if (!lease) {
-      const Lock lock(mutex_);
-      return leased_elsewhere_.push_back(ticket);
-    }
+    lease = claims_.Try(KeyOf(order, name));
+    if (!lease) return claims_.WhenFree(KeyOf(order, name), [this, ticket] { Resume(ticket); });
     if (std::optional<core::Conversion> cached = Lookup(cache_, order, name))
       return Conclude(ticket, *std::move(cached));
   }
@@ -251,8 +247,9 @@ absl::StatusOr<core::Conversion> ConverterPool::RunConverter(const Ticket& ticke
   absl::StatusOr<core::Conversion> result = Guarded([&] { return ConvertAndCheck(ticket, model); });
   const std::string_view without_result =
       absl::IsCancelled(result.status()) ? "cancelled" : "error";
-  observer_.OnConverterRun(result.ok() ? core::Name(result->outcome) : without_result,
-                           Seconds(Clock::now() - start));
+  const double seconds = Seconds(Clock::now() - start);
+  observer_.OnConverterRun(result.ok() ? core::Name(result->outcome) : without_result, seconds);
+  observer_.OnUsage(ticket.order.tenant, Usage::kConverterSeconds, seconds);
   return result;
 }
 
@@ -267,23 +264,13 @@ void ConverterPool::Conclude(const Ticket& ticket, absl::StatusOr<core::Conversi
   if (wanted) wanted->Finish(std::move(result));
 }
 
-void ConverterPool::CheckLeases() {
-  std::vector<Ticket> tickets;
-  {
-    const Lock lock(mutex_);
-    tickets.swap(leased_elsewhere_);
-  }
-  for (Ticket& ticket : tickets) {
-    if (ticket.run.expired()) {
-      Conclude(ticket, absl::CancelledError());
-    } else if (cache_.shared()->IsLeased(KeyOf(ticket.order, ticket.name))) {
-      const Lock lock(mutex_);
-      leased_elsewhere_.push_back(std::move(ticket));
-    } else if (std::optional<core::Conversion> cached = Lookup(cache_, ticket.order, ticket.name)) {
-      Conclude(ticket, *std::move(cached));
-    } else {
-      Post(ticket);
-    }
+void ConverterPool::Resume(const Ticket& ticket) {
+  if (ticket.run.expired()) {
+    Conclude(ticket, absl::CancelledError());
+  } else if (std::optional<core::Conversion> cached = Lookup(cache_, ticket.order, ticket.name)) {
+    Conclude(ticket, *std::move(cached));
+  } else {
+    Post(ticket);
   }
 }
 

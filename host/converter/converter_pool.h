@@ -10,10 +10,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "host/cache/cache.h"
+#include "host/cache/claims.h"
 #include "host/converter/converter.h"
 #include "host/lock/mutex.h"
 #include "host/pool/fair_pool.h"
-#include "host/pool/ticker.h"
 #include "neutron/v1/compile_service.pb.h"
 
 namespace nforge::host {
@@ -48,8 +48,8 @@ class ConverterPool {
   };
 
   // `guard` may be null.
-  ConverterPool(int threads, const ProcessLimits& limits, ConverterGuard* guard, Cache& cache,
-                Observer& observer);
+  ConverterPool(FairPool::Size size, const ProcessLimits& limits, ConverterGuard* guard,
+                Cache& cache, Claims& claims, Observer& observer);
 
   Batch Convert(const Order& order, std::span<const SharedBytes> models);
 
@@ -73,19 +73,17 @@ class ConverterPool {
   absl::StatusOr<core::Conversion> RunConverter(const Ticket& ticket, const SharedBytes& model);
   absl::StatusOr<core::Conversion> ConvertAndCheck(const Ticket& ticket, const SharedBytes& model);
   void Conclude(const Ticket& ticket, absl::StatusOr<core::Conversion> result);
-  void CheckLeases();
+  void Resume(const Ticket& ticket);
 
   const ProcessLimits limits_;
   ConverterGuard* const guard_;
   Cache& cache_;
+  Claims& claims_;
   Observer& observer_;
   Mutex mutex_;
   absl::flat_hash_map<std::string, std::weak_ptr<Run>> runs_ ABSL_GUARDED_BY(mutex_);
-  // Models that another replica is converting. They hold no thread.
-  std::vector<Ticket> leased_elsewhere_ ABSL_GUARDED_BY(mutex_);
-  // Last, since their threads use the rest.
+  // Last, since its threads use the rest.
   FairPool pool_;
-  std::optional<Ticker> lease_checks_;
 };
 
 }  // namespace nforge::host

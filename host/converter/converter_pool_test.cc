@@ -62,10 +62,11 @@ class ConverterPoolTest : public testing::Test {
   Observer observer_;
   Trusting guard_;
   const std::unique_ptr<Cache> cache_ = Cache::Open({}, observer_).value();
+  Claims claims_{nullptr};
 };
 
 TEST_F(ConverterPoolTest, AnUrgentJobMovesTheRunThatItJoinsAhead) {
-  ConverterPool pool(1, {}, &guard_, *cache_, observer_);
+  ConverterPool pool({1}, {}, &guard_, *cache_, claims_, observer_);
   std::ofstream(folder_ / "hold").close();
   std::vector<ConverterPool::Batch> batches = {Convert(pool, 'a')};
   while (Runs().empty()) std::this_thread::yield();
@@ -78,7 +79,7 @@ TEST_F(ConverterPoolTest, AnUrgentJobMovesTheRunThatItJoinsAhead) {
 }
 
 TEST_F(ConverterPoolTest, ThreadsThatMergeLeaveAndEvictGetTheirOwnModels) {
-  ConverterPool pool(3, {}, &guard_, *cache_, observer_);
+  ConverterPool pool({3}, {}, &guard_, *cache_, claims_, observer_);
   std::vector<std::jthread> threads(6);
   for (size_t seed = 0; seed < threads.size(); ++seed) {
     threads[seed] = std::jthread([&, seed] {

@@ -10,6 +10,9 @@ namespace nforge {
 
 inline constexpr std::string_view kManifestName = "manifest.json";
 inline constexpr std::string_view kReportName = "report.html";
+// No manifest names the HTML report, so it is known by how it starts.
+inline constexpr std::string_view kReportStart =
+    "<!doctype html><!-- nforge compile --report -->\n";
 
 // As manifest.json is written: with the names of the .proto files, and every field.
 std::string ToJson(const google::protobuf::Message& message, bool indented = true);

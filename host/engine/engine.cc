@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
+#include "core/base/text.h"
 #include "core/driver/cache_key.h"
 #include "core/driver/compiler.h"
 #include "core/driver/options.h"
@@ -12,6 +14,7 @@
 #include "core/target/target.h"
 #include "host/converter/choose_converter.h"
 #include "host/converter/installations.h"
+#include "host/files/mapped.h"
 
 namespace nforge::host {
 namespace {
@@ -81,15 +84,20 @@ class Engine::CompileTask final : public Task {
   CompileTask(const Engine& engine, Request request)
       : engine_(engine), request_(std::move(request)) {}
 
-  absl::StatusOr<std::optional<CompileResult>> Run(
-      const std::function<absl::Status()>& check) override {
-    if (std::exchange(has_started_, true)) {
+  absl::StatusOr<std::optional<CompileResult>> Run(const std::function<absl::Status()>& check,
+                                                   const Progress& progress) override {
+    // Held until the result is stored too, since that is what most who wait are after.
+    std::optional<Lease> claim;
+    if (is_converting_) {
       NFORGE_ASSIGN_OR_RETURN(rounds_.emplace_back(), std::exchange(batch_, {}).Results());
     } else if (request_.job.cache() == v1::CACHE_POLICY_UNSPECIFIED) {
       if (auto cached = engine_.Lookup(request_.tenant, request_.key.digest())) return cached;
-      FindQuantized();
+      if (!FindOrClaimQuantized(claim)) {
+        if (progress) progress("waiting for the same quantization");
+        return std::nullopt;
+      }
     }
-    NFORGE_ASSIGN_OR_RETURN(core::Compilation::Step step, Advance(check));
+    NFORGE_ASSIGN_OR_RETURN(core::Compilation::Step step, Advance(check, progress));
     if (auto* result = std::get_if<CompileResult>(&step)) {
       const Clock::time_point start = Clock::now();
       CompileResult stored = Store(std::move(*result));
@@ -103,48 +111,68 @@ class Engine::CompileTask final : public Task {
         engine_.pool_->Convert({request_.converter, SettingsFor(*request_.converter, request_.key),
                                 request_.tenant, request_.job},
                                models);
+    is_converting_ = true;
     return std::nullopt;
   }
 
-  void WhenReady(std::function<void()> ready) override { batch_.WhenDone(std::move(ready)); }
+  bool is_long() const override { return is_long_; }
+  bool converts() const override { return is_converting_; }
+
+  void WhenReady(std::function<void()> ready) override {
+    if (is_converting_) return batch_.WhenDone(std::move(ready));
+    engine_.claims_.WhenFree(quantized_name().Key(), std::move(ready));
+  }
+
   void Raise(int priority) override { batch_.Raise(priority); }
 
  private:
-  void FindQuantized() {
-    if (!request_.options.has_calibration()) return;
-    const std::optional<Record> record =
-        engine_.cache_->Get(QuantizedName(request_.tenant, core::QuantizationKey(request_.key)));
-    if (record && record->size() == 1) request_.quantized = record->front();
+  CacheName quantized_name() const { return QuantizedName(request_.tenant, quantization_key_); }
+
+  // False if another job is making it, here or on another replica.
+  bool FindOrClaimQuantized(std::optional<Lease>& claim) {
+    const auto find = [this] {
+      const std::optional<Record> record = engine_.cache_->Get(quantized_name());
+      if (record && record->size() == 1) request_.quantized = record->front();
+      return request_.quantized.size() > 0;
+    };
+    if (!request_.options.has_calibration() || find()) return true;
+    claim = engine_.claims_.Try(quantized_name().Key());
+    if (!claim) return false;
+    // The other may have just finished.
+    if (find()) claim.reset();
+    return true;
   }
 
   // A quantized model is kept also if the compile then misses a budget, since another is tried
   // next.
-  absl::StatusOr<core::Compilation::Step> Advance(const std::function<absl::Status()>& check) {
+  absl::StatusOr<core::Compilation::Step> Advance(const std::function<absl::Status()>& check,
+                                                  const Progress& progress) {
     const bool stores =
         request_.quantized.size() == 0 && request_.job.cache() != v1::CACHE_POLICY_SKIP;
+    const Cores::Seat seat(engine_.cores_, is_long_);
+    core::PassHooks hooks = engine_.hooks_;
+    hooks.check = check;
+    hooks.progress = progress;
+    hooks.share = [&seat] { return seat.threads(); };
     absl::StatusOr<core::Compilation::Step> step =
-        engine_.isolation_ != nullptr ? engine_.isolation_->Advance(request_, rounds_, check)
-                                      : AdvanceHere(check);
+        engine_.isolation_ != nullptr ? engine_.isolation_->Advance(request_, rounds_, hooks)
+                                      : AdvanceHere(std::move(hooks));
     if (stores && compilation_) request_.quantized = compilation_->SaveQuantized();
+    // A mapped file may have changed since it was hashed, and then nothing must be stored.
+    if (engine_.isolation_ == nullptr) NFORGE_RETURN_IF_ERROR(check());
     if (stores && request_.quantized.size() > 0)
-      engine_.cache_->Put(QuantizedName(request_.tenant, core::QuantizationKey(request_.key)),
-                          {request_.quantized});
+      engine_.cache_->Put(quantized_name(), {request_.quantized});
     return step;
   }
 
-  absl::StatusOr<core::Compilation::Step> AdvanceHere(const std::function<absl::Status()>& check) {
+  absl::StatusOr<core::Compilation::Step> AdvanceHere(core::PassHooks hooks) {
     if (!compilation_) {
       compilation_ = core::Compilation::Create(
           std::move(request_.model), request_.options,
           request_.converter != nullptr ? request_.converter->info : v1::ConverterInfo());
       compilation_->LoadQuantized(request_.quantized);
     }
-    core::Pipeline pipeline({.check = check,
-                             .clock = SecondsNow,
-                             .dump = engine_.dump_pass_,
-                             .verify = engine_.verify_passes_,
-                             .threads = engine_.sample_threads_,
-                             .progress = request_.on_progress});
+    core::Pipeline pipeline(std::move(hooks));
     absl::StatusOr<core::Compilation::Step> step = compilation_->Advance(
         rounds_.empty() ? std::vector<core::Conversion>() : rounds_.back(), pipeline);
     ReportTimes(pipeline.TakeTimes(), engine_.observer_);
@@ -166,21 +194,31 @@ class Engine::CompileTask final : public Task {
 
   const Engine& engine_;
   Request request_;
-  bool has_started_ = false;
+  const bool is_long_ = request_.options.has_calibration() || request_.options.has_validation();
+  const std::string quantization_key_ =
+      request_.options.has_calibration() ? core::QuantizationKey(request_.key) : "";
+  bool is_converting_ = false;
   std::vector<std::vector<core::Conversion>> rounds_;
   std::unique_ptr<core::Compilation> compilation_;
   ConverterPool::Batch batch_;
 };
 
+Engine::Engine(const EngineSettings& settings, Observer& observer)
+    : observer_(observer),
+      isolation_(settings.isolation),
+      needs_key_(!settings.cache.folder.empty() || settings.cache.memory_bytes > 0 ||
+                 settings.cache.shared != nullptr || !settings.converters.empty()),
+      hooks_({.clock = SecondsNow,
+              .dump = settings.dump_pass,
+              .verify = settings.verify_passes,
+              .threads = settings.sample_threads,
+              .page_out = PageOutMappedFiles}),
+      cores_(std::max(settings.cores, settings.sample_threads)),
+      claims_(settings.cache.shared) {}
+
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& settings,
                                                        Observer& observer) {
-  std::unique_ptr<Engine> engine(new Engine(observer));
-  engine->needs_key_ = !settings.cache.folder.empty() || settings.cache.memory_bytes > 0 ||
-                       settings.cache.shared != nullptr || !settings.converters.empty();
-  engine->isolation_ = settings.isolation;
-  engine->verify_passes_ = settings.verify_passes;
-  engine->sample_threads_ = settings.sample_threads;
-  engine->dump_pass_ = settings.dump_pass;
+  std::unique_ptr<Engine> engine(new Engine(settings, observer));
   NFORGE_ASSIGN_OR_RETURN(engine->cache_, Cache::Open(settings.cache, observer));
   NFORGE_ASSIGN_OR_RETURN(engine->converters_,
                           ProbeConverters(settings.converters, settings.converter_limits));
@@ -190,15 +228,16 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineSettings& set
           CheckConfined(converter, *settings.isolation, settings.converter_limits));
   }
   if (!engine->converters_.empty())
-    engine->pool_ =
-        std::make_unique<ConverterPool>(settings.converter_jobs, settings.converter_limits,
-                                        settings.isolation, *engine->cache_, observer);
+    engine->pool_ = std::make_unique<ConverterPool>(
+        FairPool::Size{.threads = settings.converter_jobs, .tasks_of_tenant = settings.tenant_jobs},
+        settings.converter_limits, settings.isolation, *engine->cache_, engine->claims_, observer);
+  if (settings.cache.shared != nullptr)
+    engine->claim_checks_.emplace(std::chrono::milliseconds(100),
+                                  std::bind_front(&Claims::Poll, &engine->claims_));
   return engine;
 }
 
-absl::StatusOr<Request> Engine::Check(std::string tenant, bool is_file,
-                                      const v1::CompileOptions& options,
-                                      const v1::JobOptions& job) const {
+absl::Status Engine::CheckJob(const v1::JobOptions& job) {
   if (!job.unknown_fields().empty() || !v1::CachePolicy_IsValid(job.cache()))
     return absl::InvalidArgumentError(
         "the request has a job option that this version does not know");
@@ -206,6 +245,18 @@ absl::StatusOr<Request> Engine::Check(std::string tenant, bool is_file,
       job.linger_seconds() > kMaxLingerSeconds)
     return absl::InvalidArgumentError(
         "the priority must be from -100 to 100, and linger_seconds at most 600");
+  const std::string own = FullVersion();
+  if (const std::string& wanted = job.compiler_version();
+      !wanted.empty() && wanted != own && wanted != own.substr(0, own.find('+')))
+    return absl::FailedPreconditionError(absl::StrCat("the request needs the compiler's version ",
+                                                      Quoted(wanted), ", and this is ", own));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Request> Engine::Check(std::string tenant, bool is_file,
+                                      const v1::CompileOptions& options,
+                                      const v1::JobOptions& job) const {
+  NFORGE_RETURN_IF_ERROR(CheckJob(job));
   Request request = {.tenant = std::move(tenant), .job = job};
   NFORGE_ASSIGN_OR_RETURN(request.options, core::NormalizeOptions(options, is_file));
   NFORGE_ASSIGN_OR_RETURN(request.converter, ChooseConverter(converters_, request.options));
@@ -222,7 +273,7 @@ void Engine::SetKey(Request& request, v1::CacheKey digests) {
 std::optional<CompileResult> Engine::Lookup(const Request& request) const {
   if (request.job.cache() != v1::CACHE_POLICY_UNSPECIFIED) return std::nullopt;
   std::optional<CompileResult> result = Lookup(request.tenant, request.key.digest());
-  if (!result) observer_.OnCacheMiss();
+  if (!result) observer_.OnCacheMiss(request.tenant);
   return result;
 }
 
@@ -230,7 +281,7 @@ std::optional<CompileResult> Engine::Lookup(std::string_view tenant, std::string
   std::optional<CompileResult> result = FromRecord(cache_->Get(ResultName(tenant, key)));
   if (!result) return std::nullopt;
   result->cache_hit = true;
-  observer_.OnCacheHit();
+  observer_.OnCacheHit(tenant);
   return result;
 }
 
@@ -239,7 +290,7 @@ std::optional<std::vector<Artifact>> Engine::LookupArtifacts(
     absl::FunctionRef<bool(std::string_view)> take_report) const {
   const std::optional<Record> record = cache_->Get(ResultName(tenant, key), reach);
   if (!record || !IsResult(*record) || !take_report(record->front().view())) return std::nullopt;
-  observer_.OnCacheHit();
+  observer_.OnCacheHit(tenant);
   return ArtifactsOf(*record);
 }
 
@@ -247,16 +298,21 @@ std::unique_ptr<Task> Engine::Start(Request request) const {
   return std::make_unique<CompileTask>(*this, std::move(request));
 }
 
-std::optional<SharedBytes> Engine::KeepJobResult(std::string_view tenant, std::string_view id,
+std::optional<SharedBytes> Engine::KeepJobResult(std::string_view tenant, const v1::Job& job,
                                                  const CompileResult& result) const {
+  cache_->Put({"job", tenant, job.id() + " facts"}, {SharedBytes(job.SerializeAsString())});
   bool kept = false;
-  const Record record = cache_->Put({"job", tenant, id}, ToRecord(result), &kept);
+  const Record record = cache_->Put({"job", tenant, job.id()}, ToRecord(result), &kept);
   return kept ? std::nullopt : std::optional(record.front());
 }
 
-std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant,
-                                                   std::string_view id) const {
-  return FromRecord(cache_->Get({"job", tenant, id}));
+std::optional<CompileResult> Engine::FindJobResult(std::string_view tenant, v1::Job& job) const {
+  std::optional<CompileResult> result = FromRecord(cache_->Get({"job", tenant, job.id()}));
+  if (!result) return std::nullopt;
+  const std::optional<Record> facts = cache_->Get({"job", tenant, job.id() + " facts"});
+  if (v1::Job known; facts && facts->size() == 1 && known.ParseFromString(facts->front().view()))
+    job = std::move(known);
+  return result;
 }
 
 absl::StatusOr<bool> Engine::Evict(std::string_view tenant, std::string_view key) const {

@@ -12,6 +12,8 @@
 #include "host/converter/converter_pool.h"
 #include "host/engine/isolation.h"
 #include "host/engine/task.h"
+#include "host/pool/cores.h"
+#include "host/pool/ticker.h"
 #include "neutron/v1/compile_service.pb.h"
 
 namespace nforge::host {
@@ -23,11 +25,15 @@ struct EngineSettings {
   CacheSettings cache;
   std::vector<std::string> converters;
   int converter_jobs = 1;
+  // Of the conversions that run at once.
+  TenantLimit tenant_jobs;
   ProcessLimits converter_limits;
   // Check the program after every pass. It changes no result, and is in no key.
   bool verify_passes = false;
-  // For each compile that runs samples. It changes no result.
+  // The most for one compile that runs samples. It changes no result.
   int sample_threads = 1;
+  // What all compiles share, unless the above is more.
+  int cores = 1;
   // Gets what each pass made, as text.
   std::function<void(std::string_view pass, std::string_view text)> dump_pass;
   // Null to compile in this process. It must outlive the engine.
@@ -45,6 +51,8 @@ class Engine {
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const EngineSettings& settings,
                                                         Observer& observer);
 
+  // The part of Check that needs no model.
+  static absl::Status CheckJob(const neutron::v1::JobOptions& job);
   // The request has no model and no key yet.
   absl::StatusOr<Request> Check(std::string tenant, bool is_file,
                                 const neutron::v1::CompileOptions& options,
@@ -68,9 +76,10 @@ class Engine {
 
   // For a job whose result no client has collected. If the cache has no room, the result can be
   // found while the returned bytes are held.
-  std::optional<SharedBytes> KeepJobResult(std::string_view tenant, std::string_view id,
+  std::optional<SharedBytes> KeepJobResult(std::string_view tenant, const neutron::v1::Job& job,
                                            const CompileResult& result) const;
-  std::optional<CompileResult> FindJobResult(std::string_view tenant, std::string_view id) const;
+  // It fills in the rest of `job` from its id, if that is known.
+  std::optional<CompileResult> FindJobResult(std::string_view tenant, neutron::v1::Job& job) const;
 
   // With the conversions that are in the result. It may wait for the disk and the shared tier.
   absl::StatusOr<bool> Evict(std::string_view tenant, std::string_view key) const;
@@ -84,20 +93,22 @@ class Engine {
  private:
   class CompileTask;
 
-  explicit Engine(Observer& observer) : observer_(observer) {}
+  Engine(const EngineSettings& settings, Observer& observer);
 
   absl::Status EvictConversions(std::string_view tenant, const CompileResult& result) const;
 
   Observer& observer_;
-  Isolation* isolation_ = nullptr;
-  bool needs_key_ = true;
-  bool verify_passes_ = false;
-  int sample_threads_ = 1;
-  decltype(EngineSettings::dump_pass) dump_pass_;
+  Isolation* const isolation_;
+  const bool needs_key_;
+  // Those that are the same for every compile.
+  const core::PassHooks hooks_;
+  mutable Cores cores_;
+  mutable Claims claims_;
   std::unique_ptr<Cache> cache_;
   std::vector<Converter> converters_;
   // Null without converters.
   std::unique_ptr<ConverterPool> pool_;
+  std::optional<Ticker> claim_checks_;
 };
 
 }  // namespace nforge::host

@@ -27,18 +27,16 @@ struct Request {
   neutron::v1::CacheKey key;
   // What its calibration makes of the model, once that is known.
   SharedBytes quantized;
-  // For a compile in this process. It may be null.
-  std::function<void(std::string_view)> on_progress;
 };
 
 // How a daemon keeps a client's model out of its own process.
 class Isolation : public ConverterGuard {
  public:
   // The compile's next step, given the conversions of each step so far. It sets the request's
-  // `quantized` if it has made that, even if it then fails.
+  // `quantized` if it has made that, even if it then fails. The hooks' clock and dump are unused.
   virtual absl::StatusOr<core::Compilation::Step> Advance(
       Request& request, std::span<const std::vector<core::Conversion>> rounds,
-      const std::function<absl::Status()>& check) = 0;
+      const core::PassHooks& hooks) = 0;
 };
 
 }  // namespace nforge::host

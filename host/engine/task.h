@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "core/driver/result.h"
@@ -14,10 +15,17 @@ class Task {
  public:
   virtual ~Task() = default;
 
-  // Returns the result, or nothing if it must wait. It gives up once `check` returns an error.
-  virtual absl::StatusOr<std::optional<CompileResult>> Run(
-      const std::function<absl::Status()>& check) = 0;
+  using Progress = std::function<void(std::string_view)>;
 
+  // Returns the result, or nothing if it must wait. It gives up once `check` returns an error.
+  // `progress` may be null, and is called on any thread, one at a time.
+  virtual absl::StatusOr<std::optional<CompileResult>> Run(
+      const std::function<absl::Status()>& check, const Progress& progress) = 0;
+
+  // It runs samples, and so takes seconds where others take milliseconds.
+  virtual bool is_long() const { return false; }
+  // After a Run without a result: whether it is the converter that it waits for.
+  virtual bool converts() const { return true; }
   // After a Run without a result: calls `ready` once, on any thread, when Run can go on.
   virtual void WhenReady(std::function<void()> ready) = 0;
   // While it waits: a job of this priority waits for it too.

@@ -71,6 +71,7 @@ void AddThreadsFlag(CLI::App& app, int& threads) {
 }
 
 void AddPassFlags(CLI::App& app, EngineSettings& settings) {
+  settings.cores = UsableCores();
   AddThreadsFlag(app, settings.sample_threads);
   app.add_flag("--verify-passes", settings.verify_passes,
                "Check the compiler's program after every pass")

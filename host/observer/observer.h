@@ -9,15 +9,23 @@
 
 namespace nforge::host {
 
-// Told of what the engine and the server do, from any thread. Each text is one of a few fixed
-// words, so it can be a metric's label.
+enum class Usage : uint8_t {
+  kCpuSeconds,
+  kConverterSeconds,
+  kUploadedBytes,
+  kReturnedBytes,
+  kCachedBytes,
+};
+
+// Told of what the engine and the server do, from any thread. But for a tenant's name, each text is
+// one of a few fixed words, so it can be a metric's label.
 class Observer {
  public:
   virtual ~Observer() = default;
 
   // For a request's result.
-  virtual void OnCacheHit() {}
-  virtual void OnCacheMiss() {}
+  virtual void OnCacheHit(std::string_view /*tenant*/) {}
+  virtual void OnCacheMiss(std::string_view /*tenant*/) {}
   // For any kind of entry. `found_in` is "memory", "disk", "shared" or "none".
   virtual void OnCacheLookup(std::string_view /*kind*/, std::string_view /*found_in*/) {}
   // DATA_LOSS is a damaged entry. The request goes on without the cache.
@@ -28,7 +36,7 @@ class Observer {
   // `detail` is for the log, and is no fixed word.
   virtual void OnSharedCacheError(std::string_view /*reason*/, std::string_view /*detail*/) {}
   virtual void OnSharedCacheRoundTrip(double /*seconds*/) {}
-  // A conversion's lease is "taken", or is another replica's and "awaited".
+  // The lease of a conversion or a quantization is "taken", or is another replica's and "awaited".
   virtual void OnLease(std::string_view /*outcome*/) {}
 
   virtual void OnStage(std::string_view /*stage*/, double /*seconds*/) {}
@@ -44,7 +52,7 @@ class Observer {
   // A "request" or a "conversion" joined an identical one.
   virtual void OnMerge(std::string_view /*kind*/) {}
   virtual void OnRefusal(std::string_view /*reason*/) {}
-  virtual void OnUpload(uint64_t /*bytes*/) {}
+  virtual void OnUsage(std::string_view /*tenant*/, Usage /*kind*/, double /*amount*/) {}
 };
 
 }  // namespace nforge::host

@@ -4,6 +4,7 @@
 #include <latch>
 #include <semaphore>
 
+#include "host/pool/cores.h"
 #include "host/pool/fair_pool.h"
 #include "host/pool/quota.h"
 
@@ -16,7 +17,7 @@ std::string Order(const std::function<void(const std::function<void(char, int, i
   std::string order;
   std::latch started(1), posted(1);
   {
-    FairPool pool("test", 1, observer);
+    FairPool pool("test", {1}, observer);
     pool.Post("gate", 0, [&] {
       started.count_down();
       posted.wait();
@@ -66,7 +67,7 @@ TEST(FairPool, AFreeThreadGoesToWhoeverHasNone) {
   Observer observer;
   std::counting_semaphore<> started(0), finish(0);
   std::latch other_ran(1);
-  FairPool pool("test", 2, observer);
+  FairPool pool("test", {2}, observer);
   for (int i = 0; i < 10; ++i) {
     pool.Post("a", kMaxPriority, [&] {
       started.release();
@@ -80,6 +81,62 @@ TEST(FairPool, AFreeThreadGoesToWhoeverHasNone) {
   finish.release();
   other_ran.wait();
   finish.release(9);
+}
+
+// Tasks that run until the test ends.
+class BusyPool {
+ public:
+  explicit BusyPool(const FairPool::Size& size) : pool_("test", size, observer_) {}
+  ~BusyPool() { end_.count_down(); }
+
+  bool Starts(const std::string& tenant, FairPool::Length length) {
+    const int before = pool_.load().running;
+    pool_.Post(tenant, 0, [this] { end_.wait(); }, length);
+    return pool_.load().running > before;
+  }
+
+ private:
+  Observer observer_;
+  std::latch end_{1};
+  FairPool pool_;
+};
+
+TEST(FairPool, SpareThreadsAreForThoseWhomAFloodShutsOut) {
+  BusyPool pool({.threads = 2, .spare_threads = 2});
+  EXPECT_TRUE(pool.Starts("flood", FairPool::kLong));
+  EXPECT_TRUE(pool.Starts("flood", FairPool::kLong));
+  EXPECT_FALSE(pool.Starts("flood", FairPool::kLong));
+  EXPECT_TRUE(pool.Starts("b", FairPool::kLong));
+  EXPECT_FALSE(pool.Starts("c", FairPool::kLong)) << "the last spare is for short tasks";
+  EXPECT_TRUE(pool.Starts("c", FairPool::kShort));
+  EXPECT_FALSE(pool.Starts("d", FairPool::kShort));
+}
+
+TEST(FairPool, ATenantsShortTaskPassesItsLongOnes) {
+  BusyPool pool({.threads = 2, .spare_threads = 2});
+  EXPECT_TRUE(pool.Starts("a", FairPool::kLong));
+  EXPECT_TRUE(pool.Starts("b", FairPool::kLong));
+  EXPECT_FALSE(pool.Starts("c", FairPool::kLong)) << "nobody has more than a turn";
+  EXPECT_TRUE(pool.Starts("a", FairPool::kShort));
+  EXPECT_FALSE(pool.Starts("a", FairPool::kShort));
+}
+
+TEST(FairPool, ATenantRunsNoMoreThanItsLimit) {
+  BusyPool pool({.threads = 8, .spare_threads = 2, .tasks_of_tenant = {1, {{"large", 2}}}});
+  for (const auto& [tenant, starts] :
+       {std::pair("a", true), {"a", false}, {"large", true}, {"large", true}, {"large", false}})
+    EXPECT_EQ(pool.Starts(tenant, FairPool::kShort), starts) << tenant;
+}
+
+TEST(Cores, ALoneJobHasAllAndManyHaveNoMoreTogether) {
+  Cores cores(8);
+  const Cores::Seat first(cores, /*is_parallel=*/true);
+  EXPECT_EQ(first.threads(), 8);
+  {
+    const Cores::Seat plain(cores, /*is_parallel=*/false), second(cores, /*is_parallel=*/true);
+    EXPECT_EQ(std::tuple(first.threads(), plain.threads(), second.threads()), std::tuple(4, 1, 3));
+  }
+  EXPECT_EQ(first.threads(), 8);
 }
 
 TEST(Quota, AFloodLeavesRoomForOthersAndIsBounded) {
@@ -118,7 +175,7 @@ TEST(FairPool, OutlivesATaskThatRunsOutOfMemory) {
   } errors;
   bool ran = false;
   {
-    FairPool pool("test", 1, errors);
+    FairPool pool("test", {1}, errors);
     pool.Post("a", 0, [] { throw std::bad_alloc(); });
     pool.Post("a", 0, [&ran] { ran = true; });
   }

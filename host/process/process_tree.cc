@@ -117,16 +117,20 @@ std::vector<pid_t> ProcessTree::Members() const {
   return members;
 }
 
-uint64_t ProcessTree::MemoryBytes() const {
+uint64_t MemoryBytesOf(pid_t process) {
   uint64_t kibibytes = 0;
-  for (const pid_t process : Members()) {
-    const std::string status = ReadProcFile(process, "status");
-    for (const std::string_view label : {"\nVmRSS:", "\nVmSwap:"}) {
-      if (const size_t at = status.find(label); at != std::string::npos)
-        kibibytes += std::strtoull(status.c_str() + at + label.size(), nullptr, 10);
-    }
+  const std::string status = ReadProcFile(process, "status");
+  for (const std::string_view label : {"\nVmRSS:", "\nVmSwap:"}) {
+    if (const size_t at = status.find(label); at != std::string::npos)
+      kibibytes += std::strtoull(status.c_str() + at + label.size(), nullptr, 10);
   }
   return kibibytes * 1024;
+}
+
+uint64_t ProcessTree::MemoryBytes() const {
+  uint64_t bytes = 0;
+  for (const pid_t process : Members()) bytes += MemoryBytesOf(process);
+  return bytes;
 }
 
 int ProcessTree::Kill() {

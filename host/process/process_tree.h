@@ -40,6 +40,8 @@ class ProcessTree {
   // The child dies with the calling thread.
   absl::Status Start(const Launch& launch);
 
+  // 0 unless it has been started.
+  pid_t leader() const { return leader_; }
   bool LeaderHasEnded() const;
   // Resident and swapped.
   uint64_t MemoryBytes() const;
@@ -53,6 +55,9 @@ class ProcessTree {
   // A process that leaves the session still has this in its environment.
   std::string mark_;
 };
+
+// Resident and swapped. 0 for a process that is gone.
+uint64_t MemoryBytesOf(pid_t process);
 
 // Makes this process the parent of whatever its children leave behind, so that Kill can wait for
 // those too, and none lingers as a zombie where there is no init to collect it.

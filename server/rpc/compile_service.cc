@@ -41,19 +41,12 @@ Clock::time_point DeadlineOf(const grpc::CallbackServerContext& context, Clock::
 }
 
 // For the status page. A client that has left was not refused.
-void NoteIfRefused(RequestRecord& record, Scheduler& scheduler, const std::string& name,
-                   int64_t start_unix_ms) {
-  record.OnFailure([&scheduler, id = record.id(), tenant = record.tenant(), name, start_unix_ms](
-                       const absl::Status& error, double seconds) {
-    if (absl::IsCancelled(error)) return;
-    v1::Job request;
-    request.set_id(id);
-    // A stranger gets to write nothing on the page.
-    request.set_name(tenant.empty() ? "" : name);
-    request.set_start_unix_ms(start_unix_ms);
-    request.set_seconds(seconds);
-    scheduler.NoteRefusal(tenant, std::move(request), error);
-  });
+void NoteUnlessJob(RequestRecord& record, Scheduler& scheduler) {
+  record.OnFailureOrHit(
+      [&scheduler, tenant = record.tenant()](v1::Job request, const absl::Status& error) {
+        if (error.ok()) return scheduler.NoteHit(tenant, std::move(request));
+        if (!absl::IsCancelled(error)) scheduler.NoteRefusal(tenant, std::move(request), error);
+      });
 }
 
 }  // namespace
@@ -76,27 +69,29 @@ template <typename CallType, typename Start, typename... Arguments>
 CallType* CompileService::Open(std::string_view rpc, Context& context, const Start& start,
                                Arguments&... arguments) {
   RequestRecord record(rpc, context, telemetry_);
-  const std::string name = Printable(Metadata(context, "nforge-name-bin"));
-  const int64_t start_unix_ms = absl::ToUnixMillis(absl::Now());
+  v1::Job job;
+  job.set_id(record.id());
+  job.set_start_unix_ms(absl::ToUnixMillis(absl::Now()));
   const bool explains_failure = !Metadata(context, "nforge-explains-failure").empty();
   const absl::StatusOr<Session::Facts> facts = [&]() -> absl::StatusOr<Session::Facts> {
     NFORGE_ASSIGN_OR_RETURN(const Caller caller, Identify(context, record));
+    // Only now, so that a stranger gets to write nothing on the page or in the log.
+    job.set_name(Printable(Metadata(context, "nforge-name-bin")));
     NFORGE_ASSIGN_OR_RETURN(host::Reservation place, services_.requests.Reserve(caller.tenant, 1));
     // After the place is taken, so that a daemon which waits for the last request sees this one.
     if (stopping_ && !std::is_same_v<CallType, WatchCall>) {
       telemetry_.OnRefusal("stopping");
       return absl::UnavailableError("the server is stopping");
     }
-    return Session::Facts{
-        record.id(),      caller.tenant, DeadlineOf(context, services_.max_job_time),
-        std::move(place), name,          start_unix_ms,
-        explains_failure};
+    return Session::Facts{job, caller.tenant, DeadlineOf(context, services_.max_job_time),
+                          std::move(place), explains_failure};
   }();
   if (!std::is_same_v<CallType, WatchCall> && !explains_failure)
-    NoteIfRefused(record, services_.scheduler, name, start_unix_ms);
+    NoteUnlessJob(record, services_.scheduler);
   const auto call = std::make_shared<CallType>(context, std::move(record), arguments...);
   const auto session = facts.ok() ? std::make_shared<Session>(services_, *facts, call) : nullptr;
   call->Adopt(call, session);
+  call->Note(job);
   if (!session) {
     call->End(facts.status());
     return call.get();
@@ -150,7 +145,7 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* CompileService::WatchJob(
   return Open<WatchCall>("WatchJob", *context, [request](Call& call, Session& session) {
     const absl::StatusOr<v1::WatchJobRequest> parsed = Parse<v1::WatchJobRequest>(*request);
     if (!parsed.ok()) return call.End(parsed.status());
-    session.Watch(parsed->id());
+    session.Watch(*parsed);
   });
 }
 

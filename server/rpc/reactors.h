@@ -38,6 +38,11 @@ class GrpcCall : public Call {
     session_ = std::move(session);
   }
 
+  void Note(const neutron::v1::Job& facts) override {
+    const Lock lock(mutex_);
+    facts_ = facts;
+  }
+
   // Ends a call whose client has not sent or taken a message since then.
   void EndIfStalled(Clock::time_point cutoff) {
     {
@@ -72,6 +77,7 @@ class GrpcCall : public Call {
   const RequestRecord record_;
   std::shared_ptr<Session> session_;
   Mutex mutex_;
+  neutron::v1::Job facts_ ABSL_GUARDED_BY(mutex_);
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
@@ -93,13 +99,16 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
   void Send(neutron::v1::CompileStreamResponse /*message*/) override {}
 
   void End(absl::StatusOr<std::optional<Reply>> outcome) override {
-    if (const Lock lock(mutex_); std::exchange(finished_, true)) return;
+    Lock lock(mutex_);
+    if (std::exchange(finished_, true)) return;
+    neutron::v1::Job facts = std::move(facts_);
+    lock.unlock();
     std::optional<Reply> reply = outcome.ok() ? std::move(*outcome) : std::nullopt;
     const absl::Status status = host::Guarded([&] {
       if (reply) response_ = UnaryResponse(*reply);
       return outcome.status();
     });
-    Finish(record_.Close(status, reply ? &*reply : nullptr));
+    Finish(record_.Close(status, std::move(facts), reply ? &*reply : nullptr));
   }
 
   void OnCancel() override { End(WhyCancelled()); }
@@ -132,7 +141,7 @@ class StreamCall : public Reactor, public GrpcCall {
     Lock lock(mutex_);
     if (status_) return;
     std::optional<Reply> reply = outcome.ok() ? std::move(*outcome) : std::nullopt;
-    status_ = record_.Close(outcome.status(), reply ? &*reply : nullptr);
+    status_ = record_.Close(outcome.status(), std::move(facts_), reply ? &*reply : nullptr);
     if (reply) chunks_.emplace(*std::move(reply));
     lock.unlock();
     Pump();
@@ -144,7 +153,7 @@ class StreamCall : public Reactor, public GrpcCall {
     if (!ok) {
       outbox_.clear();
       chunks_.reset();
-      if (!status_) record_.Close(WhyCancelled());
+      if (!status_) record_.Close(WhyCancelled(), std::move(facts_));
       status_ = grpc::Status::CANCELLED;
     }
     lock.unlock();

@@ -125,8 +125,7 @@ class FakeStream final : public grpc::ServerCallbackReaderWriter<ByteBuffer, Byt
 // Every so often it has no memory.
 class ThisProcess final : public Workplace {
  public:
-  Outcome Do(const Frame& order, std::string_view /*subject*/,
-             const Channel::Check& /*check*/) override {
+  Outcome Do(const Frame& order, const Sender& /*sender*/) override {
     if (++orders_ % 13 == 0) throw std::bad_alloc();
     return {Worker().Do(order)};
   }
@@ -140,7 +139,7 @@ TEST(Reactors, CallsThatMergeHitAndLeaveAtRandomGetTheRightBytesOrNone) {
   Telemetry telemetry;
   ThisProcess workplace;
   const std::unique_ptr<Sandbox> sandbox = Sandbox::Create({SandboxSettings::kOff}, {}).value();
-  Workers workers({}, workplace, *sandbox, telemetry);
+  Workers workers(/*quarantine_seconds=*/60, workplace, *sandbox, telemetry);
   const auto engine =
       host::Engine::Create({.cache = {.memory_bytes = 40'000}, .isolation = &workers}, telemetry)
           .value();

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "neutron/v1/compile_service.pb.h"
 #include "server/session/reply.h"
 #include "server/telemetry/telemetry.h"
 
@@ -20,13 +21,13 @@ class RequestRecord {
   const std::string& id() const { return id_; }
   const std::string& tenant() const { return tenant_; }
   void set_tenant(std::string tenant) { tenant_ = std::move(tenant); }
-  // It gets the error and the call's duration in seconds.
-  void OnFailure(std::function<void(const absl::Status&, double)> note) {
-    on_failure_ = std::move(note);
-  }
+  // It gets the request's facts, with its duration, and its error or that it was a hit.
+  using Listener = std::function<void(neutron::v1::Job, const absl::Status&)>;
+  void OnFailureOrHit(Listener listener) { listener_ = std::move(listener); }
 
   // Logs and counts the call, and returns the status to finish it with.
-  grpc::Status Close(const absl::Status& status, const Reply* reply = nullptr) const;
+  grpc::Status Close(const absl::Status& status, neutron::v1::Job facts = {},
+                     const Reply* reply = nullptr) const;
 
  private:
   std::string_view rpc_;
@@ -34,7 +35,7 @@ class RequestRecord {
   Telemetry* telemetry_;
   std::string id_;
   std::string tenant_;
-  std::function<void(const absl::Status&, double)> on_failure_;
+  Listener listener_;
   Clock::time_point start_ = Clock::now();
 };
 

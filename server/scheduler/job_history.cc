@@ -9,6 +9,7 @@ namespace nforge::server {
 
 void JobHistory::Add(const std::string& tenant, neutron::v1::Job job, const absl::Status& outcome) {
   job.set_stage(neutron::v1::JOB_STAGE_FINISHED);
+  job.clear_progress();
   job.set_code(absl::StatusCodeToString(outcome.code()));
   job.set_error(PrintableLines(outcome.message(), 1000));
   by_tenant_[tenant].push_front(std::move(job));
@@ -19,6 +20,22 @@ void JobHistory::Add(const std::string& tenant, neutron::v1::Job job, const absl
   busiest->second.pop_back();
   --count_;
   if (busiest->second.empty()) by_tenant_.erase(busiest);
+}
+
+void JobHistory::AddHit(const std::string& tenant, neutron::v1::Job job) {
+  // More than a page shows.
+  constexpr ptrdiff_t kSearched = 64;
+  Jobs& jobs = by_tenant_[tenant];
+  const auto end = jobs.begin() + std::min(std::ssize(jobs), kSearched),
+             same = std::find_if(jobs.begin(), end, [&job](const neutron::v1::Job& other) {
+               return other.cache_key() == job.cache_key() && other.name() == job.name();
+             });
+  job.set_sharers(same == end ? 1 : same->sharers() + 1);
+  if (same != end) {
+    jobs.erase(same);
+    --count_;
+  }
+  Add(tenant, std::move(job), absl::OkStatus());
 }
 
 const JobHistory::Jobs& JobHistory::Of(const std::string& tenant) const {

@@ -18,6 +18,8 @@ class JobHistory {
   static constexpr size_t kMaxJobs = 1000;
 
   void Add(const std::string& tenant, neutron::v1::Job job, const absl::Status& outcome);
+  // It takes the place of a recent one of the same name and key, and counts that among its sharers.
+  void AddHit(const std::string& tenant, neutron::v1::Job job);
 
   const Jobs& Of(const std::string& tenant) const;
   const absl::flat_hash_map<std::string, Jobs>& by_tenant() const { return by_tenant_; }

@@ -19,7 +19,7 @@ constexpr auto kHeartbeat = std::chrono::seconds(1);
 
 // A request that skips the cache must not be handed a result that came from it.
 std::string WorkKey(const Scheduler::Submission& submission) {
-  return absl::StrCat(submission.options.cache(), submission.cache_key, submission.tenant);
+  return absl::StrCat(submission.options.cache(), submission.facts.cache_key(), submission.tenant);
 }
 
 }  // namespace
@@ -33,6 +33,7 @@ struct Scheduler::Work {
   std::vector<Job*> jobs;
   int priority = -host::kMaxPriority;
   v1::JobStage stage = v1::JOB_STAGE_QUEUED;
+  std::string progress;
   std::atomic<bool> abandoned = false;
   // Its last job ended at its deadline.
   std::atomic<bool> is_late = false;
@@ -80,12 +81,12 @@ class Scheduler::Notices {
   std::vector<std::shared_ptr<void>> objects_;
 };
 
-Scheduler::Scheduler(int workers, int max_queue, host::Observer& observer,
+Scheduler::Scheduler(host::FairPool::Size size, int max_queue, host::Observer& observer,
                      std::function<Clock::time_point()> now)
     : observer_(observer),
       now_(std::move(now)),
       queue_("queue", "jobs in its queue", max_queue, observer),
-      pool_("compiler", workers, observer) {}
+      pool_("compiler", std::move(size), observer) {}
 
 Scheduler::~Scheduler() {
   CancelAll(absl::UnavailableError("the server is stopping"));
@@ -127,7 +128,7 @@ void Scheduler::AddJob(const Submission& submission, const std::shared_ptr<JobWa
   job->work = work;
   job->started = job->last_status = now_();
   job->watchers.push_back(watcher);
-  jobs_.emplace(submission.id, job);
+  jobs_.emplace(submission.facts.id(), job);
   const bool is_first = work->jobs.empty();
   if (!is_first) observer_.OnMerge("request");
   work->jobs.push_back(job.get());
@@ -140,11 +141,14 @@ void Scheduler::AddJob(const Submission& submission, const std::shared_ptr<JobWa
 }
 
 void Scheduler::Enqueue(const std::shared_ptr<Work>& work) {
-  pool_.Post(work->tenant, work->priority, [this, weak = std::weak_ptr(work)] { RunStep(weak); });
+  pool_.Post(
+      work->tenant, work->priority, [this, weak = std::weak_ptr(work)] { RunStep(weak); },
+      work->task->is_long() ? host::FairPool::kLong : host::FairPool::kShort);
 }
 
 void Scheduler::SetStage(Work& work, v1::JobStage stage, Notices& notices) const {
   work.stage = stage;
+  work.progress.clear();
   for (const Job* job : work.jobs) notices.TellStatus(*job, StatusOf(*job));
 }
 
@@ -161,11 +165,16 @@ void Scheduler::RunStep(const std::weak_ptr<Work>& queued) {
     return work->is_late ? absl::DeadlineExceededError("the job's deadline has passed")
                          : absl::CancelledError("no job waits for it");
   };
+  // Heartbeats take it to the watchers.
+  const auto note_progress = [&](std::string_view text) {
+    const Lock lock(mutex_);
+    work->progress = text;
+  };
   absl::StatusOr<std::optional<CompileResult>> step =
-      host::Guarded([&] { return work->task->Run(check); });
+      host::Guarded([&] { return work->task->Run(check, note_progress); });
   if (!step.ok()) return Deliver(work, step.status());
   if (std::optional<CompileResult>& result = *step) return Deliver(work, *std::move(result));
-  {
+  if (work->task->converts()) {
     Notices notices;
     const Lock lock(mutex_);
     SetStage(*work, v1::JOB_STAGE_CONVERTING, notices);
@@ -235,7 +244,7 @@ void Scheduler::EndJob(const std::shared_ptr<Job>& job, absl::StatusOr<CompileRe
                       alone = job->watchers.size() == 1](JobWatcher& watcher) {
     watcher.OnDone(alone ? std::move(*shared) : host::Guarded([&] { return *shared; }));
   });
-  jobs_.erase(job->submission.id);
+  jobs_.erase(job->submission.facts.id());
 }
 
 bool Scheduler::Watch(const std::string& tenant, const std::string& id,
@@ -313,11 +322,37 @@ std::vector<v1::Job> Scheduler::List(const std::string& tenant) const {
   return listed;
 }
 
+v1::Job Scheduler::Find(const std::string& tenant, const std::string& id) const {
+  const Lock lock(mutex_);
+  if (const auto found = jobs_.find(id);
+      found != jobs_.end() && found->second->submission.tenant == tenant)
+    return StatusOf(*found->second);
+  const JobHistory::Jobs& finished = finished_.Of(tenant);
+  if (const auto found = std::ranges::find(finished, id, &v1::Job::id); found != finished.end())
+    return *found;
+  v1::Job unknown;
+  unknown.set_id(id);
+  return unknown;
+}
+
 void Scheduler::NoteRefusal(const std::string& tenant, v1::Job request, const absl::Status& error) {
   const Lock lock(mutex_);
   if (!jobs_.contains(request.id()) &&
       std::ranges::count(finished_.Of(tenant), request.id(), &v1::Job::id) == 0)
     refused_.Add(tenant, std::move(request), error);
+}
+
+void Scheduler::NoteHit(const std::string& tenant, v1::Job request) {
+  const Lock lock(mutex_);
+  // A job that found its result in the cache is among the latest that have finished.
+  const JobHistory::Jobs& finished = finished_.Of(tenant);
+  if (finished.empty() || finished.front().id() != request.id())
+    hits_.AddHit(tenant, std::move(request));
+}
+
+JobHistory::Jobs Scheduler::Hits(const std::string& tenant) const {
+  const Lock lock(mutex_);
+  return hits_.Of(tenant);
 }
 
 JobHistory::Jobs Scheduler::Refusals(const std::string& tenant) const {
@@ -329,20 +364,18 @@ std::vector<std::string> Scheduler::Tenants() const {
   std::set<std::string> tenants;
   const Lock lock(mutex_);
   for (const auto& [id, job] : jobs_) tenants.insert(job->submission.tenant);
-  for (const auto& [tenant, jobs] : finished_.by_tenant()) tenants.insert(tenant);
-  for (const auto& [tenant, jobs] : refused_.by_tenant()) tenants.insert(tenant);
+  for (const JobHistory* history : {&finished_, &refused_, &hits_}) {
+    for (const auto& [tenant, jobs] : history->by_tenant()) tenants.insert(tenant);
+  }
   return {tenants.begin(), tenants.end()};
 }
 
 v1::Job Scheduler::StatusOf(const Job& job) const {
-  v1::Job status;
-  status.set_id(job.submission.id);
-  status.set_name(job.submission.name);
+  v1::Job status = job.submission.facts;
   status.set_stage(job.work->stage);
-  status.set_cache_key(job.submission.cache_key);
+  status.set_progress(job.work->progress);
   status.set_priority(job.submission.options.priority());
   status.set_seconds(Seconds(now_() - job.started));
-  status.set_start_unix_ms(job.submission.start_unix_ms);
   status.set_sharers(job.work->jobs.size());
   return status;
 }

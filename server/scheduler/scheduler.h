@@ -30,10 +30,9 @@ class JobWatcher {
 class Scheduler {
  public:
   struct Submission {
-    std::string id;
+    // Its id, its cache key, and what else is known from the start.
+    neutron::v1::Job facts;
     std::string tenant;
-    std::string name;
-    std::string cache_key;
     neutron::v1::JobOptions options;
     Clock::time_point deadline = Clock::time_point::max();
     // Adds what the shared result lacks for this request.
@@ -42,12 +41,11 @@ class Scheduler {
     std::function<void(const CompileResult&)> keep;
     // Given back when the job ends.
     host::Reservation reservation;
-    int64_t start_unix_ms = 0;
     // False for a job that is forgotten once it ends.
     bool is_remembered = true;
   };
 
-  Scheduler(int workers, int max_queue, host::Observer& observer,
+  Scheduler(host::FairPool::Size size, int max_queue, host::Observer& observer,
             std::function<Clock::time_point()> now = Clock::now);
   // Cancels every job.
   ~Scheduler();
@@ -67,11 +65,16 @@ class Scheduler {
   void CancelAll(const absl::Status& reason);
 
   std::vector<neutron::v1::Job> List(const std::string& tenant) const;
-  // Notes a request that has failed, unless it became a job. Such requests are kept apart from the
-  // jobs, so that a flood of them pushes out no job's outcome.
+  // Finished or not. It has only the id if the tenant has no such job.
+  neutron::v1::Job Find(const std::string& tenant, const std::string& id) const;
+  // Notes a request that has failed or was a hit, unless it became a job. Such requests are kept
+  // apart from the jobs, so that a flood of them pushes out no job's outcome.
   void NoteRefusal(const std::string& tenant, neutron::v1::Job request, const absl::Status& error);
+  void NoteHit(const std::string& tenant, neutron::v1::Job request);
   JobHistory::Jobs Refusals(const std::string& tenant) const;
-  // The tenants that have a job or a refusal to list.
+  // Each stands for as many as it has `sharers`.
+  JobHistory::Jobs Hits(const std::string& tenant) const;
+  // The tenants that have any of these to list.
   std::vector<std::string> Tenants() const;
 
   // Ends the jobs whose deadline or linger is over, and sends heartbeats. To be called often.
@@ -107,6 +110,7 @@ class Scheduler {
   absl::flat_hash_map<std::string, std::weak_ptr<Work>> work_ ABSL_GUARDED_BY(mutex_);
   JobHistory finished_ ABSL_GUARDED_BY(mutex_);
   JobHistory refused_ ABSL_GUARDED_BY(mutex_);
+  JobHistory hits_ ABSL_GUARDED_BY(mutex_);
   // Last, since its threads use the rest.
   host::FairPool pool_;
 };

@@ -37,7 +37,7 @@ class FakeTask final : public host::Task {
   explicit FakeTask(Probe& probe) : probe_(probe) { ++probe_.alive; }
   ~FakeTask() override { --probe_.alive; }
 
-  Step Run(const std::function<absl::Status()>& check) override {
+  Step Run(const std::function<absl::Status()>& check, const Progress& /*progress*/) override {
     probe_.on_run();
     if (probe_.runs++ == 0 && probe_.converts) return std::nullopt;
     WaitUntil([&] { return probe_.may_finish || (probe_.saw_cancellation = !check().ok()); });
@@ -67,9 +67,11 @@ class SchedulerTest : public testing::Test {
  protected:
   Scheduler::Submission Job(const std::string& id, const std::string& key,
                             const std::string& tenant = "a") {
-    return {.id = id,
+    v1::Job facts;
+    facts.set_id(id);
+    facts.set_cache_key(key);
+    return {.facts = facts,
             .tenant = tenant,
-            .cache_key = key,
             .personalize = [id](CompileResult& result) { result.report.set_graph_name(id); },
             .keep = [this](const CompileResult&) { ++kept_; }};
   }
@@ -99,7 +101,7 @@ class SchedulerTest : public testing::Test {
   Probe quick_;
   std::atomic<int> kept_ = 0;
   std::atomic<Clock::time_point> now_;
-  Scheduler scheduler_{1, 4, observer_, [this] { return now_.load(); }};
+  Scheduler scheduler_{{1}, 4, observer_, [this] { return now_.load(); }};
 };
 
 TEST_F(SchedulerTest, IdenticalRequestsRunOnceAndEachGetsItsOwnResult) {

@@ -57,7 +57,9 @@ struct LastReply {
 }  // namespace
 
 std::string KnownRequests::NameOf(std::string_view tenant, const v1::Start& start) {
-  if (start.job().cache() != v1::CACHE_POLICY_UNSPECIFIED || start.job().detach()) return "";
+  if (start.job().cache() != v1::CACHE_POLICY_UNSPECIFIED || start.job().detach() ||
+      start.job().report_page())
+    return "";
   return host::CacheName{"start", tenant, start.SerializeAsString()}.Key();
 }
 

@@ -15,7 +15,7 @@ namespace nforge::server {
 // not be fetched, parsed and hashed. The result itself is always looked up.
 class KnownRequests {
  public:
-  // Empty for a Start that is never answered from the cache.
+  // Empty for a Start that is never answered from the cache alone.
   static std::string NameOf(std::string_view tenant, const neutron::v1::Start& start);
 
   void Remember(std::string_view name, const neutron::v1::Graph& graph,

@@ -19,9 +19,14 @@ Reply Reply::Of(CompileResult result) {
           .fallbacks = report.fallbacks_size()};
 }
 
+CompileResult Reply::Parsed() const {
+  CompileResult result = {.artifacts = artifacts, .cache_hit = cache_hit};
+  if (!result.report.ParseFromString(report.view())) result.report.Clear();
+  return result;
+}
+
 void Reply::AddDocuments(std::string_view name) {
-  CompileResult result = {.cache_hit = cache_hit};
-  if (!result.report.ParseFromString(report.view())) return;
+  const CompileResult result = Parsed();
   artifacts.push_back({std::string(kManifestName), SharedBytes(ToJson(result.report))});
   artifacts.push_back({"summary.txt", SharedBytes(Summarize(
                                           result, name.empty() ? "The model" : name, "", false))});

@@ -13,6 +13,7 @@ namespace nforge::server {
 struct Reply {
   static Reply Of(CompileResult result);
 
+  CompileResult Parsed() const;
   // Adds the manifest and the summary to the artifacts. `name` is for a graph that has none.
   void AddDocuments(std::string_view name);
 

@@ -19,6 +19,7 @@ struct ServiceSettings {
   int max_requests = 4096;
   int64_t max_bytes_in_flight = int64_t{4} << 30;
   int max_job_seconds = 3600;
+  host::TenantLimit tenant_jobs;
 };
 
 // What all sessions share.
@@ -26,6 +27,8 @@ struct Services {
   // The intake pool has this many more threads than the compilers' pool, each with a worker
   // process. So reading one large file does not hold up the hits.
   static constexpr int kExtraIntakeThreads = 2;
+  // For jobs that a flood would shut out. Each has a worker process too.
+  static constexpr int kSpareCompilers = 2;
 
   Services(const ServiceSettings& settings, const host::Engine& engine, Workers& workers,
            host::Observer& observer)
@@ -37,8 +40,10 @@ struct Services {
         bytes("bytes", "bytes in flight", settings.max_bytes_in_flight, observer),
         results(bytes),
         parked(settings.max_bytes_in_flight / 4),
-        scheduler(settings.workers, settings.max_queue, observer),
-        intake("intake", settings.workers + kExtraIntakeThreads, observer) {}
+        scheduler({settings.workers, kSpareCompilers, settings.tenant_jobs}, settings.max_queue,
+                  observer),
+        intake("intake", {.threads = settings.workers + kExtraIntakeThreads, .spare_threads = 1},
+               observer) {}
 
   const host::Engine& engine;
   Workers& workers;

@@ -10,6 +10,8 @@
 #include "core/driver/origins.h"
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
+#include "core/target/target.h"
+#include "host/documents/manifest.h"
 #include "host/pool/guarded.h"
 #include "server/session/unary_request.h"
 
@@ -38,6 +40,11 @@ std::shared_ptr<const T> Reserved(T object, host::Reservation reservation) {
 
 SharedBytes ReservedBytes(const SharedBytes& bytes, host::Reservation reservation) {
   return {Reserved(bytes, std::move(reservation)), bytes.view()};
+}
+
+// Without the folder, as a compile in the client's own process has it.
+std::string_view FileName(const v1::Job& job) {
+  return std::string_view(job.name()).substr(job.name().rfind('/') + 1);
 }
 
 absl::StatusCode CodeNamed(std::string_view name) {
@@ -75,7 +82,11 @@ void Session::Receive(v1::CompileStreamRequest message) {
                 absl::InvalidArgumentError("a Start may have 256 KiB, and a chunk 4 MiB"));
   if (!started_ && message.has_start()) {
     name_ = KnownRequests::NameOf(facts_.tenant, message.start());
-    job_options_ = message.start().job();
+    facts_.job.set_model_digest(
+        absl::BytesToHexString(message.start().file().sha256().substr(0, kSha256Bytes)));
+    if (const absl::Status status = TakeOptions(message.start().options(), message.start().job());
+        !status.ok())
+      return Tell(&Call::End, status);
     // Waking another thread would take longer than this.
     if (std::optional<Reply> hit =
             services_.known.Answer(services_.engine, facts_.tenant, name_, host::Reach::kMemory)) {
@@ -109,15 +120,22 @@ absl::Status Session::ParseRequest(const SharedBytes& wire, host::Reservation by
   v1::CompileRequest request;
   if (!request.ParseFromString(split.rest))
     return absl::InvalidArgumentError("the request is not a CompileRequest");
-  options_ = request.options();
-  job_options_ = request.job();
+  NFORGE_RETURN_IF_ERROR(TakeOptions(request.options(), request.job()));
   if (job_options_.detach())
     return absl::InvalidArgumentError("only CompileStream can detach a job");
   return Read(std::move(split.model), Reserved(std::move(bytes), std::move(parsed)));
 }
 
+absl::Status Session::TakeOptions(const v1::CompileOptions& options, const v1::JobOptions& job) {
+  options_ = options;
+  job_options_ = job;
+  facts_.job.set_target(options.target().empty() ? core::DefaultTarget().name
+                                                 : Printable(options.target()));
+  Tell(&Call::Note, facts_.job);
+  return host::Engine::CheckJob(job);
+}
+
 absl::Status Session::Start(const v1::Start& start) {
-  options_ = start.options();
   const v1::Blob& file = start.file();
   if (file.size() == 0) return absl::InvalidArgumentError("the graph file is empty");
   if (file.sha256().size() != kSha256Bytes)
@@ -202,7 +220,8 @@ absl::Status Session::Append(const v1::BlobChunk& chunk) {
   if (Clock::now() > facts_.deadline)
     return absl::DeadlineExceededError("the job's deadline has passed");
   Upload& upload = *found->second;
-  services_.observer.OnUpload(chunk.data().size());
+  services_.observer.OnUsage(facts_.tenant, host::Usage::kUploadedBytes,
+                             static_cast<double>(chunk.data().size()));
   NFORGE_RETURN_IF_ERROR(upload.Append(chunk));
   if (upload.complete()) {
     // The session holds the bytes itself, so it needs no room in the cache to go on.
@@ -239,8 +258,13 @@ absl::Status Session::Read(host::ModelFile file, host::Reservation bytes) {
   NFORGE_ASSIGN_OR_RETURN(
       request_, services_.engine.Check(facts_.tenant, !read->is_graph(), options_, job_options_));
   host::Engine::SetKey(request_, read->digests);
+  if (facts_.job.name().empty()) facts_.job.set_name(Printable(read->name));
+  if (facts_.job.model_digest().empty()) facts_.job.set_model_digest(request_.key.graph());
+  facts_.job.set_cache_key(request_.key.digest());
+  Tell(&Call::Note, facts_.job);
   model_ = Reserved(*std::move(read), std::move(unpacked));
   file.bytes = ReservedBytes(file.bytes, Reserved(model_, std::move(bytes)));
+  if (job_options_.report_page()) page_file_ = file;
   request_.file = std::move(file);
   return LookUp();
 }
@@ -257,7 +281,7 @@ absl::Status Session::LookUp() {
     return Answer(Reply::Of(*std::move(hit)));
   }
   NFORGE_RETURN_IF_ERROR(services_.workers.Admit(request_));
-  job_id_ = facts_.id;
+  job_id_ = facts_.job.id();
   if (!services_.scheduler.Join(MakeSubmission(), shared_from_this())) {
     std::vector<v1::Blob> blobs = model_->blobs;
     for (const v1::Blob& samples : core::SampleBlobs(request_.options)) {
@@ -283,10 +307,8 @@ absl::Status Session::Submit() {
 
 Scheduler::Submission Session::MakeSubmission() const {
   return {
-      .id = facts_.id,
+      .facts = facts_.job,
       .tenant = facts_.tenant,
-      .name = facts_.name.empty() ? Printable(model_->name) : facts_.name,
-      .cache_key = request_.key.digest(),
       .options = job_options_,
       .deadline = facts_.deadline,
       .personalize =
@@ -295,12 +317,11 @@ Scheduler::Submission Session::MakeSubmission() const {
           },
       .keep =
           [&services = services_, tenant = facts_.tenant,
-           id = facts_.id](const CompileResult& result) {
-            if (std::optional<SharedBytes> pin = services.engine.KeepJobResult(tenant, id, result))
+           job = facts_.job](const CompileResult& result) {
+            if (std::optional<SharedBytes> pin = services.engine.KeepJobResult(tenant, job, result))
               services.results.Hold(tenant, result, *std::move(pin));
           },
       .reservation = facts_.place,
-      .start_unix_ms = facts_.start_unix_ms,
       .is_remembered = !facts_.explains_failure || job_options_.detach()};
 }
 
@@ -320,7 +341,37 @@ absl::Status Session::Answer(Reply reply) {
 }
 
 absl::Status Session::Deliver(Reply reply) {
-  if (job_options_.documents()) reply.AddDocuments(facts_.name);
+  if (!job_options_.report_page()) return Send(std::move(reply));
+  Post([this, reply = std::move(reply)]() mutable {
+    NFORGE_RETURN_IF_ERROR(AddPage(reply));
+    return Send(std::move(reply));
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Session::AddPage(Reply& reply) {
+  if (std::string digest; page_file_.bytes.size() == 0) {
+    const std::optional<host::Record> file =
+        absl::HexStringToBytes(facts_.job.model_digest(), &digest)
+            ? services_.engine.cache().Get({"blob", facts_.tenant, digest})
+            : std::nullopt;
+    if (!file || file->size() != 1)
+      return absl::NotFoundError(
+          "the report needs the job's model, which is no longer in the cache. Take the result "
+          "without it, or compile again");
+    NFORGE_ASSIGN_OR_RETURN(host::Reservation bytes, Reserve(file->front().size()));
+    page_file_.bytes = ReservedBytes(file->front(), std::move(bytes));
+  }
+  NFORGE_ASSIGN_OR_RETURN(SharedBytes page,
+                          services_.workers.WritePage(facts_.tenant, std::exchange(page_file_, {}),
+                                                      FileName(facts_.job), reply.Parsed(),
+                                                      [this] { return CheckWanted(); }));
+  reply.artifacts.push_back({std::string(kReportName), std::move(page)});
+  return absl::OkStatus();
+}
+
+absl::Status Session::Send(Reply reply) {
+  if (job_options_.documents()) reply.AddDocuments(FileName(facts_.job));
   const int64_t own =
       static_cast<int64_t>(reply.report.size()) + (is_unary_ ? ArtifactBytes(reply.artifacts) : 0);
   if (is_unary_ && own > kMaxUnaryResultBytes)
@@ -328,29 +379,36 @@ absl::Status Session::Deliver(Reply reply) {
         "the result is over the 64 MiB that Compile returns; use CompileStream");
   result_bytes_ = {services_.bytes.Force(facts_.tenant, own),
                    is_unary_ ? nullptr : services_.results.Charge(facts_.tenant, reply.artifacts)};
+  services_.observer.OnUsage(
+      facts_.tenant, host::Usage::kReturnedBytes,
+      static_cast<double>(reply.report.size() + ArtifactBytes(reply.artifacts)));
   Tell(&Call::End, std::move(reply));
   return absl::OkStatus();
 }
 
-void Session::Watch(std::string_view job_id) {
-  Post([this, id = Printable(job_id, kMaxIdBytes)] {
+void Session::Watch(const v1::WatchJobRequest& request) {
+  job_options_.set_documents(request.documents());
+  job_options_.set_report_page(request.report_page());
+  Post([this, id = Printable(request.id(), kMaxIdBytes)] {
+    facts_.job = services_.scheduler.Find(facts_.tenant, id);
+    Tell(&Call::Note, facts_.job);
     if (!services_.scheduler.Watch(facts_.tenant, id, shared_from_this()))
-      return FindFinishedJob(id);
+      return FindFinishedJob(services_.scheduler.Find(facts_.tenant, id));
     job_id_ = id;
     return absl::OkStatus();
   });
 }
 
-absl::Status Session::FindFinishedJob(const std::string& id) {
-  if (std::optional<CompileResult> kept = services_.engine.FindJobResult(facts_.tenant, id))
+absl::Status Session::FindFinishedJob(v1::Job job) {
+  if (std::optional<CompileResult> kept = services_.engine.FindJobResult(facts_.tenant, job)) {
+    facts_.job = std::move(job);
     return Answer(Reply::Of(*std::move(kept)));
-  for (const v1::Job& job : services_.scheduler.List(facts_.tenant)) {
-    if (job.id() != id) continue;
-    if (job.code() != "OK") return {CodeNamed(job.code()), job.error()};
-    return absl::NotFoundError(
-        "the job's result has been delivered or evicted. Send the request again");
   }
-  return absl::NotFoundError(absl::StrCat("there is no job ", Quoted(id)));
+  if (job.code().empty())
+    return absl::NotFoundError(absl::StrCat("there is no job ", Quoted(job.id())));
+  if (job.code() != "OK") return {CodeNamed(job.code()), job.error()};
+  return absl::NotFoundError(
+      "the job's result has been delivered or evicted. Send the request again");
 }
 
 void Session::OnStatus(const v1::Job& status) {

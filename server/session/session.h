@@ -21,6 +21,8 @@ class Call {
   // Asks for one more Session::Receive.
   virtual void ReadMore() = 0;
   virtual void Send(neutron::v1::CompileStreamResponse message) = 0;
+  // What is known of the request so far, for the log and the status page.
+  virtual void Note(const neutron::v1::Job& facts) = 0;
   // Without a result if the job is detached.
   virtual void End(absl::StatusOr<std::optional<Reply>> outcome) = 0;
 };
@@ -31,14 +33,12 @@ class Call {
 class Session final : public JobWatcher, public std::enable_shared_from_this<Session> {
  public:
   struct Facts {
-    std::string id;
+    // Its id, its start, and the client's name for it if there is one.
+    neutron::v1::Job job;
     std::string tenant;
     Clock::time_point deadline;
     // Its place among the requests in flight.
     host::Reservation place;
-    // The client's name for it, if it gave one.
-    std::string name;
-    int64_t start_unix_ms = 0;
     // It only fetches the details of a request that has failed.
     bool explains_failure = false;
   };
@@ -51,7 +51,7 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   void Receive(neutron::v1::CompileStreamRequest message);
   // A serialized CompileRequest.
   void Compile(SharedBytes request);
-  void Watch(std::string_view job_id);
+  void Watch(const neutron::v1::WatchJobRequest& request);
 
   void OnStatus(const neutron::v1::Job& status) override;
   void OnDone(absl::StatusOr<CompileResult> result) override;
@@ -59,6 +59,8 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
  private:
   void Post(std::function<absl::Status()> step);
   absl::Status Start(const neutron::v1::Start& start);
+  absl::Status TakeOptions(const neutron::v1::CompileOptions& options,
+                           const neutron::v1::JobOptions& job);
   absl::Status Append(const neutron::v1::BlobChunk& chunk);
   // Goes on with `then` when all the blobs are in `blobs_`.
   absl::Status Gather(std::span<const neutron::v1::Blob> blobs, absl::Status (Session::*then)());
@@ -77,7 +79,9 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   void Queued();
   absl::Status Answer(Reply reply);
   absl::Status Deliver(Reply reply);
-  absl::Status FindFinishedJob(const std::string& id);
+  absl::Status AddPage(Reply& reply);
+  absl::Status Send(Reply reply);
+  absl::Status FindFinishedJob(neutron::v1::Job job);
 
   template <typename Method, typename... Arguments>
   void Tell(Method method, Arguments&&... arguments) const {
@@ -86,7 +90,7 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   }
 
   Services& services_;
-  const Facts facts_;
+  Facts facts_;
   const std::weak_ptr<Call> call_;
 
   bool started_ = false;
@@ -104,6 +108,8 @@ class Session final : public JobWatcher, public std::enable_shared_from_this<Ses
   absl::Status (Session::*after_uploads_)() = nullptr;
   host::Request request_;
   std::shared_ptr<const ModelFacts> model_;
+  // Kept for report.html.
+  host::ModelFile page_file_;
   // Empty until it watches one.
   std::string job_id_;
   std::array<host::Reservation, 2> result_bytes_;

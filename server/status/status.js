@@ -9,7 +9,15 @@ async function refresh() {
   const response = await fetch(location.origin + location.pathname, { signal: AbortSignal.timeout(REFRESH_MS) });
   if (!response.ok) throw new Error(`status ${response.status}`);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (!isSelecting()) document.body.replaceChildren(...page.body.children);
+  if (isSelecting()) return;
+  // The sections themselves stay, and with them the focus and how far each is scrolled.
+  const sections = document.querySelectorAll("section");
+  page.querySelectorAll("section").forEach((section, index) => {
+    const { scrollLeft } = sections[index];
+    sections[index].replaceChildren(...section.children);
+    sections[index].scrollLeft = scrollLeft;
+  });
+  document.querySelector("header").replaceWith(page.querySelector("header"));
 }
 
 function showStale(error) {

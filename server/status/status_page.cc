@@ -19,7 +19,7 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-// Of each kind: unfinished jobs, finished ones, and refused requests.
+// Of each kind: unfinished jobs, finished ones, refused requests and hits.
 constexpr size_t kMaxJobs = 50;
 
 // Markup that is safe to send. Text becomes that only by being escaped.
@@ -54,8 +54,9 @@ struct Row {
 
 std::string Section(std::string_view title, const std::vector<std::string_view>& heads,
                     const std::vector<Row>& rows) {
-  std::string markup =
-      absl::StrCat("<section><h2>", title, "</h2><table><tr><th>", absl::StrJoin(heads, "<th>"));
+  // It can be scrolled from the keyboard.
+  std::string markup = absl::StrCat("<section tabindex=0><h2>", title, "</h2><table><tr><th>",
+                                    absl::StrJoin(heads, "<th>"));
   for (const Row& row : rows) {
     markup += "\n<tr>";
     for (const Html& cell : row.cells) absl::StrAppend(&markup, "<td>", cell.markup);
@@ -79,38 +80,74 @@ std::vector<Row> UsageRows(const std::vector<DaemonState::Usage>& usages, bool a
 struct ListedJob {
   std::string tenant;
   v1::Job job;
+  bool is_hit = false;
 };
 
 // The newest first. Of the unfinished ones it keeps the oldest, since those are the ones to look
 // at.
 std::vector<ListedJob> RecentJobs(const Scheduler& scheduler, const Caller& caller) {
-  std::vector<ListedJob> unfinished, finished, refused;
+  std::vector<ListedJob> unfinished, finished, refused, hits;
   for (const std::string& tenant :
        caller.is_administrator ? scheduler.Tenants() : std::vector{caller.tenant}) {
     for (v1::Job& job : scheduler.List(tenant))
       (job.code().empty() ? unfinished : finished).push_back({tenant, std::move(job)});
     for (v1::Job& job : scheduler.Refusals(tenant)) refused.push_back({tenant, std::move(job)});
+    for (v1::Job& job : scheduler.Hits(tenant)) hits.push_back({tenant, std::move(job), true});
   }
   const auto start = [](const ListedJob& listed) { return listed.job.start_unix_ms(); };
   std::ranges::stable_sort(unfinished, std::less(), start);
-  std::ranges::stable_sort(finished, std::greater(), start);
-  std::ranges::stable_sort(refused, std::greater(), start);
+  for (std::vector<ListedJob>* list : {&finished, &refused, &hits})
+    std::ranges::stable_sort(*list, std::greater(), start);
   std::vector<ListedJob> recent;
-  for (const std::vector<ListedJob>* list : {&unfinished, &finished, &refused})
+  for (const std::vector<ListedJob>* list : {&unfinished, &hits, &finished, &refused})
     std::copy_n(list->begin(), std::min(list->size(), kMaxJobs), std::back_inserter(recent));
   std::ranges::stable_sort(recent, std::greater(), start);
   return recent;
 }
 
+std::string_view InWords(const v1::Job& failed) {
+  if (failed.code() == "FAILED_PRECONDITION")
+    return absl::StrContains(failed.error(), "budget") ? "missed a budget" : "requirement not met";
+  constexpr std::pair<std::string_view, std::string_view> kWords[] = {
+      {"INVALID_ARGUMENT", "bad model or option"},
+      {"ABORTED", "converter failed"},
+      {"RESOURCE_EXHAUSTED", "over a limit"},
+      {"DEADLINE_EXCEEDED", "timed out"},
+      {"CANCELLED", "cancelled"},
+      {"UNAVAILABLE", "unavailable"},
+      {"UNAUTHENTICATED", "not let in"},
+      {"PERMISSION_DENIED", "not let in"},
+      {"NOT_FOUND", "not found"}};
+  const auto* found =
+      std::ranges::find(kWords, failed.code(), [](const auto& row) { return row.first; });
+  return found == std::end(kWords) ? "internal error" : found->second;
+}
+
+Html StateOf(const ListedJob& listed) {
+  const v1::Job& job = listed.job;
+  if (job.code().empty())
+    return Text(job.progress().empty() ? host::Name(job.stage()) : job.progress());
+  if (listed.is_hit)
+    return Verdict(true,
+                   job.sharers() > 1 ? absl::StrCat(job.sharers(), " cache hits") : "cache hit");
+  return job.code() == "OK" ? Verdict(true, "compiled") : Verdict(false, InWords(job));
+}
+
+// Files of one name differ in their digest.
+Html ModelOf(const v1::Job& job) {
+  constexpr size_t kShownDigits = 8;
+  return {absl::StrCat(UsersText(job.name()).markup, " <small>",
+                       Text(job.model_digest().substr(0, kShownDigits)).markup, "</small>")};
+}
+
 std::vector<Row> JobRows(const Scheduler& scheduler, const Caller& caller) {
   std::vector<Row> rows;
-  for (const auto& [tenant, job] : RecentJobs(scheduler, caller)) {
-    rows.push_back(
-        {{Text(job.id()), UsersText(tenant), UsersText(job.name()),
-          job.code().empty() ? Text(host::Name(job.stage()))
-                             : Verdict(job.code() == "OK", job.code()),
-          Text(FormatUtc(job.start_unix_ms())), Text(absl::StrFormat("%.2f", job.seconds()))},
-         job.error()});
+  for (const ListedJob& listed : RecentJobs(scheduler, caller)) {
+    const v1::Job& job = listed.job;
+    rows.push_back({{ModelOf(job), StateOf(listed), UsersText(listed.tenant),
+                     UsersText(job.target()), Text(FormatUtc(job.start_unix_ms())),
+                     Text(absl::StrFormat("%.2f", job.seconds())), Text(job.id())},
+                    job.error()});
   }
   return rows;
 }
@@ -138,13 +175,15 @@ std::string Page(const Caller& caller, const Services& services, const DaemonSta
       "<noscript><meta http-equiv=refresh content=5></noscript>"
       "<meta name=viewport content='width=device-width'><link rel=icon href=data:,>"
       "<title>nforged</title><style>",
-      kStatusStyle, "</style><body><p id=stale class=bad hidden></p><h1>nforged is ",
+      kStatusStyle, "</style><body><header><p id=stale class=bad hidden></p><h1>nforged is ",
       Verdict(!state.is_stopping, state.is_stopping ? "stopping" : "serving").markup, "</h1><p>",
-      Text(facts).markup, "</p><main>", Section("Workers", {"Pool", "Busy", "Waiting", ""}, pools),
+      Text(facts).markup, "</p></header><main>",
+      Section("Workers", {"Pool", "Busy", "Waiting", ""}, pools),
       Section("Queue", {"In flight", "Now", "Limit", ""},
               UsageRows(state.in_flight, /*all_in_bytes=*/false)),
       Section("Cache", {"Tier", "Size", "Limit", ""}, tiers),
-      Section("Recent jobs", {"Job", "Tenant", "Name", "State", "Started (UTC)", "Seconds"},
+      Section("Recent jobs",
+              {"Model", "State", "Tenant", "Target", "Started (UTC)", "Seconds", "Job"},
               JobRows(services.scheduler, caller)),
       "</main></html>\n");
 }

@@ -8,8 +8,10 @@
 
 #include <atomic>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
+#include "host/lock/mutex.h"
 #include "server/telemetry/log.h"
 
 namespace nforge::server {
@@ -49,6 +51,16 @@ struct Telemetry::Metrics {
         .Register(*registry);
   }
 
+  // A daemon without credentials has as many tenants as its clients care to name.
+  prometheus::Labels LabelOf(std::string_view tenant) {
+    constexpr size_t kMaxTenants = 256;
+    const Lock lock(mutex);
+    if (!tenant.empty() && tenants.size() < kMaxTenants) tenants.emplace(tenant);
+    return Label("tenant", tenants.contains(tenant) ? tenant : "(others)");
+  }
+
+  Mutex mutex;
+  absl::flat_hash_set<std::string> tenants ABSL_GUARDED_BY(mutex);
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
   Counters& requests = Counter("requests", "Finished calls, by RPC and status code.");
   Counters& refusals = Counter("refusals", "Calls turned away, by reason.");
@@ -59,9 +71,19 @@ struct Telemetry::Metrics {
   Counters& converter_runs = Counter("converter_runs", "Runs of NXP's converter, by outcome.");
   Counters& shared_errors =
       Counter("shared_cache_errors", "Failed uses of the shared cache, by reason.");
-  Counters& leases = Counter("leases", "Conversions' leases, taken here or awaited from another.");
+  Counters& leases =
+      Counter("leases", "Leases on work, taken here or awaited from another replica.");
   Counters& worker_ends = Counter("worker_ends", "Worker processes that ended, by reason.");
   Counters& pass_seconds = Counter("pass_seconds", "Time in each of the compiler's passes.");
+  Counters& tenant_cpu = Counter("tenant_cpu_seconds", "CPU time of the workers, by tenant.");
+  Counters& tenant_converter =
+      Counter("tenant_converter_seconds", "Time in NXP's converter, by tenant.");
+  Counters& tenant_bytes =
+      Counter("tenant_bytes", "Bytes uploaded, returned and cached, by tenant.");
+  Counters& tenant_hits =
+      Counter("tenant_cache_hits", "Requests answered from the cache, by tenant.");
+  Counters& tenant_misses =
+      Counter("tenant_cache_misses", "Requests that found no result, by tenant.");
   prometheus::Counter& hits = Counter("cache_hits", "Requests answered from the cache.").Add({});
   prometheus::Counter& misses =
       Counter("cache_misses", "Requests that found no result in the cache.").Add({});
@@ -88,6 +110,7 @@ struct Telemetry::Metrics {
   Gauges& waiting = Gauge("pool_waiting", "Tasks that wait for a pool.");
   Gauges& in_flight = Gauge("in_flight", "Requests, jobs in the queue, and bytes that are held.");
   Gauges& in_flight_limit = Gauge("in_flight_limit", "Their limits.");
+  Gauges& memory = Gauge("memory_bytes", "Memory of the daemon, and of all its workers.");
   Gauges& sandbox = Gauge("sandbox", "Whether a mechanism confines workers and converters.");
   Gauges& versions = Gauge("version_info", "The compiler's and each converter's version.");
   std::atomic<bool> shared_was_up = false;
@@ -101,7 +124,7 @@ Telemetry::Telemetry() : metrics_(std::make_unique<Metrics>()) {
       metrics_->requests.Add({{"rpc", rpc}, {"code", code}});
   }
   for (const char* kind : {"request", "conversion"}) metrics_->merges.Add(Label("kind", kind));
-  for (const char* kind : {"result", "conversion", "blob", "job"}) {
+  for (const char* kind : {"result", "quantized", "conversion", "blob", "job"}) {
     for (const char* tier : {"memory", "disk", "shared", "none"})
       metrics_->lookups.Add({{"kind", kind}, {"found_in", tier}});
   }
@@ -128,8 +151,15 @@ std::string Telemetry::Text() {
   return prometheus::TextSerializer().Serialize(metrics_->registry->Collect());
 }
 
-void Telemetry::OnCacheHit() { metrics_->hits.Increment(); }
-void Telemetry::OnCacheMiss() { metrics_->misses.Increment(); }
+void Telemetry::OnCacheHit(std::string_view tenant) {
+  metrics_->hits.Increment();
+  metrics_->tenant_hits.Add(metrics_->LabelOf(tenant)).Increment();
+}
+
+void Telemetry::OnCacheMiss(std::string_view tenant) {
+  metrics_->misses.Increment();
+  metrics_->tenant_misses.Add(metrics_->LabelOf(tenant)).Increment();
+}
 
 void Telemetry::OnCacheLookup(std::string_view kind, std::string_view found_in) {
   metrics_->lookups.Add({{"kind", std::string(kind)}, {"found_in", std::string(found_in)}})
@@ -211,8 +241,25 @@ void Telemetry::OnRefusal(std::string_view reason) {
   metrics_->refusals.Add(Label("reason", reason)).Increment();
 }
 
-void Telemetry::OnUpload(uint64_t bytes) {
-  metrics_->uploaded.Increment(static_cast<double>(bytes));
+void Telemetry::OnUsage(std::string_view tenant, host::Usage kind, double amount) {
+  prometheus::Labels labels = metrics_->LabelOf(tenant);
+  const auto add_bytes = [&](const char* which) {
+    labels.emplace("kind", which);
+    metrics_->tenant_bytes.Add(labels).Increment(amount);
+  };
+  switch (kind) {
+    case host::Usage::kCpuSeconds:
+      return metrics_->tenant_cpu.Add(labels).Increment(amount);
+    case host::Usage::kConverterSeconds:
+      return metrics_->tenant_converter.Add(labels).Increment(amount);
+    case host::Usage::kUploadedBytes:
+      metrics_->uploaded.Increment(amount);
+      return add_bytes("uploaded");
+    case host::Usage::kReturnedBytes:
+      return add_bytes("returned");
+    case host::Usage::kCachedBytes:
+      return add_bytes("cached");
+  }
 }
 
 uint64_t Telemetry::hits() const { return static_cast<uint64_t>(metrics_->hits.Value()); }
@@ -238,6 +285,10 @@ void Telemetry::SetPoolLoad(std::string_view pool, int running, int waiting, int
 void Telemetry::SetInFlight(std::string_view resource, int64_t used, int64_t limit) {
   metrics_->in_flight.Add(Label("resource", resource)).Set(static_cast<double>(used));
   metrics_->in_flight_limit.Add(Label("resource", resource)).Set(static_cast<double>(limit));
+}
+
+void Telemetry::SetMemory(std::string_view process, uint64_t bytes) {
+  metrics_->memory.Add(Label("process", process)).Set(static_cast<double>(bytes));
 }
 
 void Telemetry::SetSandbox(std::string_view mechanism, bool is_on) {

@@ -19,8 +19,8 @@ class Telemetry : public host::Observer {
   // In Prometheus's text format, for one thread at a time.
   std::string Text();
 
-  void OnCacheHit() override;
-  void OnCacheMiss() override;
+  void OnCacheHit(std::string_view tenant) override;
+  void OnCacheMiss(std::string_view tenant) override;
   void OnCacheLookup(std::string_view kind, std::string_view found_in) override;
   void OnCacheError(const absl::Status& error) override;
   void OnEviction(std::string_view tier) override;
@@ -37,7 +37,7 @@ class Telemetry : public host::Observer {
   void OnQueueWait(std::string_view pool, double seconds) override;
   void OnMerge(std::string_view kind) override;
   void OnRefusal(std::string_view reason) override;
-  void OnUpload(uint64_t bytes) override;
+  void OnUsage(std::string_view tenant, host::Usage kind, double amount) override;
 
   uint64_t hits() const;
   uint64_t misses() const;
@@ -46,6 +46,7 @@ class Telemetry : public host::Observer {
   void SetCacheBytes(std::string_view tier, int64_t bytes, int64_t limit);
   void SetPoolLoad(std::string_view pool, int running, int waiting, int threads);
   void SetInFlight(std::string_view resource, int64_t used, int64_t limit);
+  void SetMemory(std::string_view process, uint64_t bytes);
   void SetSandbox(std::string_view mechanism, bool is_on);
   void SetVersion(std::string_view component, std::string_view version);
 

@@ -6,7 +6,9 @@
 #include "core/driver/compiler.h"
 #include "core/frontend/proto/import_graph.h"
 #include "host/converter/converter.h"
+#include "host/files/mapped.h"
 #include "host/observer/clock.h"
+#include "host/report/report_page.h"
 #include "server/workers/conversion_message.h"
 
 namespace nforge::server {
@@ -30,7 +32,8 @@ absl::Status Describe(const core::Model& model, Reply& reply, Frame& out) {
     reply.set_graph_name(model.graph->name());
     absl::flat_hash_set<std::string_view> seen;
     for (const v1::Node& node : model.graph->nodes()) {
-      if (node.constant().has_blob() && seen.insert(node.constant().blob().sha256()).second)
+      if (const std::string& digest = node.constant().blob().sha256();
+          node.constant().has_blob() && !model.blobs.contains(digest) && seen.insert(digest).second)
         *reply.add_blobs() = node.constant().blob();
       if (!node.has_origin()) continue;
       v1::Node& named = *origins.add_nodes();
@@ -65,11 +68,24 @@ absl::StatusOr<core::Compilation::Step> Replay(const Order::Compile& order,
 }
 
 absl::Status Compile(const Order::Compile& order, core::Model model,
-                     std::span<const SharedBytes> parts, Reply& reply, Frame& out) {
+                     std::span<const SharedBytes> parts, const Worker::Pace& pace, Reply& reply,
+                     Frame& out) {
   const char* const whole_file = model.file.data();
+  // So soon does a compile give cores up to a newcomer. Asking takes a thousandth of that.
+  constexpr auto kAskEvery = std::chrono::milliseconds(20);
+  int share = order.share();
+  Clock::time_point asked = Clock::now();
+  const auto on_progress = [&](std::string_view text) {
+    if (!pace || Clock::now() - asked < kAskEvery) return;
+    share = pace(text);
+    asked = Clock::now();
+  };
   core::Pipeline pipeline({.clock = SecondsNow,
                            .verify = order.verify_passes(),
-                           .threads = std::max(order.sample_threads(), 1)});
+                           .threads = std::max(order.sample_threads(), 1),
+                           .progress = on_progress,
+                           .share = [&share] { return share; },
+                           .page_out = host::PageOutMappedFiles});
   const SharedBytes& quantized = parts[0];
   for (int i = 0; i < order.blob_digests_size(); ++i)
     model.blobs.emplace(order.blob_digests(i), parts[1 + i]);
@@ -106,9 +122,21 @@ absl::Status Compile(const Order::Compile& order, core::Model model,
   return absl::OkStatus();
 }
 
+absl::Status WritePage(const Order::WritePage& order, const core::Model& model,
+                       std::span<const SharedBytes> parts, Frame& out) {
+  CompileResult result;
+  const v1::Report& report = result.report;
+  if (!result.report.ParseFromString(parts[0].view()))
+    return absl::InternalError("a worker cannot parse the report");
+  if (parts.size() > 1) result.artifacts.push_back({report.converted_model().tflite(), parts[1]});
+  out.emplace_back(WriteReportPage(model, result, order.name(), report.cache_key().options(),
+                                   report.missed_budget().message()));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-Frame Worker::Do(const Frame& in) {
+Frame Worker::Do(const Frame& in, const Pace& pace) {
   Order order;
   Reply reply;
   Frame out(1);
@@ -131,9 +159,13 @@ Frame Worker::Do(const Frame& in) {
     reply.set_cost_bytes(cost.bytes);
     NFORGE_RETURN_IF_ERROR(model.status());
     if (order.has_compile())
-      return Compile(order.compile(), *std::move(model), std::span(in).subspan(2), reply, out);
+      return Compile(order.compile(), *std::move(model), std::span(in).subspan(2), pace, reply,
+                     out);
+    if (order.has_write_page())
+      return WritePage(order.write_page(), *model, std::span(in).subspan(2), out);
     kept_id_ = order.file_id();
-    if (file.size() + cost.bytes <= kMaxKeptBytes) kept_graph_ = model->graph;
+    if (model->blobs.empty() && file.size() + cost.bytes <= kMaxKeptBytes)
+      kept_graph_ = model->graph;
     return Describe(*model, reply, out);
   }();
   reply.set_code(static_cast<int>(status.code()));

@@ -12,8 +12,11 @@ namespace nforge::server {
 // Carries out orders, as proto/neutron/worker/v1/worker.proto describes them.
 class Worker {
  public:
-  // It throws std::bad_alloc.
-  Frame Do(const Frame& in);
+  // Tells the daemon how far the samples are, and returns how many threads may go on.
+  using Pace = std::function<int(std::string_view progress)>;
+
+  // It throws std::bad_alloc. `pace` may be null.
+  Frame Do(const Frame& in, const Pace& pace = nullptr);
 
  private:
   // The graph that it read last, since the order to compile that often comes next.
@@ -26,6 +29,10 @@ class Worker {
 inline constexpr std::string_view kWorkerFlag = "--worker";
 inline constexpr std::string_view kConfinedFlag = "--confined";
 inline constexpr int kOutOfMemoryExitCode = 3;
+
+// The first part of a frame that is not yet the reply, and whose second is the progress. The
+// daemon's answer is the share of threads, in decimal. No message starts with this byte.
+inline constexpr std::string_view kProgressMark("\0", 1);
 
 // Returns the exit code.
 int RunWorker(bool confined);

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "absl/strings/numbers.h"
 #include "server/sandbox/sandbox.h"
 #include "server/workers/worker.h"
 
@@ -24,12 +25,23 @@ int RunWorker(bool confined) try {
   if (!channel.Send({SharedBytes(std::string(status.message()))}, nullptr).ok() || !status.ok())
     return 1;
   const char* const heap_start = static_cast<char*>(sbrk(0));
+  const auto pace = [](std::string_view progress) {
+    const absl::StatusOr<Frame> answer =
+        channel.Send({SharedBytes::Borrow(kProgressMark), SharedBytes::Borrow(progress)}, nullptr)
+                .ok()
+            ? channel.Receive(/*takes_files=*/false, UINT64_MAX, nullptr)
+            : absl::UnavailableError("");
+    int share = 1;
+    // The daemon is gone.
+    if (!answer.ok() || !absl::SimpleAtoi(answer->front().view(), &share)) _exit(0);
+    return share;
+  };
   for (Worker worker;;) {
     {
       const absl::StatusOr<Frame> order =
           channel.Receive(/*takes_files=*/true, UINT64_MAX, nullptr);
       if (absl::IsResourceExhausted(order.status())) return kOutOfMemoryExitCode;
-      if (!order.ok() || !channel.Send(worker.Do(*order), nullptr).ok()) return 0;
+      if (!order.ok() || !channel.Send(worker.Do(*order, pace), nullptr).ok()) return 0;
     }
     // A small block at the top of the heap would keep all below it.
     if (static_cast<char*>(sbrk(0)) - heap_start > 2 * int64_t{kKeptBytes}) malloc_trim(0);

@@ -4,8 +4,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstring>
+#include <ctime>
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
@@ -58,11 +60,24 @@ class WorkerPool::Process {
     if (const char* libraries = std::getenv("LD_LIBRARY_PATH"))
       launch.variables.push_back(absl::StrCat("LD_LIBRARY_PATH=", libraries));
     started_ = tree_.Start(launch);
+    id_ = tree_.leader();
     close(ends[1]);
     return former;
   }
 
   bool has_greeted() const { return has_greeted_; }
+  // From any thread.
+  uint64_t MemoryBytes() const { return host::MemoryBytesOf(id_); }
+
+  // Since it was started. It is known until the process has been waited for.
+  double CpuSeconds() const {
+    clockid_t clock = 0;
+    timespec used = {};
+    if (id_ == 0 || clock_getcpuclockid(id_, &clock) != 0 || clock_gettime(clock, &used) != 0)
+      return 0;
+    return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9;
+  }
+
   bool IsDead() const { return !started_.ok() || tree_.LeaderHasEnded(); }
 
   absl::Status AwaitGreeting() {
@@ -75,9 +90,16 @@ class WorkerPool::Process {
     return has_greeted_ ? absl::OkStatus() : absl::InternalError(greeting[0].view());
   }
 
-  absl::StatusOr<Frame> Call(const Frame& order, const Channel::Check& check) {
+  absl::StatusOr<Frame> Call(const Frame& order, const Channel::Check& check,
+                             const Worker::Pace& pace) {
     NFORGE_RETURN_IF_ERROR(channel_->Send(order, check));
-    return Receive(check);
+    while (true) {
+      NFORGE_ASSIGN_OR_RETURN(Frame reply, Receive(check));
+      if (reply[0].view() != kProgressMark) return reply;
+      NFORGE_RETURN_IF_ERROR(check());
+      const int share = pace ? pace(Printable(reply.back().view())) : 1;
+      NFORGE_RETURN_IF_ERROR(channel_->Send({SharedBytes(absl::StrCat(share))}, check));
+    }
   }
 
  private:
@@ -89,6 +111,7 @@ class WorkerPool::Process {
 
   const WorkerLimits& limits_;
   host::ProcessTree tree_;
+  std::atomic<pid_t> id_ = 0;
   std::unique_ptr<Channel> channel_;
   absl::Status started_;
   bool has_greeted_ = false;
@@ -102,35 +125,44 @@ WorkerPool::~WorkerPool() = default;
 absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(int count, const WorkerLimits& limits,
                                                               host::Observer& observer) {
   std::unique_ptr<WorkerPool> pool(new WorkerPool(limits, observer));
-  auto first = std::make_unique<Process>(pool->limits_);
-  NFORGE_RETURN_IF_ERROR(pool->MakeReady(*first));
-  for (int i = 1; i < count; ++i) pool->GiveBack(std::make_unique<Process>(pool->limits_));
-  pool->GiveBack(std::move(first));
+  const Lock lock(pool->mutex_);
+  for (int i = 0; i < count; ++i) {
+    Process& process = *pool->all_.emplace_back(std::make_unique<Process>(pool->limits_));
+    if (i == 0) NFORGE_RETURN_IF_ERROR(pool->MakeReady(process));
+    pool->idle_.insert(pool->idle_.begin(), &process);
+  }
   return pool;
 }
 
-absl::StatusOr<std::unique_ptr<WorkerPool::Process>> WorkerPool::Take(const Channel::Check& check) {
+absl::StatusOr<WorkerPool::Process*> WorkerPool::Take(const Sender& sender) {
   const Clock::time_point start = Clock::now();
   Lock lock(mutex_);
-  while (idle_.empty()) {
+  while (idle_.size() <= (taken_by_.contains(sender.tenant) ? 1 : 0)) {
     freed_.wait_for(lock, std::chrono::milliseconds(20));
     lock.unlock();
-    NFORGE_RETURN_IF_ERROR(check());
+    NFORGE_RETURN_IF_ERROR(sender.check());
     lock.lock();
   }
-  std::unique_ptr<Process> process = std::move(idle_.back());
+  ++taken_by_[sender.tenant];
+  Process* process = idle_.back();
   idle_.pop_back();
   lock.unlock();
   observer_.OnQueueWait("worker", Seconds(Clock::now() - start));
   return process;
 }
 
-void WorkerPool::GiveBack(std::unique_ptr<Process> process) {
+void WorkerPool::GiveBack(Process& process, std::string_view tenant) {
   const Lock lock(mutex_);
   // One that is still starting is the last choice.
-  const auto place = process->has_greeted() ? idle_.end() : idle_.begin();
-  idle_.insert(place, std::move(process));
-  freed_.notify_one();
+  idle_.insert(process.has_greeted() ? idle_.end() : idle_.begin(), &process);
+  if (--taken_by_[tenant] == 0) taken_by_.erase(tenant);
+  freed_.notify_all();
+}
+
+uint64_t WorkerPool::MemoryBytes() const {
+  uint64_t bytes = 0;
+  for (const std::unique_ptr<Process>& process : all_) bytes += process->MemoryBytes();
+  return bytes;
 }
 
 void WorkerPool::ReplaceIfDead(Process& process) {
@@ -139,7 +171,7 @@ void WorkerPool::ReplaceIfDead(Process& process) {
 
 void WorkerPool::Tend() {
   const Lock lock(mutex_);
-  for (const std::unique_ptr<Process>& process : idle_) ReplaceIfDead(*process);
+  for (Process* process : idle_) ReplaceIfDead(*process);
 }
 
 absl::Status WorkerPool::MakeReady(Process& process) {
@@ -154,17 +186,16 @@ absl::Status WorkerPool::MakeReady(Process& process) {
   return absl::UnavailableError(absl::StrCat("cannot start a worker: ", status.message()));
 }
 
-Workplace::Outcome WorkerPool::Do(const Frame& order, std::string_view subject,
-                                  const Channel::Check& check) {
-  absl::StatusOr<std::unique_ptr<Process>> process = Take(check);
+Workplace::Outcome WorkerPool::Do(const Frame& order, const Sender& sender) {
+  const absl::StatusOr<Process*> process = Take(sender);
   if (!process.ok()) return {process.status()};
-  const absl::Cleanup give_back = [&] { GiveBack(*std::move(process)); };
+  const absl::Cleanup give_back = [&] { GiveBack(**process, sender.tenant); };
   // A worker that is killed from outside, as when the machine is out of memory, says nothing of its
   // model yet.
   for (bool is_last = false;; is_last = true) {
     if (absl::Status ready = MakeReady(**process); !ready.ok()) return {std::move(ready)};
     try {
-      if (std::optional<Outcome> outcome = Exchange(**process, order, subject, check, is_last))
+      if (std::optional<Outcome> outcome = Exchange(**process, order, sender, is_last))
         return *std::move(outcome);
     } catch (...) {
       // The rest of its reply must not be taken for the next order's.
@@ -175,17 +206,19 @@ Workplace::Outcome WorkerPool::Do(const Frame& order, std::string_view subject,
 }
 
 std::optional<Workplace::Outcome> WorkerPool::Exchange(Process& process, const Frame& order,
-                                                       std::string_view subject,
-                                                       const Channel::Check& check, bool is_last) {
+                                                       const Sender& sender, bool is_last) {
+  const double cpu_before = process.CpuSeconds();
   const Channel::Check in_time = Until(Clock::now() + Duration(limits_.seconds));
   absl::Status unwanted;
-  absl::StatusOr<Frame> reply =
-      process.Call(order, [&] { return (unwanted = check()).ok() ? in_time() : unwanted; });
+  absl::StatusOr<Frame> reply = process.Call(
+      order, [&] { return (unwanted = sender.check()).ok() ? in_time() : unwanted; }, sender.pace);
+  observer_.OnUsage(sender.tenant, host::Usage::kCpuSeconds,
+                    std::max(process.CpuSeconds() - cpu_before, 0.0));
   if (reply.ok()) return Outcome{std::move(reply)};
 
   const int exit = process.Restart();
   const auto ended = [&](std::string_view reason, absl::Status status) {
-    observer_.OnWorkerEnd(reason, absl::StrCat(subject, ": ", status.message()));
+    observer_.OnWorkerEnd(reason, absl::StrCat(sender.subject, ": ", status.message()));
     return Outcome{std::move(status), /*is_harmful=*/unwanted.ok()};
   };
   if (!unwanted.ok())
@@ -200,7 +233,7 @@ std::optional<Workplace::Outcome> WorkerPool::Exchange(Process& process, const F
                      "the model needs more memory than the server's --worker-memory of ",
                      FormatBytes(limits_.memory_bytes))));
   if (!is_last && WIFSIGNALED(exit) && (WTERMSIG(exit) == SIGKILL || WTERMSIG(exit) == SIGTERM)) {
-    observer_.OnWorkerEnd("killed", absl::StrCat(subject, ": it is tried once more"));
+    observer_.OnWorkerEnd("killed", absl::StrCat(sender.subject, ": it is tried once more"));
     return std::nullopt;
   }
   return ended("crashed", absl::InternalError(absl::StrCat("the worker crashed on this model (",

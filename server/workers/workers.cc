@@ -46,13 +46,14 @@ absl::Status StatusOf(const Reply& reply) {
 
 Frame CompileOrder(const host::Request& request,
                    std::span<const std::vector<core::Conversion>> rounds,
-                   const Workers::Settings& settings) {
+                   const core::PassHooks& hooks) {
   Order order = OrderFor(request.file);
   Order::Compile& compile = *order.mutable_compile();
   *compile.mutable_options() = request.options;
   if (request.converter != nullptr) *compile.mutable_converter() = request.converter->info;
-  compile.set_verify_passes(settings.verify_passes);
-  compile.set_sample_threads(settings.sample_threads);
+  compile.set_verify_passes(hooks.verify);
+  compile.set_sample_threads(hooks.threads);
+  compile.set_share(hooks.share());
   Frame frame = {{}, request.file.bytes, request.quantized};
   for (const auto& [digest, bytes] : request.model.blobs) {
     compile.add_blob_digests(digest);
@@ -99,7 +100,7 @@ absl::StatusOr<ModelFacts> Workers::Read(const std::string& tenant, host::ModelF
     const auto key = [&] { return absl::StrCat(Sha256(bytes), tenant); };
     if (!quarantine_.empty()) NFORGE_RETURN_IF_ERROR(quarantine_.Check(key()));
     Workplace::Outcome outcome =
-        workplace_.Do(frame, absl::StrCat("tenant ", tenant, ", reading a model"), check);
+        workplace_.Do(frame, {tenant, absl::StrCat("tenant ", tenant, ", reading a model"), check});
     if (outcome.is_harmful) quarantine_.Add(key(), outcome.reply.status());
     parts = std::move(outcome.reply);
   }
@@ -113,17 +114,41 @@ absl::StatusOr<ModelFacts> Workers::Read(const std::string& tenant, host::ModelF
                     parts->front()};
 }
 
+absl::StatusOr<SharedBytes> Workers::WritePage(std::string_view tenant, host::ModelFile file,
+                                               std::string_view name, const CompileResult& result,
+                                               const Channel::Check& check) {
+  if (file.id == 0) file.id = ++files_;
+  Order order = OrderFor(file);
+  order.mutable_write_page()->set_name(name);
+  Frame frame = {SharedBytes(order.SerializeAsString()), file.bytes,
+                 SharedBytes(result.report.SerializeAsString())};
+  for (const Artifact& artifact : result.artifacts) {
+    if (artifact.name == result.report.converted_model().tflite()) frame.push_back(artifact.data);
+  }
+  absl::StatusOr<Frame> parts =
+      workplace_.Do(frame, {tenant, absl::StrCat("tenant ", tenant, ", writing a page"), check})
+          .reply;
+  NFORGE_ASSIGN_OR_RETURN(const Reply reply, TakeReply(parts));
+  NFORGE_RETURN_IF_ERROR(StatusOf(reply));
+  if (parts->size() != 1) return Malformed();
+  return parts->front();
+}
+
 absl::Status Workers::Admit(const host::Request& request) {
   return quarantine_.empty() ? absl::OkStatus() : quarantine_.Check(SubjectOf(request));
 }
 
 absl::StatusOr<core::Compilation::Step> Workers::Advance(
     host::Request& request, std::span<const std::vector<core::Conversion>> rounds,
-    const Channel::Check& check) {
+    const core::PassHooks& hooks) {
   // It may have been in the queue when its twin failed.
   NFORGE_RETURN_IF_ERROR(Admit(request));
-  auto [parts, is_harmful] =
-      workplace_.Do(CompileOrder(request, rounds, settings_), SubjectOf(request), check);
+  const auto pace = [&hooks](std::string_view progress) {
+    if (hooks.progress) hooks.progress(progress);
+    return hooks.share();
+  };
+  auto [parts, is_harmful] = workplace_.Do(CompileOrder(request, rounds, hooks),
+                                           {request.tenant, SubjectOf(request), hooks.check, pace});
   if (is_harmful) quarantine_.Add(SubjectOf(request), parts.status());
   NFORGE_ASSIGN_OR_RETURN(const Reply reply, TakeReply(parts));
   if (reply.has_quantized() && !parts->empty()) {
@@ -161,7 +186,7 @@ absl::Status Workers::CheckOutput(const SharedBytes& model, const host::Converte
   absl::StatusOr<Frame> parts =
       workplace_
           .Do({SharedBytes(order.SerializeAsString()), model, conversion.model},
-              "checking a converter's output", check)
+              {"", "checking a converter's output", check})
           .reply;
   NFORGE_ASSIGN_OR_RETURN(const Reply reply, TakeReply(parts));
   server::Read(reply.conversion(), conversion);

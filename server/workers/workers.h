@@ -15,30 +15,27 @@ class Sandbox;
 // What the daemon asks of its workers. It is safe to share between threads.
 class Workers final : public host::Isolation {
  public:
-  struct Settings {
-    double quarantine_seconds = 60;
-    bool verify_passes = false;
-    int sample_threads = 1;
-  };
-
-  Workers(const Settings& settings, Workplace& workplace, Sandbox& sandbox,
+  Workers(double quarantine_seconds, Workplace& workplace, Sandbox& sandbox,
           host::Observer& observer)
-      : settings_(settings),
-        workplace_(workplace),
+      : workplace_(workplace),
         sandbox_(sandbox),
         observer_(observer),
-        quarantine_(settings.quarantine_seconds, observer) {}
+        quarantine_(quarantine_seconds, observer) {}
 
   // It gives the file its id. A small binary graph is parsed on this thread, and a .tflite or ONNX
   // file only hashed.
   absl::StatusOr<ModelFacts> Read(const std::string& tenant, host::ModelFile& file,
                                   core::ReadCost& cost, const Channel::Check& check);
+  // report.html. `name` is for a graph that has none.
+  absl::StatusOr<SharedBytes> WritePage(std::string_view tenant, host::ModelFile file,
+                                        std::string_view name, const CompileResult& result,
+                                        const Channel::Check& check);
   // An error if the same request has just ended a worker.
   absl::Status Admit(const host::Request& request);
 
   absl::StatusOr<core::Compilation::Step> Advance(
       host::Request& request, std::span<const std::vector<core::Conversion>> rounds,
-      const Channel::Check& check) override;
+      const core::PassHooks& hooks) override;
   host::ProcessLimits Confined(const host::Converter& converter,
                                host::ProcessLimits limits) const override;
   absl::Status CheckOutput(const SharedBytes& model, const host::ConverterSettings& settings,
@@ -46,7 +43,6 @@ class Workers final : public host::Isolation {
                            const Channel::Check& check) override;
 
  private:
-  const Settings settings_;
   Workplace& workplace_;
   Sandbox& sandbox_;
   host::Observer& observer_;

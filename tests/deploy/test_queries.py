@@ -14,7 +14,8 @@ import yaml
 
 from tests.deploy.tools import DEPLOY
 from tests.load.fleet import model
-from tests.support.daemon import Daemon, fetch, free_port, running, wait_until
+from tests.support.daemon import NFORGED, Daemon, fetch, free_port, running, wait_until
+from tests.support.float_model import float_model
 from tests.support.protos import ROOT
 
 DASHBOARD = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())
@@ -56,7 +57,7 @@ class Prometheus:
 
 
 @contextlib.contextmanager
-def load(daemons, first, clients=1):
+def load(daemons, first, clients=1, quantizes=False):
     """New models, hits and bad files, until the block ends."""
     stop, numbers = threading.Event(), itertools.count(first)
 
@@ -66,6 +67,8 @@ def load(daemons, first, clients=1):
             for daemon, file in itertools.product(daemons, (data, b"not a model")):
                 with contextlib.suppress(grpc.RpcError):
                     daemon.compile_file(file)
+            if quantizes:
+                daemons[number % len(daemons)].quantize(*float_model(2, number // 2))
 
     with ThreadPoolExecutor(clients) as pool:
         futures = [pool.submit(ask) for _ in range(clients)]
@@ -87,7 +90,7 @@ def test_the_dashboard_has_data_and_no_alert_fires(converter, valkey, tmp_path):
     with contextlib.ExitStack() as stack:
         daemons = [stack.enter_context(Daemon(tmp_path / name, converter.flag, *valkey.flags)) for name in "ab"]
         prometheus = Prometheus(stack, tmp_path, daemons)
-        stack.enter_context(load(daemons, 0))
+        stack.enter_context(load(daemons, 0, quantizes=True))
         assert len(QUERIES) > 25
         wait_for_none(lambda: [query for query in QUERIES if not prometheus.has_data(query)])
         assert [rule["alert"] for rule in RULES if prometheus.has_data(rule["expr"])] == []
@@ -98,11 +101,19 @@ def test_the_dashboard_has_data_and_no_alert_fires(converter, valkey, tmp_path):
         assert "nforged" in prometheus.get("label/job/values?match[]=nforge_version_info")
 
 
+def other_build(daemon, folder):
+    """The daemon's program, with another digest of its sources."""
+    digest = daemon.call("GetCapabilities").version.partition("+")[2].encode()
+    (folder / "nforged").write_bytes(NFORGED.read_bytes().replace(digest, b"0" * len(digest)))
+    (folder / "nforged").chmod(0o755)
+    return folder / "nforged"
+
+
 def test_the_alerts_fire(converter, valkey, graph, tmp_path):
     with contextlib.ExitStack() as stack:
         flags = ["--converter-jobs=1", "--max-queue=8", "--memory-cache-size=0"]
         busy = stack.enter_context(Daemon(tmp_path / "a", converter.flag, *flags, *valkey.flags))
-        plain = stack.enter_context(Daemon(tmp_path / "b", *flags, *valkey.flags))
+        plain = stack.enter_context(Daemon(tmp_path / "b", *flags, *valkey.flags, program=other_build(busy, tmp_path)))
         prometheus, seen = Prometheus(stack, tmp_path, [busy, plain]), set()
         wait_until(lambda: prometheus.has_data("count(nforge_cache_errors_total) == 2"))
 
@@ -115,7 +126,7 @@ def test_the_alerts_fire(converter, valkey, graph, tmp_path):
             plain.compile(graph)
             for entry in plain.entries():
                 entry.write_bytes(b"damaged")
-        expect("MixedConverters", "CacheErrors", "SharedCacheRefusing")
+        expect("MixedConverters", "MixedCompilers", "CacheErrors", "SharedCacheRefusing")
         converter.plan(do="crash", seconds=0.3)
         with load([busy], 10_000, clients=16):
             expect("ConverterFailing", "ConverterBacklog", "Overloaded")

@@ -9,6 +9,7 @@ import socket
 import pytest
 from google.protobuf import json_format
 
+from tests.formats.onnx_maker import Maker
 from tests.support.compiled import files_in, nforge, run_on
 from tests.support.protos import ROOT
 from tests.support.samples import bad_files, find, small_network
@@ -189,13 +190,40 @@ def test_explain_miss(graph, tmp_path):
     )
 
 
+@pytest.mark.parametrize("width", [8, 512])
+def test_explain_miss_finds_an_onnx_files_weights(tmp_path, width):
+    m = Maker()
+    model = m.returns(m.rounded(m.op("MatMul", m.rounded(m.input([1, width])), m.weights(width, width, axis=1))))
+
+    def explain():
+        (tmp_path / "b.onnx").write_bytes(model.SerializeToString())
+        return nforge("explain-miss", tmp_path / "a.onnx", tmp_path / "b.onnx").stdout
+
+    (tmp_path / "a.onnx").write_bytes(model.SerializeToString())
+    model.doc_string = "exported again"
+    assert "neither operators nor weights" in explain()
+    weights = max(model.graph.initializer, key=lambda tensor: len(tensor.raw_data))
+    weights.raw_data = weights.raw_data[::-1]
+    assert re.fullmatch(r"weights: the data of constants differs: '.*'\n", explain())
+    for side in "ab":
+        nforge("compile", tmp_path / f"{side}.onnx", "--out", tmp_path / side).check_returncode()
+    assert "in their weights or" in nforge("explain-miss", tmp_path / "a", tmp_path / "b").stdout
+
+
 def test_every_flag_is_in_the_manual():
     manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cli", "converter", "security"))
     commands = re.findall(r"^  ([a-z][a-z-]+) ", nforge("--help").stdout, re.MULTILINE)
     assert len(commands) > 5
     assert [command for command in commands if f"nforge {command}" not in manual] == []
-    flags = set(re.findall(r"--[a-z-]+", "".join(nforge(command, "--help").stdout for command in commands))) - {
-        "--help"
-    }
+    helps = [nforge(command, "--help-all" if command == "compile" else "--help").stdout for command in commands]
+    flags = set(re.findall(r"--[a-z-]+", "".join(helps))) - {"--help"}
     assert len(flags) > 10
     assert [flag for flag in flags if flag not in manual] == []
+
+
+def test_the_help_of_compile_fits_a_screen_and_leads_to_the_rest():
+    short, whole = (nforge("compile", flag).stdout for flag in ("--help", "--help-all"))
+    assert len(short.splitlines()) < 24 and max(map(len, short.splitlines())) <= 80
+    assert set(re.findall(r"--[a-z-]+", short)) < set(re.findall(r"--[a-z-]+", whole))
+    groups = re.split(r",\s| and ", short.partition("in groups: ")[2].strip(".\n"))
+    assert set(groups) == set(re.findall(r"^([A-Z][a-z ]+):$", whole, re.MULTILINE))

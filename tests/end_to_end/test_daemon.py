@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from google.protobuf import descriptor_pool, message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
@@ -21,7 +22,12 @@ def test_health_and_reflection(daemon):
         reply = health_pb2_grpc.HealthStub(daemon.channel).Check(health_pb2.HealthCheckRequest(service=service))
         assert reply.status == health_pb2.HealthCheckResponse.SERVING
     database = ProtoReflectionDescriptorDatabase(daemon.channel)
-    assert SERVICE in database.get_services()
+    assert {SERVICE, "grpc.health.v1.Health"} <= set(database.get_services())
+    # A client that has no .proto file asks with what reflection gives it, and nothing else.
+    health = descriptor_pool.DescriptorPool(database).FindMethodByName("grpc.health.v1.Health.Check")
+    request, reply = (message_factory.GetMessageClass(kind) for kind in (health.input_type, health.output_type))
+    check = daemon.channel.unary_unary("/grpc.health.v1.Health/Check", request.SerializeToString, reply.FromString)
+    assert str(check(request(service=SERVICE))).strip() == "status: SERVING"
     assert [m.name for m in database.FindFileContainingSymbol(SERVICE).service[0].method][:2] == [
         "Compile",
         "CompileStream",

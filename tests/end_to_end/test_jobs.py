@@ -196,7 +196,7 @@ def test_capabilities(held):
 def test_jobs_have_their_files_names_and_a_failure_is_listed_once(daemon, graph, tmp_path):
     assert run_on(graph, tmp_path, daemon.flag, "--report", "--max-sram=150").returncode == 5
     _, row = nforge("jobs", daemon.flag).stdout.splitlines()
-    assert re.fullmatch(r"\w+ +FAILED_PRECONDITION +[\d.]+ +0  \d{4}-\d\d-\d\d \d\d:\d\d:\d\d  graph.pb", row)
+    assert re.fullmatch(r"\w+ +FAILED_PRECONDITION +[\d.]+ +0  \d{4}-\d\d-\d\d \d\d:\d\d:\d\d  \w+/graph.pb", row)
     assert "\n  convolution" in daemon.call("ListJobs").jobs[0].error
 
 

@@ -1,12 +1,15 @@
 """Replicas that share a real Valkey, and what they do when it fails them."""
 
+import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.certificates import issue
 from tests.support.compiled import files_in, nforge, run_on
-from tests.support.daemon import Client, Daemon, refusal, slow_link, start_error, wait_until
+from tests.support.daemon import Client, Daemon, artifacts_of, refusal, slow_link, start_error, wait_until
+from tests.support.float_model import float_model
 from tests.support.samples import heavy_network
 from tests.support.valkey import Valkey
 
@@ -41,6 +44,42 @@ def test_results_conversions_and_blobs_are_shared(pair, converter, valkey, tmp_p
     assert b.metric("nforge_cache_lookups_total", kind="blob", found_in="shared") == 73
     assert all(int(valkey("TTL", name)[0]) > 6 * 24 * 3600 for name in valkey.names("entry"))
     assert a.metric("nforge_shared_cache_errors_total") + b.metric("nforge_shared_cache_errors_total") == 0
+
+
+def test_replicas_quantize_a_model_once_and_alike_on_any_number_of_cores(valkey, tmp_path):
+    def on_one_core():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+    model = float_model(40)
+    with (
+        Daemon(tmp_path / "a", *valkey.flags, "--workers=2", preexec_fn=on_one_core) as a,
+        Daemon(tmp_path / "b", *valkey.flags, "--sample-threads=5") as b,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        # Two budgets make two results of one quantization.
+        calls = [
+            pool.submit(each.quantize, *model, max_sram_bytes=size) for size in (1 << 30, 1 << 31) for each in (a, b)
+        ]
+        results = [artifacts_of(call.result()) for call in calls]
+        stages = [sample for each in (a, b) for sample in each.samples() if sample.name == "nforge_stage_seconds_count"]
+        assert sum(sample.value for sample in stages if sample.labels["stage"] == "calibrate") == 1
+        assert sum(each.metric("nforge_leases_total", outcome="awaited") for each in (a, b)) > 0
+        results += [artifacts_of(each.quantize(*model, {"cache": "CACHE_POLICY_SKIP"})) for each in (a, b)]
+    assert all(result == results[0] for result in results)
+
+
+def test_a_dead_replicas_quantization_is_taken_over(pair):
+    (a, b), model = pair, float_model(150)
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(a.quantize, *model, converter={"skip": True})
+        wait_until(lambda: a.metric("nforge_leases_total", outcome="taken"))
+        waiting = pool.submit(b.quantize, *model, converter={"skip": True})
+        wait_until(lambda: any("waiting for the same" in job.progress for job in b.call("ListJobs").jobs))
+        a.process.send_signal(signal.SIGSTOP)
+        try:
+            assert "model.tflite" in artifacts_of(waiting.result())
+        finally:
+            a.process.send_signal(signal.SIGCONT)
 
 
 def test_tenants_and_cache_policies_hold_across_replicas(pair, valkey, graph):

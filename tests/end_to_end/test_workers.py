@@ -15,7 +15,7 @@ from tests.support.samples import heavy_network, split_blobs
 
 def send(daemon, number):
     """To all workers of a daemon with --workers=1."""
-    for worker in wait_until(lambda: found if len(found := daemon.workers()) == 3 else None):
+    for worker in wait_until(lambda: found if len(found := daemon.workers()) == 5 else None):
         os.kill(worker, number)
 
 
@@ -57,7 +57,7 @@ def test_a_crash_fails_one_request_and_its_model_is_refused_for_a_while(graph, t
 def test_a_worker_that_dies_idle_costs_no_request(graph, tmp_path):
     with Daemon(tmp_path, "--workers=1") as daemon:
         send(daemon, signal.SIGKILL)
-        wait_until(lambda: ends(daemon, "idle") == 3)
+        wait_until(lambda: ends(daemon, "idle") == 5)
         assert daemon.compile(graph).artifacts
 
 

@@ -4,13 +4,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.load import fleet, scenarios
+from tests.load import fleet, mixed, scenarios
 
 SIZES = {
     scenarios.kills: 200,
     scenarios.identical: 200,
     scenarios.overload: 60,
     scenarios.worker_faults: 60,
+    mixed.mixed: 120,
     scenarios.soak: 360,
     scenarios.large_model: 500,
     scenarios.restart: 200_000,

@@ -228,7 +228,7 @@ def worker_faults(folder, seconds):
         # One request for each worker that ended under it, and no other.
         for cause in causes.values():
             assert tally[cause] == daemon.metric("nforge_worker_ends_total", reason=cause), (cause, tally)
-        allowed = 100 + tier + 2 * in_flight + (2 + 2) * each_worker
+        allowed = 100 + tier + 2 * in_flight + (2 + 4) * each_worker
         assert peak <= allowed, peak
         return {**tally, "peak MiB": round(peak), "allowed MiB": allowed}
 

@@ -1,4 +1,4 @@
-from tests.load import scenarios
+from tests.load import mixed, scenarios
 
 
 def test_kills_and_damage_give_no_wrong_result(tmp_path):
@@ -23,3 +23,8 @@ def test_a_large_model_gives_the_same_bytes(tmp_path):
 def test_faults_of_workers_cost_one_request_each(tmp_path):
     figures = scenarios.worker_faults(tmp_path, 15)
     assert figures.keys() >= {"right", "crashed", "timed_out", "over_memory"}
+
+
+def test_mixed_tenants_get_right_results_while_workers_are_killed(tmp_path):
+    figures = mixed.mixed(tmp_path, 16)
+    assert min(figures["compiles"], figures["quantizations"], figures["kills under a request"] - figures["failed"]) > 0

@@ -121,6 +121,13 @@ def blob_of(data):
     return {"sha256": hashlib.sha256(data).digest(), "size": len(data)}
 
 
+def artifacts_of(replies):
+    files = {}
+    for chunk in (reply.artifact_chunk for reply in replies if reply.HasField("artifact_chunk")):
+        files[chunk.name] = files.get(chunk.name, b"") + chunk.data
+    return files
+
+
 class Stream:
     """A CompileStream call, one message at a time."""
 
@@ -189,9 +196,14 @@ class Client:
     def compile_file(self, data, chunk=1 << 20):
         return self.stream(data).finish(data, chunk=chunk)
 
-    def watch(self, job):
+    def quantize(self, model, samples, job=None, **options):
+        """All replies to a compile that calibrates."""
+        options["calibration"] = {"blob": blob_of(samples)}
+        return self.stream(model, options=options, job=job).finish(model, samples)
+
+    def watch(self, job, **more):
         method = self._method("unary_stream", "WatchJob", "CompileStreamResponse")
-        return method(protos.WatchJobRequest(id=job), timeout=120, metadata=self.metadata)
+        return method(protos.WatchJobRequest(id=job, **more), timeout=120, metadata=self.metadata)
 
 
 class Daemon(Client):

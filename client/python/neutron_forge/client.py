@@ -137,7 +137,7 @@ class Client:
         data, sources = read_model(Path(file))
         upload = Upload().set_file(data)
         upload.sources += [path.absolute() for path in sources]
-        return self.compile_upload(upload, options, Path(file).name)
+        return self.compile_upload(upload, options, os.path.join(*Path(file).parts[-2:]))
 
     def compile_upload(
         self, upload: Upload, options: Options, name: str = "", more: CompileOptions | None = None

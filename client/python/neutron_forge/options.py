@@ -59,6 +59,8 @@ class Options(TypedDict, total=False):
     recovery: bool
     cache: Literal["use", "skip", "refresh"]
     priority: int
+    compiler_version: str
+    report: bool
 
 
 def _choice(options: Options, name: str, choices: Mapping[Any, T]) -> T:
@@ -157,7 +159,12 @@ def to_messages(options: Options) -> tuple[proto.CompileOptions, service.JobOpti
     )
     # The job lingers for the first retries.
     return compiling, service.JobOptions(
-        cache=cache, priority=options.get("priority"), linger_seconds=3, documents=True
+        cache=cache,
+        priority=options.get("priority"),
+        linger_seconds=3,
+        documents=True,
+        report_page=options.get("report", False),
+        compiler_version=options.get("compiler_version"),
     )
 
 

@@ -74,12 +74,15 @@ double InstructionsOf(const litert::Document::Subgraph& graph,
 
 }  // namespace
 
-double CountInstructions(const litert::Document& document) {
-  double count = 0;
+std::vector<CpuWork> CountInstructions(const litert::Document& document) {
+  std::vector<CpuWork> work;
   for (const litert::Document::Subgraph& graph : document.subgraphs) {
-    for (const litert::Document::Operator& op : graph.operators) count += InstructionsOf(graph, op);
+    for (const litert::Document::Operator& op : graph.operators) {
+      if (const double count = InstructionsOf(graph, op); count > 0)
+        work.push_back({op, graph.tensors[op.outputs[0]].name, count});
+    }
   }
-  return count;
+  return work;
 }
 
 }  // namespace nforge::core::whole

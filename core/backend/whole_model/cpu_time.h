@@ -5,9 +5,16 @@
 
 namespace nforge::core::whole {
 
-// About how many instructions a Cortex-M33 takes for the operators that are no NeutronGraph, with
+struct CpuWork {
+  const litert::Document::Operator& op;
+  // Of its first result.
+  std::string_view name;
+  double instructions = 0;
+};
+
+// About how many instructions a Cortex-M33 takes for each operator that is no NeutronGraph, with
 // NXP's build of TFLite Micro. A loop's body counts once.
-double CountInstructions(const litert::Document& document);
+std::vector<CpuWork> CountInstructions(const litert::Document& document);
 
 }  // namespace nforge::core::whole
 

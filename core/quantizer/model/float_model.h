@@ -38,6 +38,8 @@ struct Notes {
   double room = 1;
   // Its operator stays on the CPU.
   bool in_float = false;
+  // Its channels have been divided by factors.
+  bool is_equalized = false;
   // For the result of a linear layer after a norm: it is the same with or without the rows' means.
   bool ignores_mean = false;
   // For a norm's input: what each channel has been divided by. Empty for ones.

@@ -54,6 +54,7 @@ class Equalizer {
   }
 
   void NoteDivisors(TensorId id) const {
+    model_.notes(id).is_equalized = HasFactors(id);
     Twin& twin = model_.notes(id).twin;
     if (twin.node == kNoNode || !HasFactors(id)) return;
     // They repeat outside the first and the last axis that they vary along.

@@ -1,5 +1,5 @@
-#ifndef NFORGE_CLIENT_REPORT_DIFFERENCE_H_
-#define NFORGE_CLIENT_REPORT_DIFFERENCE_H_
+#ifndef NFORGE_CLIENT_CLI_DIFFERENCE_H_
+#define NFORGE_CLIENT_CLI_DIFFERENCE_H_
 
 #include <optional>
 #include <string>
@@ -55,4 +55,4 @@ Difference Compare(const neutron::v1::Report& before, const neutron::v1::Report&
 
 }  // namespace nforge
 
-#endif  // NFORGE_CLIENT_REPORT_DIFFERENCE_H_
+#endif  // NFORGE_CLIENT_CLI_DIFFERENCE_H_

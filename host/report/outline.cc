@@ -1,4 +1,4 @@
-#include "client/report/outline.h"
+#include "host/report/outline.h"
 
 #include <algorithm>
 #include <utility>
@@ -141,7 +141,7 @@ std::vector<OutlineNode> Outline(const core::Model& model, const CompileResult& 
   if (!result.report.has_converted_model() || !result.report.partitions().empty()) {
     if (model.graph) return OutlineOfGraph(*model.graph, result.report);
     const absl::StatusOr<core::TranslatedFile> file =
-        core::TranslateFile(model.file, result.report.cache_key().options());
+        core::TranslateFile(model.file, result.report.cache_key().options(), /*takes_float=*/true);
     return file.ok() ? OutlineOfGraph(InSourceTerms(file->translation), result.report)
                      : std::vector<OutlineNode>();
   }

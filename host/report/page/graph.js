@@ -8,6 +8,16 @@ const MAX_EXTENT = 8e6;
 const LEGIBLE_ZOOM = 0.45;
 const MAX_EDGES_IN_VIEW = 3000;
 
+const ruler = document.createElement("canvas").getContext("2d");
+
+// The longest of `shorten`'s results that a box has room for. Capitals are wide, so counting letters would not do.
+function fitted(shorten, pixels, room) {
+  ruler.font = `${pixels}px ${getComputedStyle(document.body).fontFamily}`;
+  let letters = 30;
+  while (letters > 4 && ruler.measureText(shorten(letters)).width > room) letters--;
+  return shorten(letters);
+}
+
 class GraphView {
   constructor(onSelect) {
     this.onSelect = onSelect;
@@ -116,13 +126,20 @@ class GraphView {
   }
 
   box(node) {
+    const room = BOX.width - 18;
+    const kind = `${shortOp(node.op)} ${node.shape.join("×")}`;
+    node.labels ??= [
+      fitted((most) => shortName(node.name, most), 12, room),
+      fitted((most) => (kind.length > most ? `${kind.slice(0, most - 1)}…` : kind), 10.5, room),
+    ];
+    const isInStrips = node.place >= 0 && stripsOf.has(node.name);
     const labels = this.zoom < LEGIBLE_ZOOM ? [] : [
-      svg("text", { x: 9, y: 16 }, shortName(node.name, 23)),
-      svg("text", { x: 9, y: 30, class: "faint" }, shortened(`${shortOp(node.op)}  ${node.shape.join("×")}`, 28)),
+      svg("text", { x: 9, y: 16 }, node.labels[0]),
+      svg("text", { x: 9, y: 30, class: "faint" }, node.labels[1]),
+      isInStrips ? svg("text", { x: BOX.width - 2, y: -3, class: "faint", "text-anchor": "end" }, "≡ in strips") : null,
     ];
     return svg("g", {
-      class: ["node", node.place === CPU && "cpu", blamed.has(node) && "blamed", node === this.selected && "selected"]
-        .filter(Boolean).join(" "),
+      class: classes("node", node.place === CPU && "cpu", blamed.has(node) && "blamed", isInStrips && "strips", node === this.selected && "selected"),
       style: `--colour:${colourOf(node.place)}`,
       transform: `translate(${node.x - this.origin.x} ${node.y - this.origin.y})`,
       onclick: () => this.select(node),

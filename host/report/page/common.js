@@ -18,6 +18,18 @@ layers.forEach((layer, step) => {
   layer.step = step;
   nodeNamed.get(layer.node)?.layers.push(layer);
 });
+// The layers of the NPU by the node that they serve, in the order in which those would run without strips.
+const npuNodes = (() => {
+  const rows = new Map((manifest.tiling?.nodes_before ?? []).map((before) => [before.node, { node: before.node, layers: [], before }]));
+  for (const layer of layers) {
+    if (!rows.has(layer.node)) rows.set(layer.node, { node: layer.node, layers: [] });
+    rows.get(layer.node).layers.push(layer);
+  }
+  return [...rows.values()].filter((row) => row.layers.length)
+    .map((row) => ({ ...row, place: row.layers[0].place, isInStrips: row.layers.length > row.before?.operators }));
+})();
+const stripsOf = new Map(npuNodes.filter((row) => row.isInStrips).map((row) => [row.node, row]));
+const accuracySteps = new Map((manifest.accuracy?.steps ?? []).map((step) => [step.node, step]));
 // The causes of a missed budget, the worst first.
 const blamed = new Set((manifest.missed_budget?.nodes ?? []).map((name) => nodeNamed.get(name)).filter(Boolean));
 const shortName = shortenerOf(nodes.map((node) => node.name));
@@ -56,10 +68,23 @@ function scaled(value, base, units) {
 const formatBytes = (bytes) => scaled(Number(bytes), 1024, ["B", "KiB", "MiB", "GiB"]);
 const formatCount = (count) => scaled(Number(count), 1000, ["", "k", "M", "G", "T"]);
 const formatWhole = (count) => count.toLocaleString("en");
+const twoDigits = (value) => Number(value.toPrecision(2));
+const formatShare = (share) => `${twoDigits(100 * share)}%`;
+const formatSeconds = (seconds) =>
+  (seconds >= 1 ? `${twoDigits(seconds)} s` : seconds >= 1e-3 ? `${twoDigits(1e3 * seconds)} ms` : `${twoDigits(1e6 * seconds)} µs`);
 const shortOp = (op) => op.replace(/^aten\./, "").replace(/\.default$/, "");
 const sourceLine = (origin) => (origin?.file ? `${origin.file}:${origin.line}` : "");
-const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const greatest = (values) => values.reduce((most, value) => Math.max(most, Number(value)), 0);
+
+const sumOf = (rows, key) => rows.reduce((sum, row) => sum + Number(row[key]), 0);
+const classes = (...names) => names.filter(Boolean).join(" ");
+
+// "PAD, 12 × CONV_2D", since a layer in strips is many.
+function countedOperators(rows) {
+  const counts = new Map();
+  for (const { op } of rows) counts.set(op, (counts.get(op) ?? 0) + 1);
+  return [...counts].map(([op, count]) => (count > 1 ? `${count} × ${op}` : op)).join(", ");
+}
 
 function reasonsOf(reasons, withAdvice = true) {
   return reasons.map((reason) =>

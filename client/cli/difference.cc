@@ -1,4 +1,4 @@
-#include "client/report/difference.h"
+#include "client/cli/difference.h"
 
 #include <algorithm>
 #include <map>

@@ -1,5 +1,5 @@
-#ifndef NFORGE_CLIENT_REPORT_OUTLINE_H_
-#define NFORGE_CLIENT_REPORT_OUTLINE_H_
+#ifndef NFORGE_HOST_REPORT_OUTLINE_H_
+#define NFORGE_HOST_REPORT_OUTLINE_H_
 
 #include <string>
 #include <vector>
@@ -30,4 +30,4 @@ std::vector<OutlineNode> Outline(const core::Model& model, const CompileResult& 
 
 }  // namespace nforge
 
-#endif  // NFORGE_CLIENT_REPORT_OUTLINE_H_
+#endif  // NFORGE_HOST_REPORT_OUTLINE_H_

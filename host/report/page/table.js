@@ -3,7 +3,7 @@
 // A column has a `title`, a `value` to sort by, and perhaps a `show` that draws its cell. Only the rows are ever
 // redrawn, so the buttons keep the keyboard's focus.
 class Table {
-  constructor(id, title, rows, columns, pageSize = 10) {
+  constructor(id, title, rows, columns, { pageSize = 10, note, count = formatWhole(rows.length) } = {}) {
     Object.assign(this, { rows, columns, pageSize, chosen: rows, page: 0, sorted: null, descending: false });
     this.texts = new Map();
     this.heads = columns.map((column) => html("th", { class: column.style ?? "" },
@@ -17,8 +17,9 @@ class Table {
     });
     byId(id).hidden = !rows.length;
     filled(byId(id), {}, [
-      html("div", { class: "heading" }, html("h2", {}, title, " ", html("span", { class: "faint" }, formatWhole(rows.length))),
+      html("div", { class: "heading" }, html("h2", {}, title, " ", html("span", { class: "faint" }, count)),
         rows.length > 5 ? this.filter : null),
+      note ? html("p", { class: "faint" }, note) : null,
       html("div", { class: "scroller" }, html("table", {}, html("thead", {}, html("tr", {}, this.heads)), this.body)),
       rows.length > pageSize ? html("div", { class: "pager" }, this.range, this.previous, this.next) : null,
     ]);
@@ -27,7 +28,7 @@ class Table {
 
   drawRow(row) {
     return html("tr", { class: row.blamed ? "blamed" : "" },
-      this.columns.map((column) => html("td", { class: column.style ?? "" }, (column.show ?? column.value)(row))));
+      this.columns.map((column) => html("td", { class: column.style ?? "", "data-title": column.title }, (column.show ?? column.value)(row))));
   }
 
   // What a reader sees of a row, and the whole of each name that is shown shortened.

@@ -1,17 +1,17 @@
-#include "client/report/report_page.h"
+#include "host/report/report_page.h"
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "client/library/output.h"
-#include "client/report/outline.h"
-#include "client/report/report_body.h"
-#include "client/report/report_script.h"
-#include "client/report/report_style.h"
 #include "core/base/sha256.h"
 #include "core/base/text.h"
 #include "core/report/budgets.h"
+#include "host/documents/manifest.h"
+#include "host/report/outline.h"
+#include "host/report/report_body.h"
+#include "host/report/report_script.h"
+#include "host/report/report_style.h"
 
 namespace nforge {
 namespace {
@@ -27,14 +27,15 @@ void AppendNode(std::string* json, const OutlineNode& node) {
 }  // namespace
 
 std::string WriteReportPage(const core::Model& model, const CompileResult& result,
-                            const ReportHeading& heading) {
+                            std::string_view file_name, const neutron::v1::CompileOptions& budgets,
+                            std::string_view error) {
   const core::Needs needs = core::NeedsOf(result.report);
   const std::string data = absl::StrCat(
-      R"({"file":)", JsonString(heading.file_name), R"(,"error":)", JsonString(heading.error),
-      R"(,"maxSram":)", heading.max_sram_bytes, R"(,"maxFlash":)", heading.max_flash_bytes,
-      R"(,"maxTotalSram":)", heading.max_total_sram_bytes, R"(,"maxTotalFlash":)",
-      heading.max_total_flash_bytes, R"(,"sram":)", needs.sram, R"(,"flash":)", needs.flash,
-      R"(,"nodes":[)", absl::StrJoin(Outline(model, result), ",", AppendNode), R"(],"manifest":)",
+      R"({"file":)", JsonString(file_name), R"(,"error":)", JsonString(error), R"(,"maxSram":)",
+      budgets.max_sram_bytes(), R"(,"maxFlash":)", budgets.max_flash_bytes(), R"(,"maxTotalSram":)",
+      budgets.max_total_sram_bytes(), R"(,"maxTotalFlash":)", budgets.max_total_flash_bytes(),
+      R"(,"sram":)", needs.sram, R"(,"flash":)", needs.flash, R"(,"nodes":[)",
+      absl::StrJoin(Outline(model, result), ",", AppendNode), R"(],"manifest":)",
       ToJson(result.report, /*indented=*/false), "}");
   // Users' text is only in the data, where no "<" can end the element, and the script puts it into
   // text nodes. Should that ever fail, the policy lets no other script run.
