@@ -2,6 +2,7 @@ import tarfile
 
 import pytest
 
+from tests.deploy.browser import browser, page  # noqa: F401
 from tests.deploy.tools import DEPLOY, output_of
 
 

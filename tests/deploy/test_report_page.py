@@ -1,57 +1,18 @@
-"""The report and the status page in headless Chromium. With $SCREENSHOTS, each test leaves one in that folder."""
+"""The report in headless Chromium. Each test does a reader's job to its answer."""
 
-import os
+import itertools
 import re
-import shutil
-from datetime import UTC, datetime
-from pathlib import Path
 
+import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.deploy.browser import HOSTILE
+from tests.formats.onnx_maker import Maker
 from tests.support.builder import Builder
-from tests.support.compiled import manifest_of, nforge, run_on
-from tests.support.daemon import Client, Daemon, wait_until
+from tests.support.compiled import manifest_of, run_on
 from tests.support.protos import ROOT
 from tests.support.samples import bottleneck, find, heavy_network
-
-HOSTILE = [
-    "</script><script>window.hacked=1</script>",
-    '"><img src=x onerror="window.hacked=1">',
-    "<!--<script>",
-    "__proto__",
-    "'\\ &amp; ${window.hacked=1} \u2028 é \U0001f600",
-    "x" * 900,
-]
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    assert program, "these tests need chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
-
-
-@pytest.fixture
-def page(browser, request):
-    """It fails the test on any error, and on any request but for the page itself and its script."""
-    credentials = {"username": "", "password": "the-token-of-ops-"}
-    with browser.new_context(viewport={"width": 1200, "height": 900}, http_credentials=credentials) as context:
-        page, faults = context.new_page(), []
-
-        def is_own(url):
-            return url.startswith("http://127.0.0.1") and url in (page.url, page.url + "status.js")
-
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("request", lambda made: made.is_navigation_request() or is_own(made.url) or faults.append(made.url))
-        yield page
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{request.node.name}.png"), full_page=True)
-        assert (faults, page.evaluate("window.hacked")) == ([], None)
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def open_report(page, graph, folder, *flags, code=0):
@@ -95,12 +56,12 @@ def test_the_report_shows_the_manifest(page, graph, tmp_path):
     page.locator("#layers").get_by_role("button", name="MACs").click()
     assert rows(page, "layers")[0][4:6] == ["CONV_2D", "1.7 k"]
 
-    chart = page.locator("#memory-chart")
+    chart, peaks = page.locator("#memory-chart"), {}
+    for layer in layers:
+        peaks[layer["node"]] = max(peaks.get(layer["node"], 0), int(layer["scratch_bytes"]))
     heights = chart.locator("rect").evaluate_all("all => all.map(bar => bar.height.baseVal.value)")
     floor, budget = (float(chart.locator(line).first.get_attribute("y1")) for line in (".grid", ".budget"))
-    assert [1024 * height / (floor - budget) for height in heights] == pytest.approx(
-        [x["scratch_bytes"] for x in layers], 1e-3
-    )
+    assert [1024 * height / (floor - budget) for height in heights] == pytest.approx(list(peaks.values()), 1e-3)
 
 
 def test_the_report_shows_the_accuracy(page, tmp_path):
@@ -110,7 +71,104 @@ def test_the_report_shows_the_accuracy(page, tmp_path):
     expect(page.locator("#accuracy h2")).to_contain_text("64 calibration samples")
     ((name, decibels, _, agreement),) = rows(page, "accuracy")
     assert (name, decibels, agreement) == ("scores", f"{accuracy['outputs'][0]['snr_db']:.1f} dB", "100.0%")
-    assert [row[0] for row in rows(page, "losses")] == [layer["node"] for layer in accuracy["worst_layers"]]
+    worst = [layer["node"] for layer in accuracy["worst_layers"]]
+    assert [row[0] for row in rows(page, "losses")] == worst[:5]
+
+
+def click_tallest(page, section):
+    bars = page.locator(f"#{section}-chart rect")
+    heights = bars.evaluate_all("all => all.map(bar => bar.height.baseVal.value)")
+    bars.nth(heights.index(max(heights))).click(force=True)
+
+
+def chain(tmp_path, widths, spike=None):
+    """A float model of convolutions, with its samples. Rare values after layer `spike` are far beyond the rest."""
+    m = Maker()
+    x, layers = m.input([1, widths[0], 12, 12]), []
+    for number, (before, after) in enumerate(itertools.pairwise(widths)):
+        x = m.op("Conv", x, m.noise(after, before, 3, 3), pads=[1] * 4)
+        layers.append(m.nodes[-1].name)
+        if number == spike:
+            x = m.op("Exp", m.op("Mul", x, 3.0))
+            layers[-1] = m.nodes[-1].name
+        x = m.op("Tanh", x)
+    np.save(tmp_path / "samples.npy", m.random.standard_normal([16, widths[0], 12, 12], np.float32))
+    return m.returns(x), layers, [f"--calibration={tmp_path}/samples.npy", "--min-snr=-50"]
+
+
+def test_the_chart_of_accuracy_leads_to_the_layer_that_loses_it(page, tmp_path):
+    model, layers, flags = chain(tmp_path, [4, 8, 8, 8, 8], spike=1)
+    open_report(page, model, tmp_path, *flags, f"--keep-float={layers[0]}")
+    click_tallest(page, "noise")
+    assert selected(page) == rows(page, "losses")[0][0] == layers[1]
+    expect(page.locator("#details")).to_contain_text(rows(page, "losses")[0][-1])
+    clipped = min(manifest_of(tmp_path)["accuracy"]["steps"], key=lambda step: step.get("kept_range", 1))
+    search(page, clipped["node"])
+    done = f"Clipped to {100 * clipped['kept_range']:.0f}% of its range; weights rounded"
+    expect(page.locator("#details")).to_contain_text(done)
+    search(page, layers[0])
+    expect(page.locator("#details")).to_contain_text("Left in float")
+
+
+def test_the_chart_of_time_leads_to_the_slowest_layer_on_either_side(page, tmp_path):
+    model, layers, flags = chain(tmp_path, [4, 8, 96, 96, 4])
+    open_report(page, model, tmp_path, *flags, "--quantized-io")
+    click_tallest(page, "time")
+    assert (selected(page), rows(page, "slowest")[0][:2]) == (layers[2], [layers[2], "Partition 0"])
+    open_report(page, model, tmp_path, *flags, f"--keep-node={layers[1]}")
+    click_tallest(page, "time")
+    assert (selected(page), rows(page, "slowest")[0][:2]) == (layers[1], [layers[1], "CPU"])
+    totals = manifest_of(tmp_path)["totals"]
+    milliseconds = 1000 * (totals["estimated_npu_seconds"] + totals["estimated_cpu_seconds"])
+    expect(page.locator("#time-note")).to_contain_text(f"add up to {milliseconds:.2g} ms")
+
+
+def test_the_figures_agree(page, b, tmp_path):
+    model, _, flags = chain(tmp_path, [4, 8, 8])
+    open_report(page, model, tmp_path, *flags)
+    scratch = page.locator(".figure", has_text="scratch").locator("b").text_content()
+    sizes = {row[0]: row[1] for row in rows(page, "memory-map")}
+    assert sizes["The NPU's scratch"] == scratch != "0 B"
+
+    # What follows the float operator has to follow it to the CPU.
+    x = b.on_cpu(b.quantized(b.conv(b.input([1, 3, 6, 6]), 4)))
+    x = b.linear(b.call("view_copy", self=b.call("tanh", self=x), size=[1, 64]), 5)
+    open_report(page, b.returns(b.quantized(x)).proto(), tmp_path, "--rewrites=none")
+    on_npu, of_all = map(int, re.search(r"(\d+) of (\d+)operators", page.locator("#figures").text_content()).groups())
+    assert int(re.search(r"On the CPU (\d+)", page.locator("#cpu h2").text_content())[1]) == of_all - on_npu
+    named = " ".join(row[0] for row in rows(page, "cpu-causes"))
+    assert [row["op"] for row in manifest_of(tmp_path)["fallbacks"] if row["op"] not in named] == []
+
+
+def test_a_reader_with_a_phone_or_a_keyboard_reaches_the_answer(page, graph, tmp_path):
+    page.set_viewport_size({"width": 400, "height": 700})
+    find(graph, "cumsum").call.op = "custom.WIDE_MAXIMUM_UNIDIRECTIONAL_SEQUENCE_OPERATOR.default"
+    open_report(page, graph, tmp_path)
+    for section in ("cpu", "cpu-causes"):
+        why = page.locator(f"#{section} td.prose").first
+        page.locator(f"#{section}").scroll_into_view_if_needed()
+        expect(why).to_be_in_viewport(ratio=1)
+    page.evaluate("scrollTo(0, 0)")
+    search(page, "cumsum")
+    for part in ("#graph .selected", "#details h3"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=1)
+    overhangs = "all => all.map(text => text.getBBox().x + text.getBBox().width - 176)"
+    assert max(page.locator("#graph .node text").evaluate_all(overhangs)) < 0
+
+    link = page.locator("#layers tbody button").last
+    link.press("Enter")
+    expect(page.locator("#details")).to_be_focused()
+    expect(page.locator("#details h3")).to_be_in_viewport()
+    assert selected(page) == link.text_content()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(link).to_be_focused()
+    expect(link).to_be_in_viewport()
+
+    page.locator("#memory-chart").focus()
+    for key in [*["ArrowRight"] * 9, "Enter"]:
+        page.keyboard.press(key)
+    assert selected(page) == find(graph, "addmm").name
 
 
 def test_the_report_maps_the_boards_memory(page, graph, tmp_path):
@@ -139,8 +197,10 @@ def test_a_missed_budget_opens_on_its_culprits(page, graph, converter, tmp_path,
     expect(page.locator("#details")).to_contain_text("a cause of the missed budget")
     table = rows(page, "layers")
     blamed = [row for row in table if row[-1] == "to blame"]
-    assert blamed == table[: len(blamed)] and worst in [row[2] for row in blamed]
-    assert 0 < page.locator("#memory-chart .over").count() < page.locator("#memory-chart rect").count()
+    assert blamed == table[: len(blamed)] and worst == blamed[0][2]
+    page.locator("#memory-chart rect.worst").click(force=True)
+    assert selected(page) == worst
+    assert page.locator("#memory-chart .over").count() == len({row[2] for row in blamed})
     assert page.locator("#layers tr.blamed").count() == len(blamed)
 
 
@@ -162,10 +222,9 @@ def test_every_layer_leads_to_a_node(page, tmp_path):
         page.locator("#layers tbody button").nth(number).click()
         assert (selected(page), row[3]) == (row[2], f"layers.{row[2]}")
         expect(page.locator("#details")).to_contain_text(row[4])
-        page.locator("#memory-chart").scroll_into_view_if_needed()
-        search(page, "x_0")
+    for number, node in enumerate(dict.fromkeys(row[2] for row in table)):
         page.locator("#memory-chart rect").nth(number).click(force=True)
-        assert selected(page) == row[2]
+        assert selected(page) == node
 
 
 @pytest.fixture
@@ -243,19 +302,39 @@ def test_outputs_have_the_models_names(page, graph, tmp_path):
     assert [row[:3] for row in rows(page, "edges")] == [["Input 0", "x_0", "int8"], ["Output 0", "scores", "int8"]]
 
 
-def test_memory_is_drawn_before_and_after_strips(page, tmp_path):
-    open_report(page, bottleneck(Builder()).proto(), tmp_path, "--max-sram=16KiB")
+def test_strips_are_marked_with_their_cost_and_drawn_over_their_layers(page, tmp_path):
+    graph = bottleneck(Builder()).proto()
+    run_on(graph, tmp_path).check_returncode()
+    (whole,) = manifest_of(tmp_path)["partitions"]
+    peak = max(whole["layers"], key=lambda layer: int(layer["scratch_bytes"]))["node"]
+    open_report(page, graph, tmp_path, "--max-sram=16KiB")
+    (cut,) = manifest_of(tmp_path)["partitions"]
+    added = len(cut["layers"]) - len(whole["layers"])
+    expect(page.locator("#figures")).to_contain_text(re.compile(rf"\+{added}operators.*in strips, \+.* MACs, \+.*s"))
+    table = rows(page, "strips")
+    assert sum(int(row[3]) for row in table) == added
+    assert [row[0] for row in table] == page.locator("#graph .strips title").all_text_contents()
+
     chart = page.locator("#memory-chart")
     budget = float(chart.locator(".budget").get_attribute("y1"))
-    assert chart.locator(".before").evaluate("line => line.getBBox().y") < budget
     assert min(chart.locator("rect").evaluate_all("all => all.map(bar => bar.y.baseVal.value)")) >= budget
-    expect(page.locator("#memory-note")).to_contain_text("before they ran in strips")
+    line = re.findall(r"[ML]([\d.]+) ([\d.]+)H([\d.]+)", chart.locator(".before").get_attribute("d"))
+    left, top, right = min((tuple(map(float, step)) for step in line), key=lambda step: step[1])
+    chart.click(position={"x": (left + right) / 2, "y": top})
+    assert top < budget and selected(page) == peak
+    expect(page.locator("#details")).to_contain_text("In strips")
+
+    # After a miss the bars fill the chart, however high the line was.
+    open_report(page, graph, tmp_path, "--max-sram=1KiB", code=5)
+    assert chart.locator("rect.worst").evaluate("bar => bar.height.baseVal.value") > 80
 
 
 def test_converted_models(page, converter, graph, tmp_path):
     open_report(page, graph, tmp_path, converter.flag)
     expect(page.locator("#memory-chart .real")).to_have_count(1)
     expect(page.locator("#figures")).to_contain_text("4.0 KiB")
+    expect(page.locator("#subtitle")).to_contain_text(f"converter {manifest_of(tmp_path)['converter_version']}")
+    assert len({row[-1] for row in rows(page, "partitions")} - {"", "0 B"}) == 2
     converter.plan(do="leave", when="TRANSPOSE")
     open_report(page, (tmp_path / "out/partition_0.tflite").read_bytes(), tmp_path, converter.flag)
     expect(page.locator("#graph")).to_contain_text("NeutronGraph")
@@ -313,72 +392,3 @@ def test_ten_thousand_nodes(page, tmp_path, shape):
     expect(page.locator("#graph .selected.cpu")).to_be_in_viewport()
     # What keeps it quick.
     assert page.evaluate("document.querySelectorAll('*').length") < 3000
-
-
-def test_the_status_page(page, converter, valkey, tmp_path):
-    (tmp_path / "tokens").write_text("ops the-token-of-ops-\nalice the-token-of-alice\n")
-    flags = ["--status=127.0.0.1:0", f"--token-file={tmp_path}/tokens", "--admin=ops", "--converter-jobs=1"]
-    with Daemon(tmp_path, *flags, converter.flag, *valkey.flags) as daemon:
-        alice, names = Client(daemon.address, authorization="Bearer the-token-of-alice"), HOSTILE[:4]
-        broken = heavy_network(1, 8)
-        broken.outputs.append(HOSTILE[1])
-        assert alice.start(broken).exception()
-        converter.hold()
-        calls = []
-        for width, name in enumerate(names, 8):
-            graph = heavy_network(1, width)
-            graph.name = name
-            calls.append(alice.start(graph))
-        wait_until(lambda: daemon.metric("nforge_pool_waiting", pool="converter") == 3)
-        page.goto(f"http://{daemon.status_address}/")
-        table = [row.locator("td").all_text_contents() for row in page.locator("tr").all()]
-        # Or it would refresh itself after the daemon has gone.
-        page.get_by_text("Recent jobs").select_text()
-        converter.release()
-        assert all(call.result() for call in calls)
-    cells = [[cell.strip() for cell in row[:4]] for row in table]
-    for start in (["converter", "1 of 1", "3"], ["queue", "4", "1024"], ["shared", "up"]):
-        assert start in [row[: len(start)] for row in cells]
-    assert sorted(row[2] for row in cells if row[1:2] + row[3:] == ["alice", "converting"]) == sorted(names)
-    assert HOSTILE[1] in table[-1][-1]
-    assert page.locator("body script, img").count() == 0
-
-
-def test_the_status_page_lists_each_request_once(page, graph, tmp_path):
-    (tmp_path / "tokens").write_text("ops the-token-of-ops-\nalice the-token-of-alice\n")
-    (tmp_path / "keywords.pt2").write_bytes((ROOT / "examples/keyword_spotter.pt2").read_bytes())
-    (tmp_path / "too large é.pb").write_bytes(graph.SerializeToString())
-    start = datetime.now(UTC).replace(microsecond=0)
-    with Daemon(tmp_path, "--status=127.0.0.1:0", f"--token-file={tmp_path}/tokens", "--admin=ops") as daemon:
-
-        def send(token, file, *flags):
-            command = "compile", tmp_path / file, "--out", tmp_path / "out", daemon.flag, "--no-cache", *flags
-            return nforge(*command, env={"NFORGE_TOKEN": f"the-token-of-{token}"}).returncode
-
-        assert send("alice", "keywords.pt2") == 0
-        assert send("alice", "too large é.pb", "--report", "--max-sram=150") == 5
-        assert send("ops-", "keywords.pt2", "--converter-version=1.0.0") == 5
-        assert send("nobody", "keywords.pt2") == 8
-        assert send("alice", "keywords.pt2") == 0
-        page.goto(f"http://{daemon.status_address}/")
-        jobs = page.locator("section").last
-        table = [row.locator("td").all_inner_texts() for row in jobs.locator("tr:has(td):not(.error)").all()]
-        assert [row[1:4] for row in table] == [
-            ["alice", "keywords.pt2", "OK"],
-            ["", "", "UNAUTHENTICATED"],
-            ["ops", "keywords.pt2", "FAILED_PRECONDITION"],
-            ["alice", "too large é.pb", "FAILED_PRECONDITION"],
-            ["alice", "keywords.pt2", "OK"],
-        ]
-        assert all(start <= datetime.fromisoformat(f"{row[4]}Z") <= datetime.now(UTC) for row in table)
-        error = jobs.locator(".error").last
-        assert "\n  convolution" in error.inner_text() and "\\x0a" not in error.inner_text()
-        assert max(jobs.locator("tr:not(.error)").evaluate_all("all => all.map(row => row.offsetHeight)")) < 35
-
-        error.select_text()
-        assert send("ops-", "keywords.pt2") == 0
-        page.wait_for_timeout(6000)
-        assert "over the budget" in page.evaluate("getSelection().toString()")
-        page.evaluate("getSelection().removeAllRanges()")
-        expect(jobs.locator("tr:has(td):not(.error)")).to_have_count(6, timeout=20_000)
-        page.get_by_text("Recent jobs").select_text()
