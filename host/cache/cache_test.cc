@@ -9,6 +9,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "host/cache/claims.h"
 #include "host/files/files.h"
 
 namespace nforge::host {
@@ -352,6 +353,18 @@ TEST_F(CacheTest, ThreadsAndProcessesShareAFolder) {
   EXPECT_EQ(counts_.damaged + counts_.failed, 0);
   Put(*caches[0], 100);
   EXPECT_LE(BytesOnDisk(), 120'000 + 6 * 1100);
+}
+
+TEST(Claims, OneHoldsAKeyAndTheOthersHearOfItsEnd) {
+  Claims claims(/*shared=*/nullptr);
+  int woken = 0;
+  std::optional<Lease> held = claims.Try("key");
+  EXPECT_TRUE(held && !claims.Try("key") && claims.Try("other"));
+  claims.WhenFree("key", [&] { woken += claims.Try("key") ? 1 : 0; });
+  EXPECT_EQ(woken, 0);
+  held.reset();
+  claims.WhenFree("key", [&] { ++woken; });
+  EXPECT_EQ(woken, 2);
 }
 
 }  // namespace
