@@ -50,7 +50,8 @@ FoldedConstants::FoldedConstants(const VerifiedGraph& graph, const Target& targe
     } else if (elements <= std::min(largest, budget) &&
                std::ranges::all_of(graph.operands[id],
                                    [this](NodeId operand) { return Has(operand); })) {
-      budget -= elements;
+      // A dequantize only labels the values, however many layers have one of their own.
+      if (!graph.Is(id, Role::kDequantize)) budget -= elements;
       if (graph.op(id) != nullptr) Fold(graph, target, id);
       if (!Has(id)) Evaluate(graph, id);
     }

@@ -112,8 +112,10 @@ Constant Constant::Reshaped(const Shape& shape) const {
   Constant result = *this;
   result.shape_ = shape;
   result.channel_axis_ = axis;
+  // Floats are yet to be read many times over, which is quicker in order.
+  const bool stays_view = repeats() || (!IsRowMajor() && !IsFloat(type_));
   if (std::optional<Dims> strides =
-          repeats() ? ReshapedStrides(shape_, strides_, shape) : std::nullopt) {
+          stays_view ? ReshapedStrides(shape_, strides_, shape) : std::nullopt) {
     result.strides_ = *std::move(strides);
     return result;
   }

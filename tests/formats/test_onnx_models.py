@@ -244,3 +244,11 @@ def test_inspect(tmp_path):
         [-1, 8, 6, 10],
         1,
     )
+
+
+def test_transposed_weights_that_many_layers_share_are_not_copied_for_each(tmp_path):
+    m = Maker()
+    x, weights = m.rounded(m.input([1, 1024])), m.weights(1024, 1024, axis=1)
+    for _ in range(600):
+        x = m.rounded(m.op("MatMul", x, weights))
+    assert int(compile_whole(m.returns(x), tmp_path)[1]["totals"]["weight_bytes"]) < 4 << 20

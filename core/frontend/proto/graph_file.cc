@@ -68,7 +68,14 @@ bool ParseInPlace(std::string_view bytes, neutron::v1::Graph& graph, Blobs& blob
     neutron::v1::Constant& constant = *graph.mutable_nodes(nodes)->mutable_constant();
     const void* place =
         memmem(field.data(), field.size(), constant.data().data(), constant.data().size());
-    if (place == nullptr || constant.has_blob()) continue;
+    // Wider values than bytes would not be aligned there.
+    const auto is_bytes = [](const neutron::v1::TensorType& type) {
+      return type.data_type() == neutron::v1::DATA_TYPE_INT8 ||
+             type.data_type() == neutron::v1::DATA_TYPE_UINT8;
+    };
+    if (place == nullptr || constant.has_blob() ||
+        !std::ranges::all_of(graph.nodes(nodes).results(), is_bytes))
+      continue;
     const std::string data = std::move(*constant.mutable_data());
     constant.clear_data();
     SetData(SharedBytes::Borrow({static_cast<const char*>(place), data.size()}), constant, &blobs);

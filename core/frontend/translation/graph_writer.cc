@@ -99,11 +99,14 @@ Ref GraphWriter::AddStored(const ir::Constant& constant) {
   // Below this, a copy costs less than the nodes that would spare it.
   constexpr int64_t kLeastBlobBytes = 64 << 10;
   const DataType type = constant.type();
-  if (data_ == kInGraph || constant.bytes() < kLeastBlobBytes)
+  // A file need not align its values, and the evaluator does.
+  if (data_ == kInGraph || constant.bytes() < kLeastBlobBytes ||
+      reinterpret_cast<uintptr_t>(std::get<const void*>(constant.ViewKey())) % ByteSize(type) != 0)
     return AddData(type, constant.shape(), constant.RowMajor().view());
   const Permutation order = constant.StoredOrder();
+  // The quantizer would copy floats for each of their readers.
   if (const ir::Constant stored = constant.Transposed(order);
-      !constant.IsRowMajor() && stored.IsRowMajor())
+      !IsFloat(type) && !constant.IsRowMajor() && stored.IsRowMajor())
     return AddCall("aten.permute_copy.default",
                    {{"self", AddStored(stored)}, {"dims", Inverse(order)}},
                    std::array{TensorType{type, constant.shape()}});
