@@ -41,6 +41,10 @@ class Reply {
       const v1::Artifact& chunk = part.artifact_chunk();
       if (files_.empty() || files_.back().first != chunk.name())
         files_.emplace_back(chunk.name(), "");
+      // Growing would copy it again and again.
+      constexpr uint64_t kMostReserved = uint64_t{2} << 30;
+      if (chunk.whole_size() > 0)
+        files_.back().second.reserve(std::min(chunk.whole_size(), kMostReserved));
       files_.back().second += chunk.data();
     }
     report_ += part.report_chunk();

@@ -119,25 +119,28 @@ v1::CacheKey ComputeCacheKey(const Model& model, const v1::CompileOptions& optio
   return key;
 }
 
-v1::CacheKey DigestModel(const Model& model) {
+v1::CacheKey DigestsOfFile(std::string_view sha256) {
   v1::CacheKey key;
-  if (model.graph) {
-    CanonicalEncoder graph, weights, modules;
-    graph.AddAll(model.graph->nodes());
-    graph.AddAll(model.graph->outputs());
-    graph.AddAll(model.graph->state_updates());
-    graph.AddAll(model.graph->output_labels());
-    graph.Add(model.graph->own_quantizer() ? 1 : 0);
-    for (const v1::Node& node : model.graph->nodes()) {
-      if (node.has_constant()) weights.Add(node.constant());
-      modules.Add(node.origin().module());
-    }
-    key.set_graph(HexSha256(graph.bytes()));
-    key.set_weights(HexSha256(weights.bytes()));
-    key.set_modules(HexSha256(modules.bytes()));
-  } else {
-    key.set_graph(HexSha256(model.file.view()));
+  key.set_graph(sha256);
+  return key;
+}
+
+v1::CacheKey DigestModel(const Model& model) {
+  if (!model.graph) return DigestsOfFile(HexSha256(model.file.view()));
+  v1::CacheKey key;
+  CanonicalEncoder graph, weights, modules;
+  graph.AddAll(model.graph->nodes());
+  graph.AddAll(model.graph->outputs());
+  graph.AddAll(model.graph->state_updates());
+  graph.AddAll(model.graph->output_labels());
+  graph.Add(model.graph->own_quantizer() ? 1 : 0);
+  for (const v1::Node& node : model.graph->nodes()) {
+    if (node.has_constant()) weights.Add(node.constant());
+    modules.Add(node.origin().module());
   }
+  key.set_graph(HexSha256(graph.bytes()));
+  key.set_weights(HexSha256(weights.bytes()));
+  key.set_modules(HexSha256(modules.bytes()));
   return key;
 }
 

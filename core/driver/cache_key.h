@@ -18,6 +18,8 @@ neutron::v1::CacheKey ComputeCacheKey(const Model& model,
 
 // The same in two steps: the digests of the graph and the weights, and then the rest.
 neutron::v1::CacheKey DigestModel(const Model& model);
+// What that gives for a .tflite or ONNX file with this SHA-256, in hexadecimal.
+neutron::v1::CacheKey DigestsOfFile(std::string_view sha256);
 void CompleteCacheKey(const neutron::v1::CompileOptions& options,
                       const neutron::v1::ConverterInfo* converter, neutron::v1::CacheKey& key);
 

@@ -9,12 +9,22 @@
 
 namespace nforge::core::ir {
 
-// All of a program as text, for dumps and tests. docs/architecture.md has the grammar.
+// All of a program as text, for dumps and tests.
 //
 //   program quantized
 //   %0 = input shape=2,3 quant=0.5,0
 //   %1 = clamp %0 shape=2,3 quant=0.5,0 bounds=0,6
 //   output %1
+//
+// The first line has the phase. A tensor's name is any word after "%", and "#" starts a comment.
+// Lists have commas and no spaces, and an attribute that has its default is left out. For `values`,
+// `scales`, `zero_points`, `bias` and a window's pairs, one number stands for all.
+//
+//   %x = input       shape, quant (the scale and the zero point), node, channels_last
+//   %w = constant    shape, type, values as stored; scales, zero_points and their axis; rounded
+//   %y = KIND %x...  shape, quant, node, the fields of Op, and a function's table of 256 values
+//   output %y        node, channels_last
+//   label %y         node, layout
 //
 // Tensors are numbered as they appear, and those that nothing uses are left out.
 std::string ToText(const Program& program);

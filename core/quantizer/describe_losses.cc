@@ -1,8 +1,8 @@
 #include "core/quantizer/describe_losses.h"
 
 #include <algorithm>
-#include <utility>
 #include <cmath>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "core/validate/noise.h"
@@ -17,7 +17,9 @@ double KeptRange(Interval seen, Interval needed, ir::Quant quant) {
   const Interval wanted = needed.Clamp(seen);
   const Interval kept = wanted.Clamp(Interval{(INT8_MIN - 0.5 - quant.zero_point) * quant.scale,
                                               (INT8_MAX + 0.5 - quant.zero_point) * quant.scale});
-  return wanted.hi > wanted.lo ? std::round(1000 * (kept.hi - kept.lo) / (wanted.hi - wanted.lo)) / 1000 : 1;
+  return wanted.hi > wanted.lo
+             ? std::round(1000 * (kept.hi - kept.lo) / (wanted.hi - wanted.lo)) / 1000
+             : 1;
 }
 
 void AddWorstLayers(neutron::v1::QuantizedModel& model) {

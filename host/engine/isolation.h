@@ -13,6 +13,8 @@ struct ModelFile {
   core::FileForm form = core::FileForm::kAny;
   // No other has the same.
   uint64_t id = 0;
+  // In hexadecimal, if it has been checked already.
+  std::string sha256;
 };
 
 // A request that has been checked, and has its converter and its key.

@@ -25,9 +25,13 @@ grpc::Slice Lent(const SharedBytes& bytes) {
           [](void* owner) { delete static_cast<SharedBytes*>(owner); }, new SharedBytes(bytes)};
 }
 
-void AddArtifact(int number, const std::string& name, const SharedBytes& data, Slices& slices) {
-  const std::string start = FieldStart(v1::Artifact::kNameFieldNumber, name.size()) + name +
-                            FieldStart(v1::Artifact::kDataFieldNumber, data.size());
+void AddArtifact(int number, const std::string& name, const SharedBytes& data, Slices& slices,
+                 size_t whole_size = 0) {
+  v1::Artifact head;
+  head.set_name(name);
+  head.set_whole_size(whole_size);
+  const std::string start =
+      head.SerializeAsString() + FieldStart(v1::Artifact::kDataFieldNumber, data.size());
   slices.emplace_back(FieldStart(number, start.size() + data.size()) + start);
   if (data.size() > 0) slices.push_back(Lent(data));
 }
@@ -73,7 +77,8 @@ bool ReplyChunks::Next(grpc::ByteBuffer& message) {
   if (part_ == -1) {
     slices = {FieldStart(Response::kReportChunkFieldNumber, chunk.size()), Lent(chunk)};
   } else {
-    AddArtifact(Response::kArtifactChunkFieldNumber, reply_.artifacts[part_].name, chunk, slices);
+    AddArtifact(Response::kArtifactChunkFieldNumber, reply_.artifacts[part_].name, chunk, slices,
+                offset_ == 0 && chunk.size() < whole.size() ? whole.size() : 0);
   }
   message = grpc::ByteBuffer(slices.data(), slices.size());
   offset_ += kChunkBytes;

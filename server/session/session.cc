@@ -237,7 +237,9 @@ absl::Status Session::Append(const v1::BlobChunk& chunk) {
 }
 
 absl::Status Session::ReadUploadedFile() {
-  return Read({std::exchange(blobs_, {}).begin()->second}, std::move(gathered_bytes_));
+  return Read(
+      {.bytes = std::exchange(blobs_, {}).begin()->second, .sha256 = facts_.job.model_digest()},
+      std::move(gathered_bytes_));
 }
 
 absl::Status Session::CheckWanted() const {

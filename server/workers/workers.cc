@@ -4,6 +4,7 @@
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/driver/cache_key.h"
 #include "host/engine/engine.h"
 #include "server/sandbox/sandbox.h"
 #include "server/workers/conversion_message.h"
@@ -92,6 +93,9 @@ absl::StatusOr<ModelFacts> Workers::Read(const std::string& tenant, host::ModelF
   const bool is_any = file.form == core::FileForm::kAny;
   const bool is_small =
       bytes.size() <= kMaxBytesReadHere && (!is_any || core::IsPlainToRead(bytes));
+
+  if (is_any && core::StaysFile(bytes) && !file.sha256.empty())
+    return ModelFacts{core::DigestsOfFile(file.sha256)};
 
   absl::StatusOr<Frame> parts;
   if (is_small || (is_any && core::StaysFile(bytes))) {

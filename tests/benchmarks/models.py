@@ -29,6 +29,7 @@ MODELS = {
     "tiny_vww": (mlperf_tiny.MobileNetV1025, (1, 3, 96, 96)),
     "mobilenet_v2": (torchvision.models.mobilenet_v2, IMAGE),
     "efficientnet_b0": (torchvision.models.efficientnet_b0, IMAGE),
+    "mobilenet_v3_small": (torchvision.models.mobilenet_v3_small, IMAGE),
     "resnet18": (torchvision.models.resnet18, IMAGE),
     "deep_40": (lambda: nn.Sequential(*(Residual() for _ in range(40))), (1, 8, 16, 16)),
     "deep_400": (lambda: nn.Sequential(*(Residual() for _ in range(400))), (1, 8, 16, 16)),

@@ -13,6 +13,7 @@ from pathlib import Path
 from neutron_forge.private_daemon import shared_daemon
 from tests.benchmarks.accuracy import transformers
 from tests.benchmarks.calibration import evaluator, quantizer
+from tests.benchmarks.commands import commands
 from tests.benchmarks.memory import memory, strips
 from tests.benchmarks.python_package import python
 from tests.benchmarks.vela import vela
@@ -21,7 +22,7 @@ from tests.support.daemon import Daemon
 from tests.support.protos import BIN
 
 TOOLS = BIN / "tests/benchmarks"
-MODELS = "cifarnet tiny_anomaly tiny_kws tiny_resnet8 tiny_vww mobilenet_v2 efficientnet_b0 resnet18 deep_40 deep_400"
+MODELS = "cifarnet tiny_kws mobilenet_v2 mobilenet_v3_small efficientnet_b0 resnet18 deep_40"
 
 
 def json_of(*command):
@@ -76,7 +77,7 @@ def executorch(folder):
         *("Edge to LiteRT", "ExecuTorch", "Times faster", "Times the floor", "Partitions", "ExecuTorch"),
     )
     # Or its first run would also compile its bytecode.
-    run_peer(model_file(folder, "tiny_anomaly"), folder / "warm-up.pb")
+    run_peer(model_file(folder, "tiny_kws"), folder / "warm-up.pb")
     for name in os.environ.get("BENCHMARK_MODELS", MODELS).split():
         file, edge = model_file(folder, name), folder / f"{name}.pb"
         peer, ours = run_peer(file, edge), whole_process(file, 21)
@@ -199,7 +200,7 @@ def formats(folder):
 
 
 def main(names):
-    of_speed = (executorch, formats, python, scaling, hits, workers, memory, strips, evaluator)
+    of_speed = (executorch, formats, python, commands, scaling, hits, workers, memory, strips, evaluator)
     parts = {part.__name__: part for part in (*of_speed, quantizer, transformers)}
     if not set(names) <= parts.keys():
         sys.exit(f"The parts are: {', '.join(parts)}")

@@ -13,6 +13,7 @@ from tests.deploy.tools import DEPLOY, MODEL, attempt, output_of
 from tests.support.certificates import issue, tls_flags
 from tests.support.compiled import nforge
 from tests.support.daemon import Daemon, free_port, running, wait_until
+from tests.support.large_models import write_large_model
 from tests.support.valkey import Valkey
 
 CHART = DEPLOY / "helm/neutron-forge"
@@ -179,3 +180,17 @@ def test_the_daemon_runs_as_the_chart_starts_it(pki):
             nforge("compile", MODEL, "--out", pki / "out", *client, env=env).check_returncode()
             assert "an administrator" in nforge("capabilities", *client, env=env).stdout
             assert daemon.metric("nforge_shared_cache_up") == 1
+
+
+def test_the_pods_memory_holds_the_daemons_bound_and_a_large_model(tmp_path):
+    values = yaml.safe_load((DEPLOY / "helm/neutron-forge/values.yaml").read_text())
+    settings = values["settings"]
+    in_flight, worker, converter = (
+        int(settings[name][:-3]) for name in ("max-bytes-in-flight", "worker-memory", "converter-memory")
+    )
+    gibibytes = 0.35 + 2 * in_flight + (settings["workers"] + 4) * worker + settings["converter-jobs"] * converter
+    assert gibibytes <= int(values["resources"]["limits"]["memory"][:-2])
+    with Daemon(tmp_path, *(f"--{name}={value}" for name, value in settings.items())) as daemon:
+        nforge(
+            "compile", write_large_model("onnx", 500, tmp_path), "--out", tmp_path / "out", daemon.flag
+        ).check_returncode()

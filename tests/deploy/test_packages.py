@@ -6,6 +6,9 @@ import os
 import re
 import resource
 import shlex
+import subprocess
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -44,6 +47,33 @@ def test_the_tarball_runs_anywhere(unpacked, tmp_path, expected):
     assert "libgrpc 1." in (unpacked / "share/licenses/packages.txt").read_text()
 
 
+def test_the_tarball_and_pip_from_git_do_the_main_job_outside_the_checkout(unpacked, tmp_path):
+    repository = fresh_copy(tmp_path / "repository")
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "All"],
+    ):
+        output_of("git", *words, cwd=repository)
+    venv.create(tmp_path / "venv", symlinks=False)
+    python, (packages,) = tmp_path / "venv/bin/python", tmp_path.glob("venv/lib/*/site-packages")
+    # Its dependencies take gigabytes, so it borrows ours.
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    outside = {"cwd": tmp_path, "env": {"PATH": f"{unpacked}/bin:{os.defpath}", "HOME": str(tmp_path)}}
+    url = f"git+{repository.as_uri()}#subdirectory=client/python"
+    output_of(python, "-m", "pip", "install", "--no-index", "--no-build-isolation", url, **outside)
+
+    model, samples = (str(unpacked / "share/examples" / f"dial_tones.{kind}") for kind in ("onnx", "npz"))
+    summary = output_of("nforge", "compile", model, "--calibration", samples, "--out", "cli", "--report", **outside)
+    assert "the same top class in 100.0%" in summary
+    script = f"""import neutron_forge as nf
+assert nf.__file__.startswith({str(packages)!r})
+nf.connect().compile_file({model!r}, calibration={samples!r}, report=True).save("python")"""
+    output_of(python, "-c", script, **outside)
+    written = [files_in(tmp_path / name) for name in ("cli", "python")]
+    assert written[0].keys() == written[1].keys() and written[0]["model.tflite"] == written[1]["model.tflite"]
+
+
 @pytest.fixture
 def clone(tmp_path):
     """It builds from Bazel's disk cache, but has only the outputs that a script asks for."""
@@ -53,14 +83,15 @@ def clone(tmp_path):
 
 
 def test_the_first_command_then_install_and_upgrade(clone, tmp_path, expected):
-    assert "1 partition" in output_of(
-        "./nforge",
-        "compile",
-        "examples/dial_tones.onnx",
-        "--calibration=examples/dial_tones.npz",
-        "--out=out",
-        cwd=clone,
-    )
+    command = ["./nforge", "compile", "examples/dial_tones.onnx", "--calibration=examples/dial_tones.npz", "--out=out"]
+    assert "1 partition" in output_of(*command, cwd=clone)
+    # With nothing to build, Bazel is not heard of, even if a source has been touched.
+    for touched in ("README.md", "client/cli/cli.cc"):
+        (clone / touched).touch()
+        assert subprocess.run(command, cwd=clone, capture_output=True, text=True, check=True).stderr == ""
+    (clone / "client/cli/cli.cc").rename(tmp_path / "cli.cc")
+    assert subprocess.run(command, cwd=clone, capture_output=True, check=False).returncode != 0
+    (tmp_path / "cli.cc").rename(clone / "client/cli/cli.cc")
     for _ in range(2):
         output_of(clone / "deploy/install", "my prefix", cwd=tmp_path)
     (tmp_path / "my prefix").rename(tmp_path / "moved")

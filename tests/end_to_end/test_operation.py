@@ -113,7 +113,8 @@ def test_the_manual_has_every_flag_and_metric(converter, graph, valkey, tmp_path
     assert len(flags) > 20
     assert [flag for flag in flags if f"`{flag}" not in pages] == []
     with Daemon(tmp_path, converter.flag, *valkey.flags) as daemon:
-        run_on(graph, tmp_path, daemon.flag).check_returncode()
+        for _ in ("miss", "hit"):
+            run_on(graph, tmp_path, daemon.flag).check_returncode()
         served = {re.sub("_(bucket|count|sum)$", "", sample.name) for sample in daemon.samples()}
         stages = {sample.labels["stage"] for sample in daemon.samples() if "stage" in sample.labels}
     assert {name for name in served if name.startswith("nforge_")} == set(re.findall(r"`(nforge_\w+)", MANUAL))

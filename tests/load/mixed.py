@@ -80,6 +80,7 @@ def mixed(folder, seconds):
             name: round(daemon.metric("nforge_tenant_cpu_seconds_total", tenant=name), 1)
             for name in ("flood", "single")
         }
+        served = [line["seconds"] for line in daemon.events("request") if line["tenant"] in ("b", "c")]
     assert len(failed) == ends["crashed"]
     flooded = sorted(times["compile", False])
     return {
@@ -89,6 +90,7 @@ def mixed(folder, seconds):
         "in the flood: median, p99, longest": [
             round(1000 * flooded[int(q * (len(flooded) - 1))], 1) for q in (0.5, 0.99, 1)
         ],
+        "the longest in the daemon's log": round(1000 * max(served[: len(flooded)]), 1),
         "a lone quantization's seconds": round(idle[1], 2),
         "the single tenant's": round(statistics.median(times["single", False]), 2),
         "CPU seconds": cpu,

@@ -27,7 +27,7 @@ where `--rewrites` is below the level shown, or where the rewrite does not cover
 
 ## Operators
 
-| Operator | Rules |
+| Operators | Rules |
 |---|---|
 )";
 
@@ -57,6 +57,12 @@ std::string NameList(std::string text, const std::vector<std::string>& names) {
 std::string Page() {
   std::string text = absl::StrReplaceAll(kIntroduction, {{"{}", DefaultTarget().name}});
   std::vector<const Rule*> cited;
+  // Operators with the same rules share a row.
+  struct Row {
+    std::vector<std::string> codes;
+    std::vector<std::string_view> names;
+  };
+  std::vector<Row> rows;
   for (const Operator& op : AllOperators()) {
     std::vector<std::string> codes;
     for (const Rule* rule : op.rules) {
@@ -64,9 +70,13 @@ std::string Page() {
       if (std::ranges::count(cited, rule) + std::ranges::count(rules::kGeneralRules, rule) == 0)
         cited.push_back(rule);
     }
-    absl::StrAppend(&text, "| `", absl::StrJoin(op.names, "`, `"), "` | ",
-                    absl::StrJoin(codes, ", "), " |\n");
+    auto row = std::ranges::find(rows, codes, &Row::codes);
+    if (row == rows.end()) row = rows.insert(row, {codes});
+    row->names.insert(row->names.end(), op.names.begin(), op.names.end());
   }
+  for (const auto& [codes, names] : rows)
+    absl::StrAppend(&text, "| `", absl::StrJoin(names, "`, `"), "` | ", absl::StrJoin(codes, ", "),
+                    " |\n");
   return text + RuleTable("Rules for single operators", cited) +
          RuleTable("Rules for all operators", rules::kGeneralRules) +
          NameList(

@@ -35,13 +35,15 @@ sharedCache:
 settings:
   cache-size: 8GiB
   max-bytes-in-flight: 1GiB
-  worker-memory: 1GiB
+  # A quantization that runs alone uses all the CPUs, so a few large workers serve better than many.
+  workers: 2
+  worker-memory: 2GiB
   converter-jobs: 2
   converter-memory: 2GiB
 
 resources:
   requests: {cpu: "2", memory: 7Gi, ephemeral-storage: 14Gi}
-  limits: {cpu: "4", memory: 13Gi, ephemeral-storage: 14Gi}
+  limits: {cpu: "4", memory: 19Gi, ephemeral-storage: 14Gi}
 # Each pod's own cache, and its converters' files.
 volumes:
   cache: 9Gi
