@@ -62,6 +62,9 @@ def mixed(folder, seconds):
             statistics.median(_timed(model, daemon) for _ in range(runs))
             for model, runs in [(plain, 21), (floats[0], 3)]
         ]
+        # So that no timed request uploads.
+        for tenant, model in clients:
+            model.compile(Client(daemon.address, nforge_tenant=tenant), job=SKIP)
         asking = [pool.submit(ask, *client) for client in clients]
         began, dice, peak = time.monotonic(), random.Random(0), 0
         try:
