@@ -23,7 +23,7 @@ function drawAccuracy(goTo) {
     figureColumn("Signal to noise", (row) => row.snr_db, formatDecibels),
     figureColumn("Largest error", (row) => row.max_error, (error) => Number(error).toPrecision(3)),
     figureColumn("Same top class", (row) => row.top_class_agreement ?? -1, (share) => (share < 0 ? "" : `${(100 * share).toFixed(1)}%`)),
-  ]);
+  ], { count: "" });
 
   const steps = [...accuracySteps.values()];
   const rounded = steps.filter((step) => step.own_snr_db !== undefined);
