@@ -355,6 +355,22 @@ TEST_F(CacheTest, ThreadsAndProcessesShareAFolder) {
   EXPECT_LE(BytesOnDisk(), 120'000 + 6 * 1100);
 }
 
+TEST_F(CacheTest, ATenantsLimitHoldsWhileItsThreadsWriteAtOnce) {
+  constexpr int64_t kLimit = 100 << 10;
+  const std::unique_ptr<Cache> cache =
+      *Cache::Open({.folder = folder_, .memory_bytes = 0, .tenant_bytes = {kLimit}}, counts_);
+  for (int round = 0; round < 20; ++round) {
+    {
+      std::vector<std::jthread> writers(8);
+      for (int i = 0; i < 8; ++i)
+        writers[i] = std::jthread([&, name = 8 * round + i] {
+          cache->Put({"result", "a", absl::StrCat(name)}, RecordFor(name, 60 << 10));
+        });
+    }
+    EXPECT_EQ(Files().size(), 1) << round;
+  }
+}
+
 TEST(Claims, OneHoldsAKeyAndTheOthersHearOfItsEnd) {
   Claims claims(/*shared=*/nullptr);
   int woken = 0;

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
@@ -81,7 +82,11 @@ absl::StatusOr<bool> DiskCache::Store(const Name& name, const Record& record) {
   const int64_t bytes = InBlocks(static_cast<int64_t>(EntryBytes(record)));
   // What it replaces must not be found in its place.
   files_.Remove(PathOf(name, /*is_former=*/true));
-  if (bytes > max_bytes_ || !MakeRoomFor(name.tenant, bytes)) return false;
+  if (bytes > max_bytes_ || !MakeRoomFor(name.tenant, bytes)) {
+    Remove(name);
+    return false;
+  }
+  const absl::Cleanup written = [&] { EndWrite(name.tenant, bytes); };
   absl::StatusOr<bool> stored = TryToStore(name, record, bytes);
   if (!absl::IsResourceExhausted(stored.status())) return stored;
   // The disk is full below the limit, so what the cache holds now is all that it can.
@@ -156,7 +161,8 @@ bool DiskCache::MakeRoomFor(std::string_view tenant, int64_t bytes) {
   int64_t& counted = counted_.try_emplace(tenant, limit).first->second;
   if (counted + bytes > limit) {
     std::vector<FileSystem::File> entries;
-    counted = 0;
+    const auto writing = writing_.find(tenant);
+    counted = writing == writing_.end() ? 0 : writing->second;
     files_.ListOne(FolderOf(tenant), [&](FileSystem::File file) {
       counted += file.bytes = InBlocks(file.bytes);
       entries.push_back(std::move(file));
@@ -169,7 +175,15 @@ bool DiskCache::MakeRoomFor(std::string_view tenant, int64_t bytes) {
     if (counted + bytes > limit) return false;
   }
   counted += bytes;
+  writing_[tenant] += bytes;
   return true;
+}
+
+void DiskCache::EndWrite(std::string_view tenant, int64_t bytes) {
+  if (tenant_bytes_.Of(tenant) == 0) return;
+  const Lock lock(mutex_);
+  writing_[tenant] -= bytes;
+  if (writing_[tenant] == 0) writing_.erase(tenant);
 }
 
 int64_t DiskCache::EvictOldest(std::vector<FileSystem::File> entries, int64_t total, int64_t goal) {
@@ -178,6 +192,10 @@ int64_t DiskCache::EvictOldest(std::vector<FileSystem::File> entries, int64_t to
     if (total <= goal) break;
     if (in_use_(entry.path.filename().native()) || !files_.Remove(entry.path)) continue;
     total -= entry.bytes;
+    // A tenant's folder goes with its last entry.
+    if (std::error_code not_empty;
+        entry.path.parent_path().filename().native().starts_with("tenant-"))
+      std::filesystem::remove(entry.path.parent_path(), not_empty);
     observer_.OnEviction("disk");
   }
   return total;

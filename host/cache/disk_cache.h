@@ -63,8 +63,10 @@ class DiskCache {
   int64_t Count(int64_t bytes) { return files_.AddToCounter(root_ / "usage", bytes).value_or(0); }
   // Evicts if there are more than `most` bytes. `pending` ones are counted, and not written yet.
   bool MakeRoom(int64_t most, int64_t pending, const std::function<bool()>& stopping);
-  // Counts `bytes` for the tenant, unless they cannot be made to fit.
+  // Counts `bytes` for the tenant, unless they cannot be made to fit. They are being written
+  // until EndWrite.
   bool MakeRoomFor(std::string_view tenant, int64_t bytes);
+  void EndWrite(std::string_view tenant, int64_t bytes);
   // Removes the least recently used until at most `goal` of `total` is left, and returns that.
   int64_t EvictOldest(std::vector<FileSystem::File> entries, int64_t total, int64_t goal);
   absl::StatusOr<bool> TryToStore(const Name& name, const Record& record, int64_t bytes);
@@ -77,8 +79,9 @@ class DiskCache {
   FileSystem& files_;
   Observer& observer_;
   Mutex mutex_;
-  // No less than this process knows each limited tenant to hold.
+  // For each limited tenant: no less than this process knows it to hold, and what is being written.
   absl::flat_hash_map<std::string, int64_t> counted_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, int64_t> writing_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace nforge::host
