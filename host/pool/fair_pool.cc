@@ -66,7 +66,8 @@ bool FairPool::StartNext() {
     const std::optional<Length> next = NextOf(tenant, has_room_for_long);
     if (!next) continue;
     const auto& [priority, task] = *tenant.waiting[*next].begin();
-    const std::tuple rank(tenant.all_running(), tenant.turns,
+    // Or a tenant's short tasks would keep its long ones from ever having a turn.
+    const std::tuple rank(tenant.all_running() - (is_full() ? 0 : tenant.on_spares), tenant.turns,
                           std::exp2(-priority / static_cast<double>(kMaxPriority)), task.posted);
     if (chosen == tenants_.end() || rank < best)
       std::tie(chosen, length, best) = std::tie(entry, *next, rank);
@@ -85,6 +86,7 @@ bool FairPool::StartNext() {
                      is_spare]() mutable { Run(task, chosen, length, is_spare); });
   ++tenant.running[length];
   spares_running_ += is_spare ? 1 : 0;
+  tenant.on_spares += is_spare ? 1 : 0;
   ++load_.running;
   --load_.waiting;
   return true;
@@ -101,6 +103,7 @@ void FairPool::Run(Task& task, Tenants::iterator owner, Length length, bool is_s
   spares_running_ -= is_spare ? 1 : 0;
   Tenant& tenant = owner->second;
   --tenant.running[length];
+  tenant.on_spares -= is_spare ? 1 : 0;
   if (tenant.all_running() == 0 && !tenant.is_waiting()) tenants_.erase(owner);
   while (StartNext()) continue;
 }

@@ -63,6 +63,7 @@ class FairPool {
   struct Tenant {
     std::array<Queue, 2> waiting;
     std::array<int, 2> running = {};
+    int on_spares = 0;
     int64_t limit = 0;
     // The cost of the turns that it has had.
     double turns = 0;

@@ -121,6 +121,25 @@ TEST(FairPool, ATenantsShortTaskPassesItsLongOnes) {
   EXPECT_FALSE(pool.Starts("a", FairPool::kShort));
 }
 
+TEST(FairPool, ATaskOnASpareCostsItsTenantNoTurn) {
+  Observer observer;
+  std::string order;
+  std::latch posted(1), done(3);
+  FairPool pool("test", {.threads = 1, .spare_threads = 2}, observer);
+  pool.Post("b", 0, [&] { posted.wait(); }, FairPool::kLong);
+  pool.Post("a", 0, [&] { done.wait(); });
+  for (const std::string tenant : {"b", "b", "a"}) {
+    const auto note = [&, tenant] {
+      order += tenant;
+      done.count_down();
+    };
+    pool.Post(tenant, 0, note, FairPool::kLong);
+  }
+  posted.count_down();
+  done.wait();
+  EXPECT_NE(order, "bba");
+}
+
 TEST(FairPool, ATenantRunsNoMoreThanItsLimit) {
   BusyPool pool({.threads = 8, .spare_threads = 2, .tasks_of_tenant = {1, {{"large", 2}}}});
   for (const auto& [tenant, starts] :
