@@ -344,6 +344,8 @@ absl::Status Session::Answer(Reply reply) {
 
 absl::Status Session::Deliver(Reply reply) {
   if (!job_options_.report_page()) return Send(std::move(reply));
+  // It is in memory while it waits for its page.
+  result_bytes_[1] = services_.results.Charge(facts_.tenant, reply.artifacts);
   Post([this, reply = std::move(reply)]() mutable {
     NFORGE_RETURN_IF_ERROR(AddPage(reply));
     return Send(std::move(reply));

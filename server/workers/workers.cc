@@ -129,9 +129,11 @@ absl::StatusOr<SharedBytes> Workers::WritePage(std::string_view tenant, host::Mo
   for (const Artifact& artifact : result.artifacts) {
     if (artifact.name == result.report.converted_model().tflite()) frame.push_back(artifact.data);
   }
-  absl::StatusOr<Frame> parts =
-      workplace_.Do(frame, {tenant, absl::StrCat("tenant ", tenant, ", writing a page"), check})
-          .reply;
+  const std::string subject =
+      absl::StrCat("tenant ", tenant, ", the page of key ", result.report.cache_key().digest());
+  NFORGE_RETURN_IF_ERROR(quarantine_.Check(subject));
+  auto [parts, is_harmful] = workplace_.Do(frame, {tenant, subject, check});
+  if (is_harmful) quarantine_.Add(subject, parts.status());
   NFORGE_ASSIGN_OR_RETURN(const Reply reply, TakeReply(parts));
   NFORGE_RETURN_IF_ERROR(StatusOf(reply));
   if (parts->size() != 1) return Malformed();
