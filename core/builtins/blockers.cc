@@ -8,6 +8,17 @@
 
 namespace nforge::core::builtins {
 
+namespace {
+
+// A batch norm without running statistics is exported the same in both modes.
+bool IsInTrainingMode(const VerifiedGraph& graph, NodeId id) {
+  if (graph.op(id) == nullptr) return false;
+  const Call call(graph, id, *graph.op(id));
+  return call.Bool("train") || (call.Bool("training") && call.Has("running_mean"));
+}
+
+}  // namespace
+
 std::string ListBlockers(std::span<const std::string> blockers,
                          std::span<const std::string> before) {
   constexpr size_t kMaxListed = 10;
@@ -41,6 +52,11 @@ std::string DescribeBlockers(const VerifiedGraph& graph, const FoldedConstants& 
     const Node& node = graph[id];
     const bool needs_kernel = runs[id] && graph.IsComputing(id) && node.op != kCarriedOp;
     const std::string why = needs_kernel ? WhyNoKernel(graph, id, constants, runtime) : "";
+    // Cutting the model before such a layer would be the wrong remedy.
+    if (!why.empty() && IsInTrainingMode(graph, id))
+      return absl::StrCat("node ", Quoted(node.name),
+                          ": the model was exported in training mode. Call model.eval() before "
+                          "exporting");
     if (!why.empty())
       blockers.push_back(absl::StrCat("node ", Quoted(node.name), ": the CPU needs a kernel for ",
                                       Printable(node.shown_op()), ", and ", Printable(why, 1000)));

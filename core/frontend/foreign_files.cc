@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "core/frontend/torch/read_pt2.h"
 
 namespace nforge::core {
 
@@ -13,9 +14,7 @@ absl::Status RefuseForeignFile(std::string_view bytes) {
   };
   const auto not_an_export = [](std::string_view what) {
     return absl::InvalidArgumentError(
-        absl::StrCat("this is ", what,
-                     ", not an exported program. Quantize and save the PyTorch model with "
-                     "torch.export.save(neutron_forge.quantize(model, samples), 'model.pt2')"));
+        absl::StrCat("this is ", what, ", not an exported program. ", pt2::kExportAdvice));
   };
   if (has(0, "version https://git-lfs")) {
     return absl::InvalidArgumentError(

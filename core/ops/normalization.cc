@@ -72,7 +72,7 @@ void LowerBatchNorm(Lowering& call) {
   call.RequireOrRewrite(false, kBatchNorm, "it stands alone");
   call.Require(!call.Bool("training") && call.Has("running_mean") && call.Has("running_var") &&
                    !ReturnsStatistics(call),
-               kBatchStatistics, "it computes the batch's");
+               kBatchStatistics, "it computes the batch's statistics");
   const int64_t volume = call.target().FilterVolume(1, 1, channels);
   call.Require(volume <= call.target().max_filter_volume, kFilterVolume, "it is ", volume);
   for (const std::string_view name : kPerChannel) {

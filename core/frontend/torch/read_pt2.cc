@@ -60,9 +60,7 @@ absl::StatusOr<ModelPath> FindModel(const ZipArchive& archive) {
   if (has("data.pkl")) {
     return Invalid("this is a ",
                    has("constants.pkl") ? "TorchScript module" : "checkpoint of torch.save",
-                   ", not an exported program. "
-                   "Load the model in Python, then quantize and save it with "
-                   "torch.export.save(neutron_forge.quantize(model, samples), 'model.pt2')");
+                   ", not an exported program. ", kExportAdvice);
   }
   return Invalid(
       "the zip archive has no models/model.json, so it is not a .pt2. ",

@@ -10,6 +10,10 @@
 
 namespace nforge::core::pt2 {
 
+inline constexpr std::string_view kExportAdvice =
+    "Load the model in Python, and save it with "
+    "torch.export.save(torch.export.export(model.eval(), (one_input,)), 'model.pt2')";
+
 inline bool IsZip(std::string_view bytes) {
   return bytes.starts_with("PK\x03\x04") || bytes.starts_with("PK\x05\x06");
 }

@@ -55,7 +55,7 @@ absl::StatusOr<v1::DataType> ReadScalarType(const Json& json) {
 
 absl::StatusOr<int64_t> ReadSize(const Json& json) {
   const auto [kind, value] = json.Variant();
-  if (kind == "as_expr") return Dynamic(absl::StrCat("a size is ", value["expr_str"].Text()));
+  if (kind == "as_expr") return Dynamic("a size is symbolic");
   return value.Int();
 }
 
