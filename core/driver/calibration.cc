@@ -60,13 +60,15 @@ class Calibration {
     const Target* target = FindTarget(options_.target());
     NFORGE_ASSIGN_OR_RETURN(std::vector<bool> keeps_float, FindKept(graph));
     NFORGE_ASSIGN_OR_RETURN(
-        quantizer_, Quantizer::Calibrate(
-                        std::move(model), options_.has_validation() ? samples_ : check_.samples(),
-                        {target->has_npu() ? *target : DefaultTarget(), std::move(keeps_float),
-                         options_.quantized_io(), options_.per_tensor_weights()},
-                        pipeline_));
+        quantizer_,
+        Quantizer::Calibrate(std::move(model), samples(),
+                             {target->has_npu() ? *target : DefaultTarget(), std::move(keeps_float),
+                              options_.quantized_io(), options_.per_tensor_weights()},
+                             pipeline_));
     return pipeline_.Begin("write_quantized");
   }
+
+  const Samples& samples() const { return options_.has_validation() ? samples_ : check_.samples(); }
 
   absl::StatusOr<v1::QuantizedModel> Write() const { return quantizer_->Write(in_float_); }
 
@@ -181,6 +183,34 @@ class Calibration {
   double reached_ = 0;
 };
 
+// The accuracy cannot show this mistake, since it is measured on the same samples.
+void WarnOfIntegers(const Samples& samples, v1::QuantizedModel& model) {
+  for (size_t input = 0; input < samples.inputs().size(); ++input) {
+    // A mask is the same however it is scaled.
+    const double largest = samples.HasIntegersForReals(input) ? samples.Magnitude(input) : 0;
+    if (largest <= 1) continue;
+    v1::Warning& warning = *model.add_warnings();
+    warning.set_code("integer_samples");
+    warning.set_message(absl::StrFormat(
+        "The float input %s was calibrated on integers of up to %g, as they are. If the model was "
+        "trained on scaled values, scale the samples in the same way.",
+        Quoted(samples.inputs()[input].name), largest));
+  }
+}
+
+void WarnOfOtherRanges(const Samples& calibration, const Samples& validation, v1::Report& report) {
+  constexpr double kFactor = 4;
+  for (size_t input = 0; input < calibration.inputs().size(); ++input) {
+    if (calibration.inputs()[input].type != litert::TensorType::FLOAT32) continue;
+    const double seen = calibration.Magnitude(input), met = validation.Magnitude(input);
+    if (std::min(seen, met) == 0 || std::max(seen, met) < kFactor * std::min(seen, met)) continue;
+    AddWarning(report, "sample_ranges",
+               absl::StrFormat("The input %s reaches %.3g in the calibration samples and %.3g in "
+                               "the validation samples. Prepare both in the same way.",
+                               Quoted(calibration.inputs()[input].name), seen, met));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const v1::QuantizedModel>> Calibrate(
@@ -190,6 +220,7 @@ absl::StatusOr<std::shared_ptr<const v1::QuantizedModel>> Calibrate(
   NFORGE_RETURN_IF_ERROR(calibration.Start());
   if (options.has_min_snr_db()) NFORGE_RETURN_IF_ERROR(calibration.Reach(options.min_snr_db()));
   NFORGE_ASSIGN_OR_RETURN(v1::QuantizedModel quantized, calibration.Write());
+  WarnOfIntegers(calibration.samples(), quantized);
   if (calibration.float_layers() > 0) {
     v1::Warning& warning = *quantized.add_warnings();
     warning.set_code("kept_for_accuracy");
@@ -217,6 +248,13 @@ absl::Status CheckAccuracy(const Model& model, const v1::CompileOptions& options
                layer);
   }
   const v1::Accuracy::Output& worst = WorstOutput(accuracy);
+  // Above this nothing needs explaining, and the samples are not read again.
+  constexpr double kGoodDb = 30;
+  if (options.has_calibration() && options.has_validation() && worst.snr_db() < kGoodDb) {
+    NFORGE_ASSIGN_OR_RETURN(const Samples calibration,
+                            ReadSamples(model, options.calibration(), check.source()));
+    WarnOfOtherRanges(calibration, check.samples(), report);
+  }
   const std::string kept = absl::StrFormat("the output %s keeps %.1f dB of signal to noise",
                                            Quoted(worst.name()), worst.snr_db());
   if (options.has_min_snr_db()) {

@@ -59,6 +59,14 @@ std::string LayoutHint(const Shape& given, const Shape& wanted) {
   return "";
 }
 
+std::string BatchHint(const Shape& given, const Shape& wanted) {
+  if (wanted.empty() || wanted[0] < 2) return "";
+  Shape single = wanted;
+  single[0] = 1;
+  if (!RunsIn(given, single)) return "";
+  return absl::StrCat(". If ", wanted[0], " is the batch size, export the model with a batch of 1");
+}
+
 void CheckValues(const NpyArray& array, const Port& port) {
   const DataType type = litert::DataTypeOf(port.type);
   const bool takes_reals = IsFloat(type) || (HasScale(port) && array.is_float());
@@ -207,7 +215,7 @@ class Samples::Reader {
       if (found == arrays.end())
         Refuse("no array is named ", Quoted(port.name), " or 'arr_", input, "'. The file has ",
                Printable(absl::StrJoin(others_, ", "), 500), ", and the model's inputs are ",
-               InputNames());
+               InputNames(), ". Save them under those names, or in order without names");
       const auto& [key, array] = *found;
       if (!key.empty()) place = absl::StrCat(whole, ", array ", Quoted(key));
       const Shape& shape = array.shape();
@@ -223,7 +231,8 @@ class Samples::Reader {
             absl::StrJoin(port.shape.begin() + (has_batch ? 1 : 0), port.shape.end(), ", ");
         Refuse("its shape is ", ToString(array.shape()), ". The input ", Quoted(port.name), " is ",
                ToString(port.shape), ", so [N", each.empty() ? "" : ", ", each,
-               "] is expected for N samples", LayoutHint(array.shape(), port.shape));
+               "] is expected for N samples", LayoutHint(shape, port.shape),
+               BatchHint(shape, port.shape));
       }
       Require(*own == runs.value_or(*own), "it has ", Counted(*own, "sample"),
               ", and the array for ",
@@ -259,6 +268,30 @@ absl::StatusOr<Samples> Samples::Read(const SharedBytes& file, std::string_view 
         absl::StrCat("the samples in ", reader.place, ": ", refusal.what()));
   }
   return samples;
+}
+
+bool Samples::HasIntegersForReals(size_t input) const {
+  return inputs_[input].type == litert::TensorType::FLOAT32 &&
+         std::ranges::any_of(parts_, [input](const Part& part) {
+           return part.arrays[input] && !part.arrays[input]->is_float();
+         });
+}
+
+double Samples::Magnitude(size_t input) const {
+  double largest = 0;
+  std::vector<double> block;
+  for (const Part& part : parts_) {
+    const std::optional<NpyArray>& array = part.arrays[input];
+    if (!array) continue;
+    for (int64_t first = 0, count = NumElements(array->shape()); first < count; first += kBlock) {
+      block.resize(std::min(kBlock, count - first));
+      array->Read<double>(first, block);
+      for (const double value : block) {
+        if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+      }
+    }
+  }
+  return largest;
 }
 
 const Samples::Part& Samples::PartOf(int64_t sample) const {

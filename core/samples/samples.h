@@ -38,6 +38,12 @@ class Samples {
   // Whether a quantized input was given as its stored integers.
   bool has_stored_values() const { return has_stored_values_; }
 
+  // Whether a float input was given as integers, as raw pixels are.
+  bool HasIntegersForReals(size_t input) const;
+
+  // The largest finite absolute value that an input is given.
+  double Magnitude(size_t input) const;
+
   // False for a state without an array, and for one of zeros. It is then fed back.
   bool Gives(int64_t sample, size_t input) const;
 
