@@ -108,7 +108,8 @@ class Summary {
     else if (npu > 0)
       Line("The NPU takes about ", FormatSeconds(npu), ". That is an estimate.");
     if (!report_.has_converted_model())
-      Line("The CPU computes ", FormatCount(totals.cpu_elements()), " elements, with ",
+      Line("The CPU computes ", FormatCount(totals.cpu_elements()),
+           " elements, conversions to and from 8 bits included, with ",
            FormatCount(totals.macs() - totals.delegated_macs()), " MACs.");
   }
 
@@ -297,7 +298,7 @@ class Summary {
       const v1::WholeModel& model = report_.whole_model();
       Line(file(model.tflite()), FormatBytes(model.bytes()), ": the whole model, ",
            report_.has_microcode() ? "as the converter got it"
-                                   : "for NXP's converter; no microcode");
+                                   : "for LiteRT or NXP's converter; no microcode");
       Line(file(model.op_resolver()), Counted(model.operators_size(), "operator"),
            " for TFLite Micro, in an arena of ", FormatBytes(model.arena_bytes()));
       if (!model.c_header().empty())
@@ -316,6 +317,8 @@ class Summary {
       Line("    Merge them there with: ", Printable(report_.merge_kernel_selection(), 1 << 20));
     if (asked.profiling())
       Line(file("*_converter.log"), "the converter's map from layers to kernels");
+    if (!report_.has_program() && !report_.has_whole_model() && !report_.has_converted_model())
+      Line("For the whole model in one file, add --emit tflite, or --emit pte with a converter.");
     if (!report_.has_program()) return;
     const v1::Program& program = report_.program();
     Line(file(program.pte()), FormatBytes(program.bytes()), ", with ",

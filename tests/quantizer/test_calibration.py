@@ -175,3 +175,45 @@ def test_a_norm_of_centred_rows_stays_on_the_npu(tmp_path):
     case = Case(TwoNorms, tmp_path)
     succeeds(case.compile(WHOLE, "--require-full-delegation"))
     assert case.decibels() > 28
+
+
+def warnings_in(case):
+    return [warning["code"] for warning in case.manifest().get("warnings", [])]
+
+
+def test_raw_pixels_for_a_float_input_are_pointed_out(tmp_path):
+    case = Case(block, tmp_path)
+    succeeds(case.compile())
+    assert warnings_in(case) == []
+    np.savez(case.samples, (case.network.inputs(64)[0].numpy() * 50).clip(0, 255).astype(np.uint8))
+    assert "scale the samples" in succeeds(case.compile()).stdout and warnings_in(case) == ["integer_samples"]
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(1, []), (1 / 16, ["sample_ranges"])])
+def test_validation_samples_of_another_scale_are_pointed_out(scale, expected, tmp_path):
+    case = Case(block, tmp_path)
+    np.savez(tmp_path / "others.npz", case.network.inputs(16)[0] * scale)
+    succeeds(case.compile("--validation", tmp_path / "others.npz"))
+    assert warnings_in(case) == expected
+
+
+def test_partitions_alone_say_how_to_get_the_whole_model(tmp_path):
+    case = Case(block, tmp_path)
+    assert "add --emit tflite" in succeeds(case.compile()).stdout
+    assert "add --emit tflite" not in succeeds(case.compile(WHOLE)).stdout
+
+
+@pytest.mark.parametrize(
+    ("layer", "batch", "exit_code", "advice"),
+    [
+        (nn.BatchNorm2d(4), 1, 5, "model.eval()"),
+        (nn.Dropout(), 1, 5, "model.eval()"),
+        (nn.ReLU(), 8, 3, "export the model with a batch of 1"),
+    ],
+)
+def test_a_wrong_export_gets_its_own_remedy(layer, batch, exit_code, advice, tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), layer).train()
+    torch.export.save(torch.export.export(model, (torch.randn(batch, 3, 8, 8),)), tmp_path / "model.pt2")
+    np.savez(tmp_path / "samples.npz", torch.randn(13, 3, 8, 8))
+    run = nforge("compile", tmp_path / "model.pt2", "--calibration", tmp_path / "samples.npz", "--out", tmp_path)
+    assert run.returncode == exit_code and advice in run.stderr and "--stop-at" not in run.stderr, run.stderr
