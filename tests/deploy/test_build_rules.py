@@ -81,6 +81,8 @@ def test_bazel(unpacked, project, tmp_path):
         if line.startswith("common ")
     ]
     flags = [flag.replace("%workspace%", str(ROOT)) for flag in offline]
+    # The sandbox hides /tmp, where a CI machine may keep the toolchain.
+    flags.append("--sandbox_add_mount_pair=/tmp")
     with Daemon(tmp_path) as daemon:
         flags += [f"--override_repository=neutron_forge={unpacked}", f"--action_env=NFORGE_SERVER={daemon.address}"]
         try:
