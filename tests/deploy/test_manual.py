@@ -29,6 +29,7 @@ OTHER_COMMANDS = {
 # By the page, and how the block starts.
 OTHER_BLOCKS = {
     ("architecture", "# 000"): "tests/compiler/test_passes.py",
+    ("architecture", ".pt2, ONNX"): "it is a diagram",
     ("checks", "import torch"): "tests/python/test_installation.py",
     ("python", "import timm"): "tests/python/test_installation.py",
     ("daemon", "config-version"): "tests/end_to_end/test_operation.py",
