@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -60,16 +61,21 @@ def test_a_tenant_runs_no_more_jobs_than_its_limit(graph, tmp_path):
 
 
 def running_threads(daemon):
-    """The median of the workers' threads that run or want to."""
-    counts = []
-    for _ in range(25):
-        states = []
-        for stat in (stat for worker in daemon.workers() for stat in Path(f"/proc/{worker}/task").glob("*/stat")):
-            with contextlib.suppress(OSError):
-                states.append(stat.read_text().rpartition(")")[2].split()[0])
-        counts.append(states.count("R"))
-        time.sleep(0.01)
-    return sorted(counts)[len(counts) // 2]
+    """How many of the workers' threads compute. Their states would not tell: on a busy machine, a thread that wakes
+    only to see that it must go on waiting looks as if it ran."""
+
+    def nanoseconds():
+        used = Counter()
+        for worker in daemon.workers():
+            for stat in Path(f"/proc/{worker}/task").glob("*/schedstat"):
+                with contextlib.suppress(OSError):
+                    used[stat] = int(stat.read_text().split()[0])
+        return used
+
+    before = nanoseconds()
+    time.sleep(0.5)
+    spent = (nanoseconds() - before).values()
+    return sum(each > max(spent) / 10 for each in spent)
 
 
 def test_a_lone_job_has_all_cores_and_gives_some_up_to_a_second(tmp_path):
