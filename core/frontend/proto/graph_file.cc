@@ -66,16 +66,16 @@ bool ParseInPlace(std::string_view bytes, neutron::v1::Graph& graph, Blobs& blob
     if (!graph.MergeFromString(field)) return false;
     if (graph.nodes_size() == nodes || graph.nodes(nodes).constant().data().empty()) continue;
     neutron::v1::Constant& constant = *graph.mutable_nodes(nodes)->mutable_constant();
-    const void* place =
-        memmem(field.data(), field.size(), constant.data().data(), constant.data().size());
-    // Wider values than bytes would not be aligned there.
+    // Wider values than bytes would not be aligned in the file.
     const auto is_bytes = [](const neutron::v1::TensorType& type) {
       return type.data_type() == neutron::v1::DATA_TYPE_INT8 ||
              type.data_type() == neutron::v1::DATA_TYPE_UINT8;
     };
-    if (place == nullptr || constant.has_blob() ||
-        !std::ranges::all_of(graph.nodes(nodes).results(), is_bytes))
+    if (constant.has_blob() || !std::ranges::all_of(graph.nodes(nodes).results(), is_bytes))
       continue;
+    const void* place =
+        memmem(field.data(), field.size(), constant.data().data(), constant.data().size());
+    if (place == nullptr) continue;
     const std::string data = std::move(*constant.mutable_data());
     constant.clear_data();
     SetData(SharedBytes::Borrow({static_cast<const char*>(place), data.size()}), constant, &blobs);
