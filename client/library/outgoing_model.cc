@@ -7,6 +7,7 @@
 #include "core/base/sha256.h"
 #include "core/base/status_macros.h"
 #include "core/frontend/model.h"
+#include "core/frontend/proto/graph_file.h"
 #include "core/frontend/proto/import_graph.h"
 
 namespace nforge {
@@ -14,8 +15,6 @@ namespace {
 
 namespace v1 = neutron::v1;
 
-// Each blob is a file on the server, so smaller constants travel with the graph.
-constexpr size_t kMinBlobBytes = size_t{16} << 10;
 constexpr size_t kChunkBytes = size_t{1} << 20;
 
 // False unless it saves a tenth.
@@ -36,17 +35,18 @@ absl::StatusOr<OutgoingModel> OutgoingModel::From(std::string_view file) {
     model.file_ = model.Add(SharedBytes::Borrow(file));
     return model;
   }
-  core::Blobs in_place;
+  core::Blobs weights;
   NFORGE_ASSIGN_OR_RETURN(const std::shared_ptr<v1::Graph> graph,
-                          core::ParseGraphFile(file, in_place));
-  model.blobs_.insert(in_place.begin(), in_place.end());
+                          core::ParseGraphFile(file, weights));
   NFORGE_RETURN_IF_ERROR(core::CheckGraphSize(*graph).status());
   for (v1::Node& node : *graph->mutable_nodes()) {
-    if (node.constant().data().size() < kMinBlobBytes) continue;
+    if (node.constant().data().size() < core::kLeastBlobBytes) continue;
     v1::Constant& constant = *node.mutable_constant();
-    *constant.mutable_blob() = model.Add(SharedBytes(std::move(*constant.mutable_data())));
+    const SharedBytes data(std::move(*constant.mutable_data()));
     constant.clear_data();
+    core::SetData(data, constant, &weights);
   }
+  model.blobs_.insert(weights.begin(), weights.end());
   model.file_ = model.Add(SharedBytes(graph->SerializeAsString()));
   return model;
 }

@@ -86,7 +86,6 @@ bool ParseInPlace(std::string_view bytes, neutron::v1::Graph& graph, Blobs& blob
 }  // namespace
 
 void SetData(const SharedBytes& data, neutron::v1::Constant& constant, Blobs* blobs) {
-  constexpr size_t kLeastBlobBytes = size_t{16} << 10;
   if (blobs == nullptr || data.size() < kLeastBlobBytes) return constant.set_data(data.view());
   constant.mutable_blob()->set_sha256(Sha256(data.view()));
   constant.mutable_blob()->set_size(data.size());

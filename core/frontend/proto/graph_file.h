@@ -13,6 +13,9 @@ namespace nforge::core {
 // Whether a graph file is in text or JSON form, and not binary.
 bool IsTextForm(std::string_view bytes);
 
+// Each blob is a file on a server, so smaller constants stay in the graph.
+inline constexpr size_t kLeastBlobBytes = size_t{16} << 10;
+
 // Gives the constant these bytes. With `blobs`, large ones go there, and are not copied.
 void SetData(const SharedBytes& data, neutron::v1::Constant& constant, Blobs* blobs);
 
