@@ -198,6 +198,21 @@ void WarnOfIntegers(const Samples& samples, v1::QuantizedModel& model) {
   }
 }
 
+// An export often keeps the batch of training, and nothing else shows that as a mistake.
+void WarnOfBatch(const Runnable& source, const Samples& samples, v1::Report& report) {
+  if (samples.inputs().empty() || !samples.FillsBatchWithRows(0)) return;
+  const litert::Document::Subgraph& graph = source.document.subgraphs[0];
+  const int64_t batch = samples.inputs()[0].shape[0];
+  const auto has_batch = [&](int id) {
+    return !graph.tensors[id].shape.empty() && graph.tensors[id].shape[0] == batch;
+  };
+  if (!std::ranges::all_of(graph.outputs, has_batch)) return;
+  AddWarning(report, "batch",
+             absl::StrCat("The model takes ", batch,
+                          " inputs at once, and its memory and time are for all of them. To run "
+                          "one at a time, export it with a batch of 1."));
+}
+
 void WarnOfOtherRanges(const Samples& calibration, const Samples& validation, v1::Report& report) {
   constexpr double kFactor = 4;
   for (size_t input = 0; input < calibration.inputs().size(); ++input) {
@@ -247,6 +262,8 @@ absl::Status CheckAccuracy(const Model& model, const v1::CompileOptions& options
                             Quoted(layer), "."),
                layer);
   }
+  if (options.has_calibration() && !options.quantize_only())
+    WarnOfBatch(check.source(), check.samples(), report);
   const v1::Accuracy::Output& worst = WorstOutput(accuracy);
   // Above this nothing needs explaining, and the samples are not read again.
   constexpr double kGoodDb = 30;

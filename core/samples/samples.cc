@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -67,6 +68,17 @@ std::string BatchHint(const Shape& given, const Shape& wanted) {
   return absl::StrCat(". If ", wanted[0], " is the batch size, export the model with a batch of 1");
 }
 
+// Shows all of an array's values, each block with the position of its first.
+void ForEachBlock(const NpyArray& array,
+                  absl::FunctionRef<void(int64_t, std::span<const double>)> visit) {
+  std::vector<double> block;
+  for (int64_t first = 0, count = NumElements(array.shape()); first < count; first += kBlock) {
+    block.resize(std::min(kBlock, count - first));
+    array.Read<double>(first, block);
+    visit(first, block);
+  }
+}
+
 void CheckValues(const NpyArray& array, const Port& port) {
   const DataType type = litert::DataTypeOf(port.type);
   const bool takes_reals = IsFloat(type) || (HasScale(port) && array.is_float());
@@ -81,17 +93,14 @@ void CheckValues(const NpyArray& array, const Port& port) {
     return !(value >= range.lo && value <= range.hi) ||
            (!takes_reals && value != std::floor(value));
   };
-  std::vector<double> block;
-  for (int64_t first = 0, count = NumElements(array.shape()); first < count; first += kBlock) {
-    block.resize(std::min(kBlock, count - first));
-    array.Read<double>(first, block);
+  ForEachBlock(array, [&](int64_t first, std::span<const double> block) {
     // Counting is faster than searching, since it has no branch.
     if (takes_reals && std::ranges::count_if(block, [=](double value) {
                          return !(std::abs(value) <= range.hi);
                        }) == 0)
-      continue;
+      return;
     const auto bad = std::ranges::find_if(block, is_bad);
-    if (bad == block.end()) continue;
+    if (bad == block.end()) return;
     const int64_t sample = (first + (bad - block.begin())) / NumElements(port.shape);
     if (takes_reals)
       Refuse("sample ", sample, " has ", std::isnan(*bad) ? "a NaN" : "an infinity",
@@ -99,7 +108,7 @@ void CheckValues(const NpyArray& array, const Port& port) {
     Refuse(
         "sample ", sample, " has the value ", *bad, ", and the input takes ", Name(type),
         HasScale(port) ? ". Integers count as its stored values. Save real values as floats" : "");
-  }
+  });
 }
 
 ZipArchive OpenArchive(const SharedBytes& file, ReadCost& cost) {
@@ -277,19 +286,23 @@ bool Samples::HasIntegersForReals(size_t input) const {
          });
 }
 
+bool Samples::FillsBatchWithRows(size_t input) const {
+  const Shape& wanted = inputs_[input].shape;
+  return Rank(wanted) > 1 && wanted[0] > 1 && std::ranges::all_of(parts_, [&](const Part& part) {
+           return part.arrays[input] && Rank(part.arrays[input]->shape()) == Rank(wanted);
+         });
+}
+
 double Samples::Magnitude(size_t input) const {
   double largest = 0;
-  std::vector<double> block;
   for (const Part& part : parts_) {
     const std::optional<NpyArray>& array = part.arrays[input];
     if (!array) continue;
-    for (int64_t first = 0, count = NumElements(array->shape()); first < count; first += kBlock) {
-      block.resize(std::min(kBlock, count - first));
-      array->Read<double>(first, block);
+    ForEachBlock(*array, [&largest](int64_t, std::span<const double> block) {
       for (const double value : block) {
         if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
       }
-    }
+    });
   }
   return largest;
 }

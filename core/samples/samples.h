@@ -41,6 +41,9 @@ class Samples {
   // Whether a float input was given as integers, as raw pixels are.
   bool HasIntegersForReals(size_t input) const;
 
+  // Whether the input's array has no axis for the samples, so that several of its rows make one.
+  bool FillsBatchWithRows(size_t input) const;
+
   // The largest finite absolute value that an input is given.
   double Magnitude(size_t input) const;
 

@@ -217,3 +217,15 @@ def test_a_wrong_export_gets_its_own_remedy(layer, batch, exit_code, advice, tmp
     np.savez(tmp_path / "samples.npz", torch.randn(13, 3, 8, 8))
     run = nforge("compile", tmp_path / "model.pt2", "--calibration", tmp_path / "samples.npz", "--out", tmp_path)
     assert run.returncode == exit_code and advice in run.stderr and "--stop-at" not in run.stderr, run.stderr
+
+
+@pytest.mark.parametrize(
+    ("batch", "samples", "expected"), [(8, [16], ["batch"]), (8, [8], ["batch"]), (8, [2, 8], []), (1, [16], [])]
+)
+def test_a_batch_that_single_samples_fill_is_pointed_out(batch, samples, expected, tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()).eval()
+    torch.export.save(torch.export.export(model, (torch.randn(batch, 3, 8, 8),)), tmp_path / "model.pt2")
+    np.savez(tmp_path / "samples.npz", torch.randn(*samples, 3, 8, 8))
+    succeeds(nforge("compile", tmp_path / "model.pt2", "--calibration", tmp_path / "samples.npz", "--out", tmp_path))
+    warnings = json.loads((tmp_path / "manifest.json").read_text()).get("warnings", [])
+    assert [warning["code"] for warning in warnings] == expected
