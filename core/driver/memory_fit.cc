@@ -155,7 +155,7 @@ absl::Status MemoryFit::Conclude(v1::Report& own, CompileResult& result,
 
 absl::Status TilesDoNotConvert(std::string_view failure) {
   return absl::FailedPreconditionError(absl::StrCat(
-      "the model is over its budget of SRAM, and does not convert with layers in strips: ",
+      "the model is over the budget of SRAM, and does not convert with layers in strips: ",
       failure));
 }
 

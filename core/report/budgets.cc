@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
@@ -221,6 +222,10 @@ std::optional<v1::MissedBudget> FindMissedBudget(const v1::Report& report, v1::R
   if (misses.empty()) return std::nullopt;
   missed.set_message(absl::StrJoin(misses, "\n"));
   return missed;
+}
+
+bool TellsOfMissedBudget(std::string_view error) {
+  return absl::StrContains(error, " over the budget of ");
 }
 
 }  // namespace nforge::core

@@ -2,6 +2,7 @@
 #define NFORGE_CORE_REPORT_BUDGETS_H_
 
 #include <optional>
+#include <string_view>
 
 #include "neutron/v1/options.pb.h"
 #include "neutron/v1/report.pb.h"
@@ -22,6 +23,9 @@ Needs NeedsOf(const neutron::v1::Report& report);
 std::optional<neutron::v1::MissedBudget> FindMissedBudget(
     const neutron::v1::Report& report, neutron::v1::Report& own,
     const neutron::v1::CompileOptions& options, const neutron::v1::Graph* source);
+
+// Whether an error is that of a budget of memory. Only its text reaches a list of jobs.
+bool TellsOfMissedBudget(std::string_view error);
 
 // Where the memory map's totals are over the chip's SRAM, or over a budget that holds only a part.
 void WarnOfTotals(const neutron::v1::CompileOptions& options, neutron::v1::Report& report);

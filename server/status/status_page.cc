@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "core/base/text.h"
+#include "core/report/budgets.h"
 #include "host/engine/job_stage.h"
 #include "server/status/status_script.h"
 #include "server/status/status_style.h"
@@ -107,7 +108,7 @@ std::vector<ListedJob> RecentJobs(const Scheduler& scheduler, const Caller& call
 
 std::string_view InWords(const v1::Job& failed) {
   if (failed.code() == "FAILED_PRECONDITION")
-    return absl::StrContains(failed.error(), "budget") ? "missed a budget" : "requirement not met";
+    return core::TellsOfMissedBudget(failed.error()) ? "missed a budget" : "requirement not met";
   constexpr std::pair<std::string_view, std::string_view> kWords[] = {
       {"INVALID_ARGUMENT", "bad model or option"},
       {"ABORTED", "converter failed"},
