@@ -19,6 +19,8 @@ constexpr int64_t kAbandonedAfter = std::chrono::nanoseconds(std::chrono::minute
 // A file takes whole blocks, which on most file systems have this size.
 constexpr int64_t kBlockBytes = 4096;
 
+constexpr std::string_view kTenantFolderPrefix = "tenant-";
+
 int64_t InBlocks(int64_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes; }
 
 }  // namespace
@@ -47,7 +49,7 @@ absl::Status DiskCache::Open() {
 }
 
 std::filesystem::path DiskCache::FolderOf(std::string_view tenant) const {
-  return root_ / absl::StrCat("tenant-", HexSha256(tenant).substr(0, 16));
+  return root_ / absl::StrCat(kTenantFolderPrefix, HexSha256(tenant).substr(0, 16));
 }
 
 std::filesystem::path DiskCache::PathOf(const Name& name, bool is_former) const {
@@ -194,7 +196,7 @@ int64_t DiskCache::EvictOldest(std::vector<FileSystem::File> entries, int64_t to
     total -= entry.bytes;
     // A tenant's folder goes with its last entry.
     if (std::error_code not_empty;
-        entry.path.parent_path().filename().native().starts_with("tenant-"))
+        entry.path.parent_path().filename().native().starts_with(kTenantFolderPrefix))
       std::filesystem::remove(entry.path.parent_path(), not_empty);
     observer_.OnEviction("disk");
   }
