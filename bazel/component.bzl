@@ -1,6 +1,7 @@
 """The shape that most folders have."""
 
 load(":layers.bzl", "layers_above")
+load(":prelude.bzl", "PRELUDE_COPTS", "PRELUDE_DEPS")
 load(":together.bzl", "together")
 
 def component(name, deps = [], test_deps = [], test_data = [], visibility = [], defines = []):
@@ -20,9 +21,10 @@ def component(name, deps = [], test_deps = [], test_data = [], visibility = [], 
         name = name,
         srcs = library.srcs,
         hdrs = native.glob(["*.h"]),
+        copts = PRELUDE_COPTS,
         defines = defines,
         deps = deps,
-        implementation_deps = library.deps,
+        implementation_deps = library.deps + PRELUDE_DEPS,
         visibility = visibility if "//visibility:public" in visibility else visibility + layers_above(),
     )
     if tests:
@@ -32,6 +34,7 @@ def component(name, deps = [], test_deps = [], test_data = [], visibility = [], 
             size = "small",
             timeout = "moderate",
             srcs = program.srcs,
+            copts = PRELUDE_COPTS,
             data = test_data,
-            deps = [name, "@sys//:gtest_main"] + test_deps + program.deps,
+            deps = [name, "@sys//:gtest_main"] + test_deps + program.deps + PRELUDE_DEPS,
         )

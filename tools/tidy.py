@@ -57,7 +57,7 @@ def main() -> int:
         sys.exit(f"No target compiles {', '.join(sorted(unbuilt))}.")
     units = {
         source: arguments
-        for source, arguments in compile_commands.query().items()
+        for source, arguments in compile_commands.query("--define=headers=plain").items()
         if source in sources or source.endswith("_together.cc")
     }
     parts = {source: [*arguments, OPTIMIZATION] for source, arguments in sources.items() if source not in units}
