@@ -71,6 +71,8 @@ class Executable::Planner {
     ResolveShapes(graph, Folding::kAllConstants);
     std::vector<bool> observed = depth == 0 ? result_.observed_ : std::vector<bool>();
     observed.resize(graph.tensors.size());
+    TabulateFunctions(graph, observed);
+    observed.resize(graph.tensors.size());
     const std::vector<ir::Interval> fused = FuseClamps(graph, observed);
     is_ready_.emplace_back(graph.tensors.size());
     for (const int id : graph.inputs) Define(graph, id);

@@ -13,6 +13,10 @@ namespace nforge::core::evaluate {
 std::vector<ir::Interval> FuseClamps(litert::Document::Subgraph& graph,
                                      const std::vector<bool>& observed);
 
+// The NPU computes a function as a convolution of one channel into many, and another back into one.
+// In 8 bits that pair has only 256 results, so it becomes a table of them.
+void TabulateFunctions(litert::Document::Subgraph& graph, const std::vector<bool>& observed);
+
 }  // namespace nforge::core::evaluate
 
 #endif  // NFORGE_CORE_EVALUATE_SIMPLIFY_H_

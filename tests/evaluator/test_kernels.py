@@ -47,6 +47,19 @@ def test_the_partitions_of_random_graphs_give_the_bits_of_tflite_micro(tmp_path)
     assert compared > 75
 
 
+@pytest.mark.parametrize("variant", ["plain", "strided", "shown", "read_twice"])
+def test_a_function_of_two_convolutions_gives_the_bits_of_tflite_micro(variant, tmp_path):
+    """Only the plain one may become a table."""
+    m = litert_maker.Maker()
+    x = m.input([1, 24, 30, 1])
+    if variant == "strided":
+        ramps = m.op("CONV_2D", [x, *m.filter(x, [9, 1, 1, 1])], [1, 12, 30, 9], "Conv2D", strideH=2, strideW=1)
+    else:
+        ramps = m.conv(x, 9, fusedActivationFunction=1)
+    others = [ramps] if variant == "shown" else [m.conv(ramps, 1)] if variant == "read_twice" else []
+    assert_micros_bits(m.returns(m.conv(ramps, 1), *others), tmp_path)
+
+
 def float_network(seed, opset=17):
     random, m = np.random.default_rng(seed), onnx_maker.Maker(opset)
     channels, size = int(random.integers(1, 20)), int(random.integers(9, 20))

@@ -50,7 +50,8 @@ Kernel PrepareKernel(Preparation& op) {
 std::optional<std::vector<Shape>> ResultShapes(const litert::OperatorView& op) {
   if (op.code() != Builtin::CUSTOM) return litert::InferShapes(op);
   if (op.source().custom_code == kDetectionOperator) return DetectionShapes(op);
-  if (op.source().custom_code == kErfOperator && op.output_count() == 1)
+  if ((op.source().custom_code == kErfOperator || op.source().custom_code == kTableOperator) &&
+      op.output_count() == 1)
     return std::vector{op.input(0).shape};
   return std::nullopt;
 }

@@ -18,8 +18,11 @@ using litert::TensorType;
 // A vector kernel may read this far past a tensor's end.
 inline constexpr int64_t kSlackBytes = 64;
 
-// The custom operator for the error function, which only models for the evaluator have.
+// Custom operators that only models for the evaluator have: the error function, and one that looks
+// each byte of its first operand up in its second.
 inline constexpr std::string_view kErfOperator = "Erf";
+inline constexpr std::string_view kTableOperator = "ByteTable";
+inline constexpr int kTableSize = 256;
 
 // Where one run has an operator's tensors.
 class Operands {

@@ -11,16 +11,30 @@ namespace {
 
 using enum Builtin;
 
-// `function` gets a stored value less its zero point.
-Kernel ByTable(const Preparation& op, absl::FunctionRef<int64_t(int32_t)> function) {
-  std::array<int8_t, 256> table = {};
-  const int32_t zero_point = QuantOf(op.input(0)).zero_point;
-  for (int stored = INT8_MIN; stored <= INT8_MAX; ++stored)
-    table[static_cast<uint8_t>(stored)] = Saturate<int8_t>(function(stored - zero_point));
+using Table = std::array<int8_t, kTableSize>;
+
+Kernel LookUp(const Preparation& op, const Table& table) {
   return [table, count = op.results()](const Operands& at) {
     std::transform(at.in<uint8_t>(0), at.in<uint8_t>(0) + count, at.out<int8_t>(),
                    [&table](uint8_t x) { return table[x]; });
   };
+}
+
+// `function` gets a stored value less its zero point.
+Kernel ByTable(const Preparation& op, absl::FunctionRef<int64_t(int32_t)> function) {
+  Table table = {};
+  const int32_t zero_point = QuantOf(op.input(0)).zero_point;
+  for (int stored = INT8_MIN; stored <= INT8_MAX; ++stored)
+    table[static_cast<uint8_t>(stored)] = Saturate<int8_t>(function(stored - zero_point));
+  return LookUp(op, table);
+}
+
+Kernel PrepareGivenTable(const Preparation& op) {
+  Require(op.AllAre(TensorType::INT8, 2) && op.input(1).data.size() == kTableSize,
+          "its table is no constant of 256 bytes");
+  Table table = {};
+  std::ranges::copy(op.input(1).data.view(), table.begin());
+  return LookUp(op, table);
 }
 
 // `curve` takes Q27 and gives Q31, of which `bits` are kept. Beyond 15 it is saturated.
@@ -254,6 +268,8 @@ Kernel PrepareQuantize(const Preparation& op) {
 Kernel PrepareQuantizedElementwise(Preparation& op) {
   if (op.code() == QUANTIZE) return PrepareQuantize(op);
   if (op.code() == DEQUANTIZE) return PrepareDequantize(op);
+  if (op.code() == CUSTOM && op.source().custom_code == kTableOperator)
+    return PrepareGivenTable(op);
   if (op.input_count() == 1) return op.AllAre(TensorType::INT8) ? PrepareInt8Function(op) : nullptr;
   return op.input_count() == 2 && op.Has(1) && op.AllAre(TensorType::INT8, 2) ? PrepareInt8Pair(op)
                                                                               : nullptr;
