@@ -24,6 +24,11 @@ void ForEachPixel(const TensorValues& tensor, Visit visit) {
     visit(tensor.values.subspan(first, channels));
 }
 
+// The two-range form of std::ranges::transform is not vectorized.
+void AddTo(std::span<float> sums, std::span<const float> terms) {
+  for (size_t i = 0; i < terms.size(); ++i) sums[i] += terms[i];
+}
+
 // Each layer's means over some cells. A cell has every eighth place of one sample, or all if it has
 // few.
 class LayerMeans {
@@ -40,11 +45,8 @@ class LayerMeans {
                   places = std::ssize(tensor.values) / channels;
     const std::span<float> own =
         std::span(means_[id]).subspan(sample * cells * channels, cells * channels);
-    for (size_t first = 0; first < tensor.values.size(); first += own.size()) {
-      const std::span<const float> run =
-          tensor.values.subspan(first, std::min(own.size(), tensor.values.size() - first));
-      std::ranges::transform(run, own, own.begin(), std::plus());
-    }
+    for (size_t first = 0; first < tensor.values.size(); first += own.size())
+      AddTo(own, tensor.values.subspan(first, std::min(own.size(), tensor.values.size() - first)));
     for (int64_t i = 0; i < std::ssize(own); ++i)
       own[i] /= static_cast<float>(CeilDiv(places - i / channels, cells));
   }
@@ -137,15 +139,13 @@ absl::Status CorrectBiases(const Calibrated& calibrated, const Placement& in_flo
     std::ranges::transform(filter.bias, corrections[id], filter.bias.begin(), std::plus());
     layers[producers[id]].filter = std::make_shared<const ir::Filter>(std::move(filter));
   };
-  return runs.RunTogether(crew, count, stops, std::bind_front(&LayerMeans::Add, &got), conclude,
-                          [&](int, int64_t, TensorId id, const TensorValues& tensor) {
-                            if (const std::vector<float>& added = corrections[id]; !added.empty())
-                              ForEachPixel(tensor, [&added](std::span<float> pixel) {
-                                std::ranges::transform(pixel, added, pixel.begin(), std::plus());
-                              });
-                            if (is_rounded[id])
-                              RoundToSteps(tensor.values, quants[id].value_or(ir::Quant()).scale);
-                          });
+  return runs.RunTogether(
+      crew, count, stops, std::bind_front(&LayerMeans::Add, &got), conclude,
+      [&](int, int64_t, TensorId id, const TensorValues& tensor) {
+        if (const std::vector<float>& added = corrections[id]; !added.empty())
+          ForEachPixel(tensor, [&added](std::span<float> pixel) { AddTo(pixel, added); });
+        if (is_rounded[id]) RoundToSteps(tensor.values, quants[id].value_or(ir::Quant()).scale);
+      });
 }
 
 }  // namespace nforge::core::quantizer

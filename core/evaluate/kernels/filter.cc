@@ -45,10 +45,21 @@ struct Packing {
       const int64_t width = std::min<int64_t>(kPanel, columns - first);
       for (const int64_t start : starts) {
         const T* run = from + start + first * column_step;
-        for (int64_t k = 0; k < run_length; ++k) {
-          T* to = out + k / kGroup * kPanel * kGroup + k % kGroup;
-          for (int64_t c = 0; c < width; ++c)
-            to[c * kGroup] = run[c * column_step + k * element_step];
+        // With constant steps, the compiler vectorizes the two common cases.
+        const auto copy = [&](auto count, auto next_column) {
+          for (int64_t k = 0; k < run_length; ++k) {
+            T* __restrict to = out + k / kGroup * kPanel * kGroup + k % kGroup;
+            for (int64_t c = 0; c < count; ++c)
+              to[c * kGroup] = run[c * next_column + k * element_step];
+          }
+        };
+        constexpr std::integral_constant<int64_t, kPanel> kWhole;
+        if (width < kPanel) {
+          copy(width, column_step);
+        } else if (column_step == 1) {
+          copy(kWhole, std::integral_constant<int64_t, 1>());
+        } else {
+          copy(kWhole, column_step);
         }
         for (int64_t c = 0; sums != nullptr && c < width; ++c) {
           int64_t sum = sums[first + c];
