@@ -1,7 +1,6 @@
 #include "core/frontend/proto/graph_file.h"
 
 #include <algorithm>
-#include <cstring>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -55,6 +54,24 @@ absl::Status ParseText(std::string_view text, neutron::v1::Graph& graph) {
       absl::StrCat("not a neutron.v1.Graph in text form: ", Printable(error.text, 400)));
 }
 
+// The content of a valid message's last field with this number, or nothing.
+std::string_view LastField(std::string_view message, int number) {
+  using Wire = protobuf::internal::WireFormatLite;
+  protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(message.data()),
+                                       static_cast<int>(message.size()));
+  std::string_view found;
+  for (uint32_t tag = input.ReadTag(); tag != 0; tag = input.ReadTag()) {
+    if (tag != Wire::MakeTag(number, Wire::WIRETYPE_LENGTH_DELIMITED)) {
+      if (!Wire::SkipField(&input, tag)) return {};
+      continue;
+    }
+    int size = 0;
+    if (!input.ReadVarintSizeAsInt(&size) || !input.Skip(size)) return {};
+    found = message.substr(input.CurrentPosition() - size, size);
+  }
+  return found;
+}
+
 // One field at a time, so that only one constant is ever held twice.
 bool ParseInPlace(std::string_view bytes, neutron::v1::Graph& graph, Blobs& blobs) {
   protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
@@ -73,12 +90,15 @@ bool ParseInPlace(std::string_view bytes, neutron::v1::Graph& graph, Blobs& blob
     };
     if (constant.has_blob() || !std::ranges::all_of(graph.nodes(nodes).results(), is_bytes))
       continue;
-    const void* place =
-        memmem(field.data(), field.size(), constant.data().data(), constant.data().size());
-    if (place == nullptr) continue;
-    const std::string data = std::move(*constant.mutable_data());
+    const std::string_view place =
+        LastField(LastField(LastField(field, neutron::v1::Graph::kNodesFieldNumber),
+                            neutron::v1::Node::kConstantFieldNumber),
+                  neutron::v1::Constant::kDataFieldNumber);
+    // A message may be written in several parts.
+    if (place.empty()) continue;
+    const std::string freed = std::move(*constant.mutable_data());
     constant.clear_data();
-    SetData(SharedBytes::Borrow({static_cast<const char*>(place), data.size()}), constant, &blobs);
+    SetData(SharedBytes::Borrow(place), constant, &blobs);
   }
   return true;
 }
