@@ -7,7 +7,7 @@ def _unless_plain(values):
     return select({"//bazel:plain_headers": [], "//conditions:default": values})
 
 # What a target adds to use it. Without -fpch-deps, a change of a header in it would rebuild nothing.
-PRELUDE_COPTS = _unless_plain(["-includebazel/precompiled.h", "-fpch-deps", "-Werror=invalid-pch"])
+PRELUDE_COPTS = _unless_plain(["-includebazel/precompiled.h", "-fpch-deps", "-Winvalid-pch"])
 PRELUDE_DEPS = _unless_plain(["//bazel:precompiled"])
 
 def _precompiled_header_impl(ctx):
