@@ -10,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/frontend/proto/parse_cost.h"
 #include "core/graph/limits.h"
+#include "core/report/describe.h"
 #include "core/samples/npy.h"
 #include "core/validate/compare.h"
 #include "neutron/v1/quantized.pb.h"
@@ -100,6 +101,7 @@ absl::Status Validation::Measure(const Runnable& deployed, const v1::QuantizedMo
     // Its tensors have been rescaled, so they are no longer the source's.
     *accuracy.mutable_worst_layers() = quantized->worst_layers();
     *accuracy.mutable_steps() = quantized->steps();
+    ExplainFloatLayers(quantized->float_layers(), result.report);
     return absl::OkStatus();
   }
   NFORGE_RETURN_IF_ERROR(pipeline.Begin("compare_layers"));

@@ -85,10 +85,16 @@ absl::Status Quantizer::Prepare(const Settings& settings, Pipeline& pipeline) {
 }
 
 void Quantizer::Place(const Settings& settings) {
+  Placement unasked;
+  CompletePlacement(calibrated_, unasked);
   for (const Op& op : calibrated_.model.program.ops)
     in_float_.push_back(settings.keeps_float[op.source]);
+  causes_.Add(in_float_, FloatCauses::kRequested);
+  causes_.Add(unasked, FloatCauses::kUnfit);
   CompletePlacement(calibrated_, in_float_);
+  causes_.Add(in_float_, FloatCauses::kRequested);
   if (!settings.has_quantized_outputs) KeepHarmedTail(calibrated_, in_float_);
+  causes_.Add(in_float_, FloatCauses::kTail);
 }
 
 absl::StatusOr<v1::QuantizedModel> Quantizer::Write(std::span<const Layer> in_float) const try {
@@ -102,6 +108,9 @@ absl::StatusOr<v1::QuantizedModel> Quantizer::Write(std::span<const Layer> in_fl
   v1::QuantizedModel model = WriteGraph(calibrated_, placement, quants, layers_);
   WarnOfZeros(placement, model);
   DescribeLosses(calibrated_, placement, quants, layers_, model);
+  FloatCauses causes = causes_;
+  causes.Add(placement, FloatCauses::kBar);
+  causes.Describe(calibrated_.model, model);
   return model;
 } catch (const Refusal& refusal) {
   return absl::InvalidArgumentError(refusal.what());

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/passes/pipeline/pipeline.h"
+#include "core/quantizer/float_causes.h"
 #include "core/quantizer/round_weights.h"
 #include "neutron/v1/quantized.pb.h"
 
@@ -58,6 +59,7 @@ class Quantizer {
   const Samples& samples_;
   const Target& target_;
   Placement in_float_;
+  FloatCauses causes_;
   std::vector<RoundedLayer> layers_;
 };
 

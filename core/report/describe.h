@@ -53,6 +53,10 @@ void DescribeFallbacks(const VerifiedGraph& graph, const CpuProgram& cpu, const 
                        std::span<const RewriteLevel> helpful_levels,
                        std::vector<Violation> violations, neutron::v1::Report& report);
 
+// Replaces the general words for a layer in float by the quantizer's own cause.
+void ExplainFloatLayers(const google::protobuf::RepeatedPtrField<neutron::v1::Fallback>& causes,
+                        neutron::v1::Report& report);
+
 // The model's inputs and outputs, what the CPU is left with, and the totals of nodes and MACs.
 void DescribeModel(const VerifiedGraph& graph, const CpuProgram& cpu, bool quantized_io,
                    neutron::v1::Report& report);

@@ -2,7 +2,9 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
 #include "core/report/describe.h"
@@ -19,14 +21,17 @@ bool IsChipsRule(const Rule& rule) {
          std::ranges::count(rules::kGeneralRules, &rule) == 0;
 }
 
+std::string AsSentence(std::string_view words) {
+  std::string sentence = absl::StrCat(words, ".");
+  sentence[0] = absl::ascii_toupper(sentence[0]);
+  return sentence;
+}
+
 std::string MessageOf(const Target& target, const Violation& violation) {
   const Rule& rule = *violation.rule;
-  std::string message = absl::StrCat(violation.actual, ".");
-  if (rule.is_self_evident) {
-    message[0] = absl::ascii_toupper(message[0]);
-  } else {
-    message = absl::StrCat(rule.Sentence(target), " Here ", message);
-  }
+  std::string message = rule.is_self_evident
+                            ? AsSentence(violation.actual)
+                            : absl::StrCat(rule.Sentence(target), " Here ", violation.actual, ".");
   if (!target.assumptions.empty() && IsChipsRule(rule))
     absl::StrAppend(&message, " That rule is the ", DefaultTarget().name,
                     "'s, and only assumed for the ", target.name, ".");
@@ -156,7 +161,25 @@ void DescribeFallbacks(const VerifiedGraph& graph, const CpuProgram& cpu, const 
     if (rule.limit != nullptr) reason.set_limit(absl::StrCat(target.*rule.limit));
     reason.set_advice(AdviceOn(rule, helpful_levels[violation.node], graph.own_quantizer,
                                splits_npu[violation.node]));
+    if (&rule == &rules::kUnsupportedOperator && graph.is_output[violation.node] &&
+        absl::StrContains(graph[violation.node].op, "log_softmax"))
+      reason.set_advice(
+          "As the last layer it splits no partition. Remove it if you need only the top class.");
     if (violation.cause != kNoNode) reason.set_caused_by(graph[violation.cause].name);
+  }
+}
+
+void ExplainFloatLayers(const google::protobuf::RepeatedPtrField<v1::Fallback>& causes,
+                        v1::Report& report) {
+  absl::flat_hash_map<std::string_view, const v1::Reason*> cause_of;
+  for (const v1::Fallback& layer : causes) cause_of[layer.node()] = &layer.reasons(0);
+  for (v1::Fallback& fallback : *report.mutable_fallbacks()) {
+    const v1::Reason* cause = cause_of[fallback.node()];
+    for (v1::Reason& reason : *fallback.mutable_reasons()) {
+      if (cause == nullptr || reason.code() != rules::kKeptInFloat.code) continue;
+      reason.MergeFrom(*cause);
+      reason.set_message(AsSentence(cause->actual()));
+    }
   }
 }
 

@@ -13,9 +13,11 @@ inline constexpr Rule kCpuTarget = {.code = "cpu_target",
                                     .advice = "Choose another --target.",
                                     .is_self_evident = true};
 
-inline constexpr Rule kKeptByRequest = {"kept_by_request",
-                                        "The options must not keep the node on the CPU.",
-                                        "Remove the pattern from --keep-node or --keep-op."};
+inline constexpr Rule kKeptByRequest = {
+    .code = "kept_by_request",
+    .sentence = "The options must not keep the node on the CPU.",
+    .advice = "Remove the pattern from --keep-node or --keep-op.",
+    .is_self_evident = true};
 
 inline constexpr Rule kKeptInFloat = {
     .code = "kept_in_float",

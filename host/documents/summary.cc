@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "core/backend/neutron/payload.h"
 #include "core/base/text.h"
 #include "host/documents/manifest.h"
@@ -22,6 +25,21 @@ bool OutlastsQuantization(const v1::Fallback& fallback) {
   return std::ranges::any_of(fallback.reasons(), [](const v1::Reason& reason) {
     return reason.code() == "unsupported_operator";
   });
+}
+
+// " and 3 more like it", or " and 3 more: 2 Mul, 1 Add" if they are of other kinds than the first.
+std::string DescribeOthers(std::span<const v1::Fallback* const> group) {
+  if (group.size() < 2) return "";
+  std::map<std::string_view, int> counts;
+  for (const v1::Fallback* other : group.subspan(1)) ++counts[other->op()];
+  const std::string more = absl::StrCat(" and ", group.size() - 1, " more");
+  if (counts.size() == 1 && counts.contains(group[0]->op())) return more + " like it";
+  return absl::StrCat(more, ": ",
+                      Printable(absl::StrJoin(counts, ", ",
+                                              [](std::string* out, const auto& kind) {
+                                                absl::StrAppend(out, kind.second, " ", kind.first);
+                                              }),
+                                300));
 }
 
 class Summary {
@@ -99,14 +117,16 @@ class Summary {
   void WriteTime() {
     const v1::Totals& totals = report_.totals();
     const double npu = totals.estimated_npu_seconds(), cpu = totals.estimated_cpu_seconds();
-    if (npu == 0 && report_.partitions().empty()) return;
+    if (npu == 0 && cpu == 0 && report_.partitions().empty()) return;
     Line();
     // It is 0 for a chip whose speed is not known.
-    if (npu > 0 && report_.has_whole_model())
+    if (npu > 0 && cpu > 0)
       Line("One run takes about ", FormatSeconds(npu + cpu), ": ", FormatSeconds(npu),
            " on the NPU and ", FormatSeconds(cpu), " on the CPU. That is an estimate.");
     else if (npu > 0)
       Line("The NPU takes about ", FormatSeconds(npu), ". That is an estimate.");
+    else if (cpu > 0 && report_.partitions().empty())
+      Line("The CPU takes about ", FormatSeconds(cpu), ". That is an estimate.");
     if (!report_.has_converted_model())
       Line("The CPU computes ", FormatCount(totals.cpu_elements()),
            " elements, conversions to and from 8 bits included, with ",
@@ -167,7 +187,7 @@ class Summary {
            FormatBytes(std::ranges::max(report_.tiling().scratch_bytes_before())), " to ",
            FormatBytes(plan.scratch_bytes()), ", with ",
            Counted(plan.added_operators(), "more operator"), " and ",
-           Counted(plan.added_macs(), "more MAC"), ".");
+           FormatCount(plan.added_macs()), " more MACs.");
     }
     text_ += DescribeMemoryPlans(report_);
   }
@@ -195,9 +215,7 @@ class Summary {
     Line("\nOn the CPU:");
     for (int i = 0; i < std::min<int64_t>(std::ssize(groups), limit_); ++i) {
       const v1::Fallback& first = *groups[i].front();
-      Line(
-          "  ", Locate(first.node(), first.origin()),
-          groups[i].size() > 1 ? absl::StrCat(" and ", groups[i].size() - 1, " more like it") : "");
+      Line("  ", Locate(first.node(), first.origin()), DescribeOthers(groups[i]));
       for (const v1::Reason& reason : first.reasons()) {
         if (!verbose_ && !reason.caused_by().empty()) continue;
         Line("    ", Printable(reason.message(), 1000), " [", Printable(reason.code()),

@@ -229,3 +229,28 @@ def test_a_batch_that_single_samples_fill_is_pointed_out(batch, samples, expecte
     succeeds(nforge("compile", tmp_path / "model.pt2", "--calibration", tmp_path / "samples.npz", "--out", tmp_path))
     warnings = json.loads((tmp_path / "manifest.json").read_text()).get("warnings", [])
     assert [warning["code"] for warning in warnings] == expected
+
+
+@pytest.mark.parametrize(
+    ("network", "flags", "flag"),
+    [(Detector, [], "--quantized-io"), (block, ["--keep-float=conv"], "--keep-float"), (block, ["--min-snr=90"], "--min-snr")],
+)
+def test_a_layer_in_float_names_its_own_cause(network, flags, flag, tmp_path):
+    case = Case(network, tmp_path)
+    succeeds(case.compile(WHOLE, *flags))
+    reasons = [reason for node in case.manifest()["fallbacks"] for reason in node["reasons"]]
+    advice = " ".join(reason["advice"] for reason in reasons if reason["code"] == "kept_in_float")
+    assert set(re.findall(r"--[a-z-]+", advice)) == {flag}
+    succeeds(case.compile(WHOLE, "--quantized-io"))
+    assert case.manifest().get("fallbacks", []) == []
+
+
+def test_the_summary_names_the_kinds_in_float_and_what_a_last_log_softmax_costs(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(144, 5), nn.LogSoftmax(1)).eval()
+    torch.export.save(torch.export.export(model, (torch.randn(1, 3, 8, 8),)), tmp_path / "model.pt2")
+    np.savez(tmp_path / "samples.npz", torch.randn(16, 3, 8, 8))
+    command = "compile", tmp_path / "model.pt2", "--calibration", tmp_path / "samples.npz", "--out", tmp_path, WHOLE
+    assert "Remove it if you need only the top class" in succeeds(nforge(*command)).stdout
+    summary = succeeds(nforge(*command, "--min-snr=90")).stdout
+    assert re.search(r"conv2d.* more: .*1 aten.linear.default, 1 aten.tanh.default\n", summary), summary
+    assert "The CPU takes about" in summary

@@ -29,8 +29,9 @@ KeptNodes FindKeptNodes(const VerifiedGraph& graph, const KeepOnCpu& patterns) {
       if (!graph.IsComputing(id) || !matches(graph[id])) continue;
       matched = true;
       if (!is_kept[id])
-        kept.violations.push_back(
-            {id, &rules::kKeptByRequest, absl::StrCat("its ", what, " matches ", Quoted(pattern))});
+        kept.violations.push_back({id, &rules::kKeptByRequest,
+                                   absl::StrCat("it is kept on the CPU as asked, since its ", what,
+                                                " matches ", Quoted(pattern))});
       is_kept[id] = true;
     }
     if (!matched) kept.unmatched_patterns.push_back(pattern);
