@@ -50,6 +50,8 @@ class Blame {
       }
     }
     if (layers.empty()) return "";
+    const char* field = figure == &v1::Layer::weight_bytes ? "weight_bytes" : "scratch_bytes";
+    if (std::ranges::count(missed_.figures(), field) == 0) missed_.add_figures(field);
     std::ranges::stable_sort(layers, std::greater(), figure);
     std::string text = absl::StrCat(" ", heading, ":");
     // The strips of a layer are listed once.
@@ -66,7 +68,7 @@ class Blame {
                       ModuleOf(source_, layer->node()), " (", layer->op(), " to [",
                       absl::StrJoin(layer->shape(), ", "), "]): ", FormatBytes((layer->*figure)()));
     }
-    AppendRest(text, listed.size());
+    if (threshold > 0) AppendRest(text, listed.size());
     return text;
   }
 
@@ -104,6 +106,17 @@ constexpr std::string_view kShrinkActivations =
 constexpr std::string_view kFetchConstants =
     "With NXP's converter, --fetch-constants-to-sram keeps the payloads in flash.";
 
+// In the words of the summary's memory map.
+std::string PartsOfSram(const v1::Report& report) {
+  const v1::MemoryMap& memory = report.memory();
+  const std::string payloads = FormatBytes(memory.payloads().bytes()) + " of payloads",
+                    planned = FormatBytes(memory.planned_buffer().bytes());
+  if (report.has_whole_model() && !report.has_microcode())
+    return absl::StrCat(payloads, " and an arena of ", planned);
+  return absl::StrCat(payloads, ", a planned buffer of ", planned, " and a temporary pool of ",
+                      FormatBytes(memory.temporary_pool().bytes()));
+}
+
 // What to change, by which part of the SRAM is the largest.
 std::string AdviseOnSram(const v1::Report& report, const v1::CompileOptions& options,
                          Blame& blame) {
@@ -119,8 +132,8 @@ std::string AdviseOnSram(const v1::Report& report, const v1::CompileOptions& opt
     return absl::StrCat(advice, kShrinkActivations,
                         blame.Layers("The largest are", &v1::Layer::scratch_bytes));
   }
-  absl::StrAppend(&advice,
-                  "The planned buffer holds the inputs, the outputs and the CPU's tensors. ",
+  absl::StrAppend(&advice, report.has_whole_model() ? "The arena" : "The planned buffer",
+                  " holds the inputs, the outputs and the CPU's tensors. ",
                   options.quantized_io() || blame.source() == nullptr
                       ? "Use a smaller input."
                       : "Use --quantized-io, or a smaller input.");
@@ -213,11 +226,9 @@ std::optional<v1::MissedBudget> FindMissedBudget(const v1::Report& report, v1::R
   }
   if (const uint64_t budget = options.max_total_sram_bytes();
       budget > 0 && memory.sram().bytes() > budget) {
-    misses.push_back(absl::StrCat(
-        "the model takes ", Amount(memory.sram()), " of SRAM, over the budget of ", budget, ": ",
-        FormatBytes(memory.payloads().bytes()), " of payloads, a planned buffer of ",
-        FormatBytes(memory.planned_buffer().bytes()), " and a temporary pool of ",
-        FormatBytes(memory.temporary_pool().bytes()), ". ", AdviseOnSram(report, options, blame)));
+    misses.push_back(absl::StrCat("the model takes ", Amount(memory.sram()),
+                                  " of SRAM, over the budget of ", budget, ": ",
+                                  PartsOfSram(report), ". ", AdviseOnSram(report, options, blame)));
   }
   if (misses.empty()) return std::nullopt;
   missed.set_message(absl::StrJoin(misses, "\n"));

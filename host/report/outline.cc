@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/strip.h"
 #include "core/frontend/translate_file.h"
 #include "core/litert/read_model.h"
 #include "core/report/describe_converted.h"
@@ -18,6 +19,13 @@ template <typename Key>
 class Sources {
  public:
   void Set(const Key& key, std::vector<int> boxes) { boxes_[key] = std::move(boxes); }
+
+  // Unless the alias is a key already.
+  void AddAlias(const Key& alias, const Key& key) {
+    std::vector<int> boxes;
+    AddTo(boxes, key);
+    boxes_.try_emplace(alias, std::move(boxes));
+  }
 
   void AddTo(std::vector<int>& sources, const Key& key) const {
     if (const auto found = boxes_.find(key); found != boxes_.end())
@@ -77,6 +85,16 @@ std::vector<OutlineNode> OutlineOfGraph(const v1::Graph& graph, const v1::Report
     box.origin = node.origin();
     box.sources = std::move(sources);
   }
+  for (int i = 0; i < std::min(report.outputs_size(), graph.outputs_size()); ++i)
+    known.AddAlias(report.outputs(i).name(), graph.outputs(i));
+  for (const v1::CpuStep& step : report.cpu_steps()) {
+    std::vector<int> boxes;
+    known.AddTo(boxes, step.node());
+    // The quantizer names its calls after what they round.
+    known.AddTo(boxes, absl::StripSuffix(step.node(), "_quantized"));
+    if (!boxes.empty() && outline[boxes[0]].name != step.node())
+      outline[boxes[0]].aliases.push_back(step.node());
+  }
   return outline;
 }
 
@@ -108,6 +126,11 @@ v1::Graph InSourceTerms(const core::Translation& translation) {
     for (const int operand : sources)
       box.mutable_call()->add_arguments()->mutable_value()->set_node(
           translation.sources[operand].name);
+  }
+  for (const std::string& output : translation.graph.outputs()) {
+    std::vector<int> sources;
+    known.AddTo(sources, output);
+    graph.add_outputs(sources.empty() ? "" : translation.sources[sources[0]].name);
   }
   return graph;
 }

@@ -22,6 +22,8 @@ struct OutlineNode {
   neutron::v1::Origin origin;
   // Indices of earlier nodes.
   std::vector<int> sources;
+  // Other names that the CPU's steps have for its result, when they convert that.
+  std::vector<std::string> aliases;
 };
 
 // The inputs and the computing nodes. Constants are left out, and edges pass through quantization.

@@ -21,7 +21,9 @@ void AppendNode(std::string* json, const OutlineNode& node) {
   absl::StrAppend(json, "[", JsonString(node.name), ",", JsonString(node.op), ",", node.place, ",[",
                   absl::StrJoin(node.shape, ","), "],[", absl::StrJoin(node.sources, ","), "],",
                   JsonString(node.origin.module()), ",", JsonString(node.origin.file()), ",",
-                  node.origin.line(), "]");
+                  node.origin.line());
+  for (const std::string& alias : node.aliases) absl::StrAppend(json, ",", JsonString(alias));
+  *json += "]";
 }
 
 }  // namespace

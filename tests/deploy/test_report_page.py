@@ -120,7 +120,33 @@ def test_the_chart_of_time_leads_to_the_slowest_layer_on_either_side(page, tmp_p
     assert (selected(page), rows(page, "slowest")[0][:2]) == (layers[1], [layers[1], "CPU"])
     totals = manifest_of(tmp_path)["totals"]
     milliseconds = 1000 * (totals["estimated_npu_seconds"] + totals["estimated_cpu_seconds"])
-    expect(page.locator("#time-note")).to_contain_text(f"add up to {milliseconds:.2g} ms")
+    expect(page.locator("#time-note")).to_contain_text(f"add up to {milliseconds:.{int(milliseconds < 10)}f} ms")
+
+
+@pytest.mark.parametrize("kind", ["onnx", "pt2"])
+def test_the_conversions_at_the_ports_lead_to_their_nodes(page, tmp_path, kind):
+    model, _, flags = chain(tmp_path, [64, 1])
+    if kind == "pt2":
+        model, flags = (ROOT / "examples/keyword_spotter.pt2").read_bytes(), ["--emit=tflite"]
+    open_report(page, model, tmp_path, *flags)
+    bars = page.locator("#time-chart rect")
+    bars.first.click(force=True)
+    expect(page.locator("#time .readout")).to_contain_text(" QUANTIZE")
+    assert selected(page) == manifest_of(tmp_path)["inputs"][0]["name"]
+    expect(page.locator("#details")).to_contain_text("Time (est.)")
+    bars.last.click(force=True)
+    expect(page.locator("#time .readout")).to_contain_text(f"{selected(page)} · DEQUANTIZE")
+    assert kind == "pt2" or "--quantized-io" in page.locator("#time-note").text_content()
+
+
+def test_a_budget_that_weights_miss_leads_to_the_heaviest_layer(page, tmp_path):
+    model, layers, flags = chain(tmp_path, [4, 8, 96, 96, 4])
+    open_report(page, model, tmp_path, *flags, "--max-total-flash=20KiB", code=5)
+    expect(page.locator("#figures .over")).to_have_count(1)
+    expect(page.locator("#memory-chart .over")).to_have_count(0)
+    search(page, layers[0])
+    click_tallest(page, "weights")
+    assert selected(page) == layers[2] == page.locator("#error").text_content().splitlines()[1].split()[0]
 
 
 def test_the_figures_agree(page, b, tmp_path):
@@ -327,6 +353,12 @@ def test_strips_are_marked_with_their_cost_and_drawn_over_their_layers(page, tmp
     # After a miss the bars fill the chart, however high the line was.
     open_report(page, graph, tmp_path, "--max-sram=1KiB", code=5)
     assert chart.locator("rect.worst").evaluate("bar => bar.height.baseVal.value") > 80
+    expect(chart.locator(".beyond")).to_be_visible()
+    culprits = page.evaluate("manifest.missed_budget.nodes")
+    assert [row[2] for row in rows(page, "layers")][: len(culprits)] == culprits
+    page.set_viewport_size({"width": 400, "height": 700})
+    hidden = "all => all.map(box => box.scrollWidth - box.clientWidth)"
+    assert set(page.locator(".scroller").evaluate_all(hidden)) == {0}
 
 
 def test_converted_models(page, converter, graph, tmp_path):

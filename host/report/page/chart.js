@@ -47,13 +47,17 @@ class Chart {
     return svg("line", { class: style, x1: this.plot.left, x2: this.plot.right, y1: this.y(value), y2: this.y(value) });
   }
 
-  // A line over the bars, at the most that `valueOf` gives for each one's layers.
+  // A line over the bars, at the most that `valueOf` gives for each one's layers. Arrows stand for what is over the scale.
   outline(valueOf, style) {
-    const steps = this.groups.map(({ first, end }, index) => {
-      const height = this.y(greatest(this.bars.slice(first, end).map(valueOf)));
-      return `${index ? "L" : "M"}${this.x(first)} ${height}H${this.x(end)}`;
-    });
-    return svg("path", { class: style, d: steps.join("") });
+    let [line, arrows] = ["", ""];
+    for (const { first, end, members } of this.groups) {
+      const value = greatest(members.map(valueOf));
+      const [left, right, height] = [this.x(first), this.x(end), this.y(value)];
+      const isBeyond = value > this.gridStep * this.gridLines;
+      line += `${first ? "L" : "M"}${left} ${height}${isBeyond ? `M${right} ${height}` : `H${right}`}`;
+      if (isBeyond) arrows += `M${(left + right) / 2} ${height - 5}l3 6h-6z`;
+    }
+    return [svg("path", { class: style, d: line }), arrows ? svg("path", { class: "beyond", d: arrows }) : null];
   }
 
   groupAt({ clientX }) {

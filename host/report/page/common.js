@@ -5,13 +5,18 @@ const manifest = data.manifest;
 const CPU = -1;
 const INPUT = -2;
 
-const nodes = data.nodes.map(([name, op, place, shape, sources, module, file, line], index) => ({
-  index, name, op, place, shape, sources, origin: { module, file, line }, layers: [],
+const nodes = data.nodes.map(([name, op, place, shape, sources, module, file, line, ...aliases], index) => ({
+  index, name, op, place, shape, sources, aliases, origin: { module, file, line }, layers: [],
 }));
 // Maps, since a node may be called "__proto__".
 const nodeNamed = new Map(nodes.map((node) => [node.name, node]));
 // In a converted model, boxes can share a name. A fallback means the one on the CPU.
 for (const node of nodes) if (node.place === CPU) nodeNamed.set(node.name, node);
+// The conversion of an input or an output counts for the node whose result it converts.
+const cpuSteps = (() => {
+  const owners = new Map(nodes.flatMap((node) => node.aliases.map((alias) => [alias, node.name])));
+  return manifest.cpu_steps.map((step) => ({ ...step, node: owners.get(step.node) ?? step.node }));
+})();
 const fallbackOf = new Map(manifest.fallbacks.map((fallback) => [fallback.node, fallback]));
 const layers = manifest.partitions.flatMap((partition, place) => partition.layers.map((layer) => ({ ...layer, place })));
 layers.forEach((layer, step) => {
@@ -32,6 +37,7 @@ const stripsOf = new Map(npuNodes.filter((row) => row.isInStrips).map((row) => [
 const accuracySteps = new Map((manifest.accuracy?.steps ?? []).map((step) => [step.node, step]));
 // The causes of a missed budget, the worst first.
 const blamed = new Set((manifest.missed_budget?.nodes ?? []).map((name) => nodeNamed.get(name)).filter(Boolean));
+const isBlamedFor = (figure) => manifest.missed_budget?.figures.includes(figure);
 const shortName = shortenerOf(nodes.map((node) => node.name));
 const shortModule = shortenerOf(nodes.map((node) => node.origin.module));
 
@@ -60,18 +66,25 @@ function colourOf(place) {
 const placeName = (place) => (place === CPU ? "CPU" : place === INPUT ? "Input" : `Partition ${place}`);
 const chip = (place) => html("span", { class: "chip", style: `--colour:${colourOf(place)}` }, placeName(place));
 
+// Figures are rounded as in the command's summary.
+const roundedTo = (digits) =>
+  new Intl.NumberFormat("en", { minimumFractionDigits: digits, maximumFractionDigits: digits, roundingMode: "halfEven", useGrouping: false }).format;
+const [toWhole, toTenths] = [roundedTo(0), roundedTo(1)];
+
 function scaled(value, base, units) {
   let unit = 0;
   for (; value >= base && unit < units.length - 1; unit++) value /= base;
-  return `${unit ? value.toFixed(1) : value} ${units[unit]}`.trim();
+  return `${unit ? toTenths(value) : value} ${units[unit]}`.trim();
 }
 const formatBytes = (bytes) => scaled(Number(bytes), 1024, ["B", "KiB", "MiB", "GiB"]);
 const formatCount = (count) => scaled(Number(count), 1000, ["", "k", "M", "G", "T"]);
 const formatWhole = (count) => count.toLocaleString("en");
 const twoDigits = (value) => Number(value.toPrecision(2));
 const formatShare = (share) => `${twoDigits(100 * share)}%`;
-const formatSeconds = (seconds) =>
-  (seconds >= 1 ? `${twoDigits(seconds)} s` : seconds >= 1e-3 ? `${twoDigits(1e3 * seconds)} ms` : `${twoDigits(1e6 * seconds)} µs`);
+function formatSeconds(seconds) {
+  const [value, unit] = seconds >= 1 ? [seconds, "s"] : seconds >= 1e-3 ? [1e3 * seconds, "ms"] : [1e6 * seconds, "µs"];
+  return `${value < 0.1 ? twoDigits(value) : value < 10 ? toTenths(value) : toWhole(value)} ${unit}`;
+}
 const shortOp = (op) => op.replace(/^aten\./, "").replace(/\.default$/, "");
 const sourceLine = (origin) => (origin?.file ? `${origin.file}:${origin.line}` : "");
 const greatest = (values) => values.reduce((most, value) => Math.max(most, Number(value)), 0);

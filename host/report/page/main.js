@@ -41,6 +41,8 @@ function drawHeading() {
       : null,
     against(data.flash, "constants", data.maxFlash),
     against(data.sram, manifest.has_microcode ? "scratch" : "scratch (est.)", data.maxSram),
+    data.maxTotalFlash && manifest.memory ? against(manifest.memory.flash.bytes, "flash in all", data.maxTotalFlash) : null,
+    data.maxTotalSram && manifest.memory ? against(manifest.memory.sram.bytes, "SRAM in all", data.maxTotalSram) : null,
     manifest.tiling ? figure(`+${formatWhole(Number(manifest.tiling.plan.added_operators))}`, `operators ${costOfStrips()}`) : null,
   ]);
   filled(byId("legend"), {}, [
@@ -55,7 +57,7 @@ function drawHeading() {
 function drawDetails(node, back) {
   const fallback = node.place === CPU ? fallbackOf.get(node.name) : undefined;
   const total = (key) => sumOf(node.layers, key);
-  const seconds = total("estimated_seconds") + sumOf(manifest.cpu_steps.filter((step) => step.node === node.name), "estimated_seconds");
+  const seconds = total("estimated_seconds") + sumOf(cpuSteps.filter((step) => step.node === node.name), "estimated_seconds");
   const [strips, step] = [stripsOf.get(node.name), accuracySteps.get(node.name)];
   const macs = Number(fallback?.macs ?? total("macs"));
   const facts = [
@@ -123,6 +125,7 @@ function start() {
 
   drawTables(goTo);
   drawMemoryMap();
+  drawWeights(goTo);
   drawMemory(goTo);
   drawStrips(goTo);
   drawAccuracy(goTo);

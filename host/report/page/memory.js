@@ -29,6 +29,15 @@ function drawMemoryMap() {
       parts))));
 }
 
+// Only where they are what a budget was missed by.
+function drawWeights(goTo) {
+  const bars = (isBlamedFor("weight_bytes") ? npuNodes : []).map(({ node, place, layers: own }) => {
+    const value = sumOf(own, "weight_bytes");
+    return { node, value, colour: colourOf(place), isBlamed: own.some((layer) => layer.blamed), text: formatBytes(value) };
+  });
+  new Chart("weights", "Weights by layer", ["The red layers are to blame for the missed budget."], { bars, format: formatBytes }, goTo);
+}
+
 function drawMemory(goTo) {
   // A converted .tflite has one figure for all partitions.
   const real = manifest.partitions.map(({ microcode }) =>
@@ -37,28 +46,30 @@ function drawMemory(goTo) {
     const value = greatest(own.map((layer) => layer.scratch_bytes));
     const earlier = Number(before?.scratch_bytes ?? 0);
     return {
-      node, place, value, before: earlier, colour: colourOf(place), isBlamed: own.some((layer) => layer.blamed),
+      node, place, value, before: earlier, colour: colourOf(place),
+      isBlamed: isBlamedFor("scratch_bytes") && own.some((layer) => layer.blamed),
       text: `${formatBytes(value)}${earlier > value ? `, and ${formatBytes(earlier)} without strips` : ""}`,
     };
   });
   const peak = bars.reduce((a, b) => (b.before > a.before ? b : a), { before: 0 });
   const now = Math.max(greatest(bars.map((bar) => bar.value)), greatest(real), data.maxSram);
   // After a missed budget it is the bars that matter, so they set the scale.
-  const top = manifest.missed_budget ? now : Math.max(now, peak.before);
+  const top = isBlamedFor("scratch_bytes") ? now : Math.max(now, peak.before);
   const decorate = (chart) => [
-    peak.before ? chart.outline((bar) => bar.before, "before") : null,
-    manifest.has_microcode ? chart.outline((bar) => real[bar.place], "real") : null,
+    ...(peak.before ? chart.outline((bar) => bar.before, "before") : []),
+    ...(manifest.has_microcode ? chart.outline((bar) => real[bar.place], "real") : []),
     data.maxSram ? chart.rule(data.maxSram, "budget") : null,
     data.maxSram
       ? svg("text", { class: "label", x: chart.plot.right, y: chart.y(data.maxSram) - 5, "text-anchor": "end" }, `Budget ${formatBytes(data.maxSram)}`)
       : null,
   ];
-  const worst = bars.find((bar) => bar.node === manifest.missed_budget?.nodes[0]);
+  const worst = bars.filter((bar) => bar.isBlamed).sort((a, b) => b.value - a.value)[0];
   new Chart("memory", "Memory by layer", [
     "A bar estimates the activations that are alive on the NPU during one layer.",
     manifest.has_microcode && "The solid line is the converter's own figure, which is what the budget applies to.",
     peak.before > 0 && `The grey line is the same before they ran in strips. Its peak is ${formatBytes(peak.before)}, at ${shortName(peak.node, 44)}.`,
-    !data.maxSram && "Give --max-sram to draw a budget.",
+    peak.before > top && "An arrow stands for it where it is above the chart.",
+    !data.maxSram && !manifest.missed_budget && "Give --max-sram to draw a budget.",
   ], { bars, format: formatBytes, top, worst, decorate }, goTo);
 }
 

@@ -61,13 +61,17 @@ function drawTables(goTo) {
     figureColumn("Transposed", (row) => row.transposed_elements, formatCount),
     ...(manifest.partitions[0]?.payload ? [figureColumn("Payload", (row) => row.payload_bytes, formatBytes)] : []),
   ], {
-    note: runMacs !== ownMacs && `The NPU runs ${formatCount(runMacs)} MACs for ${formatCount(ownMacs)} of the model's. ` +
-      "They differ because the compiler spells some operators as convolutions, and because strips overlap.",
+    note: formatCount(runMacs) !== formatCount(ownMacs) &&
+      `The NPU runs ${formatCount(runMacs)} MACs for ${formatCount(ownMacs)} of the model's. They differ because the compiler ` +
+      `spells some operators as convolutions${manifest.tiling?.plan.added_macs > 0 ? ", and because strips overlap" : ""}.`,
   });
   const moduleOf = (row) => nodeNamed.get(row.node)?.origin.module ?? "";
   const guilt = new Map(manifest.missed_budget?.nodes.map((name, rank) => [name, rank]));
   const culprits = layers.filter((layer) => layer.blamed)
     .sort((a, b) => (guilt.get(a.node) ?? guilt.size) - (guilt.get(b.node) ?? guilt.size) || b.scratch_bytes - a.scratch_bytes);
+  // Each node's worst layer comes first, or one node's strips would fill the page.
+  const worstOf = new Map(culprits.toReversed().map((layer) => [layer.node, layer]));
+  culprits.sort((a, b) => (worstOf.get(b.node) === b) - (worstOf.get(a.node) === a));
   new Table("layers", "Layers", [...culprits, ...layers.filter((layer) => !layer.blamed)], [
     figureColumn("Step", (row) => row.step + 1, formatWhole), place, node,
     ...sourceColumns.map(() => ({ ...textColumn("Module", moduleOf), show: (row) => nameIn("span", moduleOf(row), shortModule) })),
