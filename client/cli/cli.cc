@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <new>
 
 #include "client/cli/command.h"
 #include "client/cli/heap.h"
@@ -49,7 +50,11 @@ ExitCode Main(int argc, char** argv, const Connect& connect) {
   // A file-size limit then fails the write, as a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGBUS, OnTruncatedInput);
-  return program.action();
+  try {
+    return program.action();
+  } catch (const std::bad_alloc&) {
+    return program.console.Fail(OutOfMemory());
+  }
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <new>
 #include <set>
-#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -16,6 +15,7 @@
 #include "client/library/output.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/base/threads.h"
 #include "core/driver/options.h"
 #include "host/documents/summary.h"
 #include "host/files/files.h"
@@ -65,6 +65,7 @@ struct CompileFlags {
 struct Outcome {
   Failure failure;
   neutron::v1::CommandOutput output;
+  bool lacked_memory = false;
 };
 
 // Each of several files gets a folder with its stem, or if those repeat, with its own folder's name
@@ -88,18 +89,11 @@ std::vector<std::string> OutputFolders(const CompileFlags& flags) {
   return {};
 }
 
-absl::StatusOr<std::string> ReportPage(const CompileFlags& flags, const SharedBytes& file,
-                                       std::string_view name, const CompileResult& result,
-                                       std::string_view error = "") {
-  NFORGE_ASSIGN_OR_RETURN(const core::Model model, core::ReadModel(file));
-  return WriteReportPage(model, result, name, flags.options, error);
-}
-
 // A build that misses a budget needs the picture and the plans most. An error carries neither, so
 // the model is compiled again.
-void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::string_view name,
-                        const fs::path& folder, const Failure& failure, CallOptions call,
-                        Console& console) {
+void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, const core::Model& model,
+                        std::string_view name, const fs::path& folder, const Failure& failure,
+                        CallOptions call, Console& console) {
   const neutron::v1::CompileOptions unlimited = core::WithoutBudgets(flags.options);
   if (!absl::IsFailedPrecondition(failure.status) ||
       unlimited.ByteSizeLong() == flags.options.ByteSizeLong())
@@ -115,8 +109,8 @@ void ReportMissedBudget(CompileFlags& flags, const SharedBytes& file, std::strin
   if (!console.json) console.Print(DescribeMemoryPlans(result.report));
   if (!flags.delivery.report) return;
   const absl::Status written = [&]() -> absl::Status {
-    NFORGE_ASSIGN_OR_RETURN(const std::string page,
-                            ReportPage(flags, file, name, result, failure.status.message()));
+    const std::string page =
+        WriteReportPage(model, result, name, flags.options, failure.status.message());
     NFORGE_RETURN_IF_ERROR(CheckIsNoSource(folder / kReportName, flags.delivery.sources));
     NFORGE_RETURN_IF_ERROR(host::CreateFolders(folder));
     // Without the lock, another writer would take the temporary file for an abandoned one.
@@ -149,24 +143,25 @@ Outcome CompileFile(CompileFlags& flags, const std::string& path, const std::str
     queued.output.set_job(*id);
     return queued;
   }
+  // For the page. After the compile, reading it would add to the memory that the result takes.
+  const absl::StatusOr<core::Model> model =
+      flags.delivery.report ? core::ReadModel(file) : core::Model();
+  if (!model.ok()) return {{ExitCode::kBadGraph, model.status()}};
   CompileResult result;
   const std::string name = fs::path(path).filename();
   if (Failure failure = flags.backend.Compile(file.view(), flags.options, call, console, result)) {
     if (flags.delivery.report || flags.options.explain_memory())
-      ReportMissedBudget(flags, file, name, folder, failure, call, console);
+      ReportMissedBudget(flags, file, *model, name, folder, failure, call, console);
     return {failure};
   }
-  if (flags.delivery.report) {
-    absl::StatusOr<std::string> page = ReportPage(flags, file, name, result);
-    if (!page.ok()) return {{ExitCode::kBadGraph, page.status()}};
-    result.artifacts.push_back({std::string(kReportName), SharedBytes(*std::move(page))});
-  }
+  if (flags.delivery.report)
+    result.artifacts.push_back(
+        {std::string(kReportName),
+         SharedBytes(WriteReportPage(*model, result, name, flags.options, ""))});
   const Failure failure = flags.delivery.Write(result, name, folder, console);
   return {failure, console.json ? OutputOf(std::move(result)) : neutron::v1::CommandOutput()};
 } catch (const std::bad_alloc&) {
-  // The other files may well fit.
-  return {{ExitCode::kBadGraph,
-           absl::InvalidArgumentError("there is not enough memory to compile this model")}};
+  return {.failure = OutOfMemory(), .lacked_memory = true};
 }
 
 std::string AsJson(std::span<Outcome> outcomes, const CompileFlags& flags,
@@ -205,7 +200,10 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
   if (flags.delivery.report && flags.job.detach())
     return usage("--detach writes nothing; give --report to 'nforge attach'");
   const std::vector<std::string> folders = OutputFolders(flags);
-  if (folders.empty()) return usage("two of the files would share an output folder");
+  if (folders.empty())
+    return usage(
+        "two of the files would share an output folder, which is named after a file's stem and "
+        "folder");
   PassDumps dumps(flags.dump_folder);
   if (!flags.dump_folder.empty()) {
     if (flags.files.size() > 1) return usage("--dump-passes takes one model");
@@ -226,33 +224,43 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
   const size_t count = flags.files.size();
   std::vector<Outcome> outcomes(count);
   std::atomic<size_t> next = 0, done = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < count; i = next++, ++done) {
-      const std::string& path = flags.files[i];
-      const std::string name = fs::path(path).filename();
-      const auto show = [&](std::string_view stage) {
-        console.Progress(absl::StrCat(
-            count > 1 ? absl::StrCat("[", done.load(), "/", count, "] ") : "", name, ": ", stage));
-      };
-      CallOptions call = shared_call;
-      call.on_progress = show;
-      // Many models' files have the same name, and differ in their folder.
-      call.name = fs::path(path).parent_path().filename() / name;
-      Outcome& outcome = outcomes[i] = CompileFile(flags, path, folders[i], call, console);
-      if (!outcome.failure) continue;
-      console.Error(outcome.failure,
-                    count > 1 || outcome.failure.code == ExitCode::kBadGraph ? path : "");
-      outcome.output = OutputOf(outcome.failure);
-    }
-  };
   // Most of a remote compile is waiting.
-  const size_t threads = flags.jobs > 0
-                             ? flags.jobs
-                             : (flags.backend.remote() != nullptr ? 4 : 1) * host::UsableCores();
-  std::vector<std::jthread> helpers(std::min(threads, count) - 1);
-  for (std::jthread& helper : helpers) helper = std::jthread(work);
-  work();
-  helpers.clear();
+  const size_t threads = std::min<size_t>(
+      count, flags.jobs > 0 ? flags.jobs
+                            : (flags.backend.remote() != nullptr ? 4 : 1) * host::UsableCores());
+  // False if it should be tried again, with no other file beside it.
+  const auto compile = [&](size_t i, bool is_alone) {
+    const std::string& path = flags.files[i];
+    const std::string name = fs::path(path).filename();
+    const auto show = [&](std::string_view stage) {
+      console.Progress(absl::StrCat(
+          count > 1 ? absl::StrCat("[", done.load(), "/", count, "] ") : "", name, ": ", stage));
+    };
+    CallOptions call = shared_call;
+    call.on_progress = show;
+    // Many models' files have the same name, and differ in their folder.
+    call.name = fs::path(path).parent_path().filename() / name;
+    Outcome& outcome = outcomes[i] = CompileFile(flags, path, folders[i], call, console);
+    if (outcome.lacked_memory && !is_alone && path != "-") return false;
+    ++done;
+    if (!outcome.failure) return true;
+    console.Error(outcome.failure,
+                  count > 1 || outcome.failure.code == ExitCode::kBadGraph ? path : "");
+    outcome.output = OutputOf(outcome.failure);
+    return true;
+  };
+  std::vector<std::atomic<bool>> has_ended(count);
+  OnThreads(static_cast<int>(threads), [&](int) {
+    try {
+      for (size_t i = next++; i < count; i = next++) has_ended[i] = compile(i, threads == 1);
+    } catch (const std::bad_alloc&) {
+      // Not even its error had room. The loop below takes over.
+      return;
+    }
+  });
+  for (size_t i = 0; i < count; ++i) {
+    if (!has_ended[i]) compile(i, /*is_alone=*/true);
+  }
   if (!dumps.status().ok()) return console.Fail({ExitCode::kFileError, dumps.status()});
 
   if (console.json) console.Print(AsJson(outcomes, flags, folders));

@@ -75,6 +75,11 @@ absl::StatusOr<SharedBytes> ReadRegularFile(const std::string& path) {
 
 }  // namespace
 
+Failure OutOfMemory() {
+  return {ExitCode::kBadGraph,
+          absl::InvalidArgumentError("there is not enough memory for this model")};
+}
+
 Failure CompilerFailure(absl::Status status, bool remote) {
   return {ExitCodeFor(status.code(), remote), std::move(status)};
 }
@@ -100,6 +105,11 @@ Failure ReadInput(const std::string& path, SharedBytes& bytes) {
     return {absl::IsResourceExhausted(file.status()) ? ExitCode::kBadGraph : ExitCode::kFileError,
             file.status()};
   bytes = *std::move(file);
+  // What came through a pipe then takes no more memory than a file.
+  if (bytes.size() >= core::kLargeFileBytes && !host::FindMapped(bytes.view())) {
+    bytes = host::MapCopy(absl::MakeCordFromExternal(bytes.view(), [] {}));
+    host::PageOutMappedFiles();
+  }
   return {};
 }
 

@@ -21,6 +21,8 @@ struct Failure {
   explicit operator bool() const { return code != ExitCode::kSuccess; }
 };
 
+Failure OutOfMemory();
+
 // For what a compiler returned.
 Failure CompilerFailure(absl::Status status, bool remote);
 

@@ -5,10 +5,9 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
-#include <thread>
-#include <vector>
 
 #include "core/base/refusal.h"
+#include "core/base/threads.h"
 
 namespace nforge::core::evaluate {
 namespace {
@@ -40,14 +39,14 @@ absl::Status RunPieces(const Crew& crew, int64_t count, Crew::Task work, const C
       std::unique_lock lock(mutex);
       turn_changed.wait(lock, [&] { return merge == nullptr || done == piece || failed < piece; });
       if (failed < piece) return;
+      absl::Status allowed;
       try {
         if (!own && merge != nullptr) (*merge)(thread, piece);
+        if (!own && crew.on_progress) allowed = crew.on_progress(done + 1, count);
       } catch (...) {
         own = std::current_exception();
       }
       ++done;
-      const absl::Status allowed =
-          own || !crew.on_progress ? absl::OkStatus() : crew.on_progress(done, count);
       if (own || !allowed.ok()) {
         failed = piece;
         exception = own;
@@ -58,12 +57,7 @@ absl::Status RunPieces(const Crew& crew, int64_t count, Crew::Task work, const C
       turn_changed.notify_all();
     }
   };
-  {
-    std::vector<std::jthread> others;
-    for (int thread = 1; thread < std::min<int64_t>(crew.threads, count); ++thread)
-      others.emplace_back(serve, thread);
-    serve(0);
-  }
+  OnThreads(static_cast<int>(std::min<int64_t>(crew.threads, count)), serve);
   try {
     if (exception) std::rethrow_exception(exception);
   } catch (const Refusal& refusal) {
