@@ -47,8 +47,8 @@ class FirmwareTable {
   void Add(const Form& form, const CompileResult& result) {
     const auto define = [&](std::string_view part, std::string_view bytes) {
       const std::string name = absl::StrCat("form_", form.name, "_", part);
-      absl::StrAppend(&arrays_, "static const uint8_t ", name,
-                      "[] __attribute__((aligned(16))) = ", core::pte::CInitializer(bytes), ";\n");
+      absl::StrAppend(&arrays_, "static const uint8_t ", name, "[] __attribute__((aligned(16))) = ",
+                      core::pte::WithCInitializer("", bytes, ";\n"));
       return absl::StrCat("{", name, ", sizeof ", name, "}");
     };
     const auto program =

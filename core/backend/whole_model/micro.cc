@@ -121,7 +121,7 @@ $4  return kTfLiteOk;
 
 std::string WriteCHeader(std::string_view file, const MicroNeeds& needs, bool must_be_in_sram,
                          const pte::FirmwareName& name) {
-  return absl::StrCat(
+  return pte::WithCInitializer(
       absl::Substitute(name.Fill(R"(/* A .tflite model, written by Neutron Forge. */
 $0
 #include <stdint.h>
@@ -145,7 +145,7 @@ static const uint8_t @model@_tflite[@MODEL@_TFLITE_SIZE] @MODEL@_TFLITE_ATTRIBUT
                                                  : "#define @MODEL@_TFLITE_ATTRIBUTES\n"),
                        file.size(), needs.arena.total_bytes, needs.arena.planned_bytes,
                        needs.variables),
-      pte::CInitializer(file), ";\n\n#endif\n");
+      file, ";\n\n#endif\n");
 }
 
 }  // namespace nforge::core::whole

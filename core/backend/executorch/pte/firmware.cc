@@ -41,16 +41,17 @@ std::string DefinePlacement(std::string_view name) {
                           name);
 }
 
-std::string CInitializer(std::string_view bytes) {
-  std::string text = "{";
-  text.reserve(bytes.size() * 81 / 16 + 64);
+std::string WithCInitializer(std::string text, std::string_view bytes, std::string_view end) {
+  text.reserve(text.size() + bytes.size() * 81 / 16 + end.size() + 64);
+  text += '{';
   constexpr std::string_view kDigits = "0123456789abcdef";
   for (size_t i = 0; i < bytes.size(); ++i) {
     const auto byte = static_cast<uint8_t>(bytes[i]);
     if (i % 16 == 0) text += '\n';
     text.append({'0', 'x', kDigits[byte >> 4], kDigits[byte & 15], ','});
   }
-  return text.append("\n}");
+  absl::StrAppend(&text, "\n}", end);
+  return text;
 }
 
 std::string WriteCHeader(std::string_view pte, const HeaderFacts& facts, const FirmwareName& name) {
@@ -59,7 +60,7 @@ std::string WriteCHeader(std::string_view pte, const HeaderFacts& facts, const F
                                       "this section into SRAM. */\n" +
                                           DefinePlacement("@MODEL@_PTE_ATTRIBUTES")
                                     : "#define @MODEL@_PTE_ATTRIBUTES\n";
-  return absl::StrCat(
+  return WithCInitializer(
       absl::Substitute(name.Fill(R"(/* An ExecuTorch program, written by Neutron Forge. */
 $5
 #include <stdint.h>
@@ -79,7 +80,7 @@ static const uint8_t @model@_pte[@MODEL@_PTE_SIZE] @MODEL@_PTE_ATTRIBUTES __attr
                        // C has no arrays of size 0.
                        std::max(facts.temporary_bytes, kAlignment), kAlignment,
                        name.Guard("PTE", pte)),
-      CInitializer(pte), ";\n\n#endif\n");
+      pte, ";\n\n#endif\n");
 }
 
 std::string WriteCMakeSettings(const std::vector<std::string>& kernels) {

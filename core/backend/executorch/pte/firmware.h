@@ -27,8 +27,8 @@ class FirmwareName {
 // Defines the macro `name` as the attribute that puts an array where the board's NPU can read it.
 std::string DefinePlacement(std::string_view name);
 
-// "{0x01,0x02,...}", in lines.
-std::string CInitializer(std::string_view bytes);
+// `text`, then "{0x01,0x02,...}" in lines, then `end`. It is too long to be joined to those later.
+std::string WithCInitializer(std::string text, std::string_view bytes, std::string_view end);
 
 struct HeaderFacts {
   int64_t planned_bytes = 0;
