@@ -35,6 +35,13 @@ std::string FormatBytes(uint64_t bytes);
 // "2026-03-01 14:05:09", in UTC.
 std::string FormatUtc(int64_t unix_milliseconds);
 
+// Git LFS leaves a short text in place of a file that has not been fetched.
+inline bool IsLfsPointer(std::string_view file) {
+  return file.starts_with("version https://git-lfs");
+}
+inline constexpr std::string_view kIsLfsPointer =
+    " is a Git LFS pointer, not the file itself. Fetch the file with 'git lfs pull'";
+
 // "1 partition", "2 partitions"
 std::string Counted(uint64_t count, std::string_view noun);
 

@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "core/base/text.h"
 #include "core/frontend/torch/read_pt2.h"
 
 namespace nforge::core {
@@ -16,16 +17,14 @@ absl::Status RefuseForeignFile(std::string_view bytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("this is ", what, ", not an exported program. ", pt2::kExportAdvice));
   };
-  if (has(0, "version https://git-lfs")) {
-    return absl::InvalidArgumentError(
-        "this is a Git LFS pointer, not the file itself. Fetch the file with 'git lfs pull'");
-  }
+  if (IsLfsPointer(bytes)) return absl::InvalidArgumentError(absl::StrCat("this", kIsLfsPointer));
   if (has(0, "\x89HDF"))
     return absl::InvalidArgumentError(
         "this is an HDF5 file, such as a Keras .h5 model. Convert it to a .tflite first");
   const std::string start = absl::AsciiStrToLower(
       absl::StripLeadingAsciiWhitespace(absl::StripPrefix(bytes.substr(0, 256), "\xEF\xBB\xBF")));
-  if (start.starts_with("<!doctype html") || start.starts_with("<html"))
+  // A browser may put a comment first, and a store answers with its error in XML.
+  if (start.starts_with("<!") || start.starts_with("<html") || start.starts_with("<?xml"))
     return absl::InvalidArgumentError(
         "this is a web page, not a model. Download the raw file, and not the page that shows it");
   if (has(0, "\x1F\x8B"))

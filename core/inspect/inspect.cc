@@ -10,6 +10,7 @@
 #include "core/base/permutation.h"
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
+#include "core/frontend/foreign_files.h"
 #include "core/frontend/model.h"
 #include "core/frontend/onnx/onnx.h"
 
@@ -245,6 +246,7 @@ absl::StatusOr<v1::Inspection> Inspect(std::string_view file) {
     out.clear_regions();
     absl::Status as_model = IsOnnx(file) ? onnx::Inspect(file, out) : InspectGraph(file, out);
     if (!as_model.ok() && (IsOnnx(file) || file.starts_with("PK"))) return as_model;
+    if (!as_model.ok()) NFORGE_RETURN_IF_ERROR(RefuseForeignFile(file));
     if (!as_model.ok())
       return absl::InvalidArgumentError(
           absl::StrCat("not a model, a .pte or a valid payload: ", status.message()));

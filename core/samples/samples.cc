@@ -152,6 +152,7 @@ class Samples::Reader {
               ". Save them with numpy.savez");
       return AddPart({{"", NpyArray(file)}});
     }
+    Require(!IsLfsPointer(file.view()), "it", kIsLfsPointer);
     Require(file.view().starts_with("PK"),
             file.size() == 0
                 ? "the file is empty"

@@ -29,10 +29,17 @@ def read_model(path: Path) -> tuple[bytes, list[Path]]:
     try:
         model = onnx.load_from_string(data)
         locations = set(_locations(model))
+        for location in locations:
+            _refuse_lfs_pointer(path.parent / location)
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
     except Exception as error:
         raise BadModel(f"{path} cannot be read with its external data: {error}") from error
     return model.SerializeToString(), [path, *(path.parent / location for location in locations)]
+
+
+def _refuse_lfs_pointer(path: Path) -> None:
+    if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
+        raise BadModel(f"{path} is a Git LFS pointer, not the file itself. Fetch the file with 'git lfs pull'")
 
 
 def _locations(message: Any) -> Iterator[str]:

@@ -50,8 +50,7 @@ class ExternalData {
     const std::string location = entries["location"];
     const SharedBytes& bytes = File(location);
     const std::string_view file = bytes.view();
-    Require(!file.starts_with("version https://git-lfs"), Quoted(location),
-            " is a Git LFS pointer, not the file itself. Fetch the file with 'git lfs pull'");
+    Require(!IsLfsPointer(file), Quoted(location), kIsLfsPointer);
     const auto number = [&](const std::string& key, size_t most, size_t if_absent) {
       size_t value = if_absent;
       Require((!entries.contains(key) || absl::SimpleAtoi(entries[key], &value)) && value <= most,

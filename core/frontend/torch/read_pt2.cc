@@ -57,6 +57,8 @@ absl::StatusOr<ModelPath> FindModel(const ZipArchive& archive) {
         "the archive has its weights pickled, as PyTorch wrote them before 2.9, and nothing is "
         "ever unpickled. Save it again with PyTorch 2.9 or later");
   }
+  if (has("model.weights.h5"))
+    return Invalid("this is a Keras model. Convert it to a .tflite first");
   if (has("data.pkl")) {
     return Invalid("this is a ",
                    has("constants.pkl") ? "TorchScript module" : "checkpoint of torch.save",
