@@ -54,6 +54,8 @@ class LocalCompiler final : public Compiler, private host::Observer {
     // Hashing a large file on the side would keep its pages in memory.
     if (engine_->needs_key() || (mapped && !model.graph)) {
       host::Engine::SetKey(request, core::DigestModel(model));
+      // A hit needs room for its result.
+      if (mapped && engine_->needs_key()) host::PageOutMappedFiles();
     } else {
       key = std::async(core::ComputeCacheKey, model, request.options, nullptr);
     }

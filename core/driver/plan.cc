@@ -181,7 +181,8 @@ absl::Status RunCodegen(const VerifiedGraph& graph, const FoldedConstants& const
         {compiled.model.bytes, compiled.program.inputs, compiled.program.outputs});
   }
   // A whole model or a program copies them once more.
-  pipeline.PageOut(plan.result.report.totals().weight_bytes());
+  const v1::Totals& totals = plan.result.report.totals();
+  pipeline.PageOut(totals.weight_bytes() + totals.cpu_constant_bytes());
   return absl::OkStatus();
 }
 

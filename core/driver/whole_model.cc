@@ -162,6 +162,7 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
   EstimateAfterConversion(assembled, target, report);
   if (options.rewrites() != v1::REWRITES_NONE)
     NFORGE_RETURN_IF_ERROR(AvoidKnownFailures(assembled.document, target, for_old_flow));
+  pipeline.PageOut(report.totals().cpu_constant_bytes());
   NFORGE_ASSIGN_OR_RETURN(SharedBytes file, whole::WriteDocument(assembled.document));
   return WholeModel{std::move(plan.result), std::move(file)};
 }

@@ -7,9 +7,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <random>
+#include <tuple>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -50,16 +53,21 @@ absl::StatusOr<SharedBytes> ReadOpenFile(int file, const std::filesystem::path& 
 
   // A byte to spare shows the end of a regular file without growing. A pipe's size is not known.
   size_t size = 0, capacity = 0;
-  std::shared_ptr<char[]> buffer;
+  std::unique_ptr<char, decltype(&std::free)> buffer(nullptr, std::free);
   while (std::max<size_t>(size, facts.st_size) <= max_bytes) {
     if (size == capacity) {
       capacity = std::max<size_t>(facts.st_size + 1, 2 * size + 4096);
-      auto larger = std::make_shared_for_overwrite<char[]>(capacity);
-      std::copy_n(buffer.get(), size, larger.get());
-      buffer = std::move(larger);
+      // It grows in place, where a new buffer each time would leave as much again behind.
+      char* const larger = static_cast<char*>(std::realloc(buffer.get(), capacity));
+      if (larger == nullptr) throw std::bad_alloc();
+      std::ignore = buffer.release();
+      buffer.reset(larger);
     }
     const ssize_t count = read(file, buffer.get() + size, capacity - size);
-    if (count == 0) return SharedBytes(buffer, {buffer.get(), size});
+    if (count == 0) {
+      const std::string_view bytes(buffer.get(), size);
+      return SharedBytes(std::shared_ptr<char>(std::move(buffer)), bytes);
+    }
     if (count < 0 && errno != EINTR && errno != EAGAIN) return FileError("read", path);
     // The parent has made it non-blocking.
     if (pollfd input = {file, POLLIN}; count < 0) poll(&input, 1, -1);

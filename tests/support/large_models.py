@@ -62,10 +62,10 @@ def write_large_model(kind, mebibytes, folder):
     return path
 
 
-def peak_mebibytes(*arguments):
+def peak_mebibytes(*arguments, stdin=None):
     """Of nforge. A child starts with its parent's peak, so a small process starts it."""
     script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[1:][1].ru_maxrss)"
     command = [sys.executable, "-S", "-c", script, NFORGE, *map(str, arguments), "--quiet"]
-    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    run = subprocess.run(command, stdin=stdin, capture_output=True, text=True, check=True)
     assert "error" not in run.stderr, run.stderr
     return int(run.stdout) / 1024
