@@ -2,6 +2,7 @@
 
 import pytest
 
+import neutron_forge as nf
 from tests.formats.onnx_maker import small_model
 from tests.support.compiled import files_in, nforge, run_on
 from tests.support.daemon import Daemon, artifacts_of, refusal, wait_until
@@ -49,6 +50,12 @@ def test_a_request_can_require_the_compilers_version(daemon, graph, tmp_path):
         ]
         assert [run.returncode for run in runs] == [0, 0, 5, 5]
         assert version in runs[-1].stderr
+
+
+def test_python_runs_nothing_on_a_compiler_of_another_version(daemon, graph):
+    with nf.connect(daemon.address) as client, pytest.raises(nf.RequirementNotMet, match=r"version '9\.9'"):
+        client.compile_file(graph.SerializeToString(), compiler_version="9.9")
+    assert daemon.metric("nforge_compilations_total") == 0
 
 
 def test_the_log_names_the_model_its_target_and_a_failures_key(daemon, graph, tmp_path):

@@ -149,13 +149,14 @@ class Client:
             if (given := options.get(option)) is not None
         }
         stream = functools.partial(self._stream, upload, samples)
+        named = (("nforge-name-bin", os.fsencode(name)[:200]),)
         try:
-            named = (("nforge-name-bin", os.fsencode(name)[:200]),)
             return self._retry(functools.partial(stream, options, more, named))
         except (RequirementNotMet, ConverterFailed) as error:
             # The daemon returns no report with an error, but it has the model by now.
             with contextlib.suppress(ForgeError):
-                again = functools.partial(stream, for_diagnostics(options), None, (("nforge-explains-failure", "1"),))
+                explaining = (*named, ("nforge-explains-failure", "1"))
+                again = functools.partial(stream, for_diagnostics(options), None, explaining)
                 error.report = self._retry(again).report
             raise
         finally:

@@ -185,6 +185,7 @@ def for_diagnostics(options: Options) -> Options:
         keep_ops=options.get("keep_ops", []),
         allow_no_op_partitions=options.get("allow_no_op_partitions", False),
         convert=False,
+        compiler_version=options.get("compiler_version", ""),
     )
 
 
