@@ -232,7 +232,11 @@ std::optional<Workplace::Outcome> WorkerPool::Exchange(Process& process, const F
                  absl::InvalidArgumentError(absl::StrCat(
                      "the model needs more memory than the server's --worker-memory of ",
                      FormatBytes(limits_.memory_bytes))));
-  if (!is_last && WIFSIGNALED(exit) && (WTERMSIG(exit) == SIGKILL || WTERMSIG(exit) == SIGTERM)) {
+  if (WIFSIGNALED(exit) && (WTERMSIG(exit) == SIGKILL || WTERMSIG(exit) == SIGTERM)) {
+    if (is_last)
+      return ended("crashed", absl::InternalError(
+                                  "two workers were killed on this model, as the kernel does when "
+                                  "the server is out of memory"));
     observer_.OnWorkerEnd("killed", absl::StrCat(sender.subject, ": it is tried once more"));
     return std::nullopt;
   }

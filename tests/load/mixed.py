@@ -54,7 +54,7 @@ def mixed(folder, seconds):
                 times["compile" if model is plain else tenant, is_killing].append(took)
             except grpc.RpcError as error:
                 # Only a second kill under one request fails it.
-                assert is_killing and "crashed on this model (Killed)" in error.details(), error
+                assert is_killing and "two workers were killed" in error.details(), error
                 failed.append(tenant)
 
     with Daemon(folder, "--quarantine=0") as daemon, ThreadPoolExecutor(len(clients)) as pool:
