@@ -30,14 +30,28 @@ struct Side {
   bool is_manifest = false;
   core::Model model;
   bool was_recovered = false;
+  // Of a manifest: its operators with their names and shapes.
+  std::string layers;
 };
+
+std::string LayersOf(const v1::Report& report) {
+  std::string text;
+  for (const v1::Partition& partition : report.partitions()) {
+    for (const v1::Layer& layer : partition.layers())
+      absl::StrAppend(&text, layer.node(), layer.op(), absl::StrJoin(layer.shape(), ","), "\n");
+  }
+  for (const v1::Fallback& fallback : report.fallbacks())
+    absl::StrAppend(&text, fallback.node(), fallback.op(), "\n");
+  return text;
+}
 
 Side SideOf(const ManifestOrModel& read) {
   if (!read.manifest) return {core::ComputeCacheKey(read.model, {}, nullptr), false, read.model};
   return {.key = read.manifest->cache_key(),
           .is_manifest = true,
           .was_recovered = std::ranges::count(read.manifest->warnings(), "converter_recovery",
-                                              &v1::Warning::code) > 0};
+                                              &v1::Warning::code) > 0,
+          .layers = LayersOf(*read.manifest)};
 }
 
 std::string Some(std::span<const std::string> names) {
@@ -87,7 +101,12 @@ void CompareModels(const Side& a, const Side& b, Differences& differences) {
     in_graph = !nodes.nodes.empty() || !sizes.empty();
     in_weights = !nodes.constants.empty();
   }
-  if (!in_graph && !in_weights)
+  if (are_files && !a.layers.empty() && a.layers == b.layers)
+    differences.emplace_back(
+        "weights", absl::StrCat("the files differ, and compile to the same layers. So it is in "
+                                "their weights, their scales or their metadata",
+                                hint));
+  else if (!in_graph && !in_weights)
     differences.emplace_back(
         "graph",
         first && second

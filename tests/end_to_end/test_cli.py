@@ -207,7 +207,11 @@ def test_explain_miss_finds_an_onnx_files_weights(tmp_path, width):
     assert re.fullmatch(r"weights: the data of constants differs: '.*'\n", explain())
     for side in "ab":
         nforge("compile", tmp_path / f"{side}.onnx", "--out", tmp_path / side).check_returncode()
-    assert "in their weights or" in nforge("explain-miss", tmp_path / "a", tmp_path / "b").stdout
+    assert nforge("explain-miss", tmp_path / "a", tmp_path / "b").stdout.startswith("weights: ")
+    next(node for node in model.graph.node if node.op_type == "MatMul").name = "renamed"
+    assert explain().startswith("graph: ")
+    nforge("compile", tmp_path / "b.onnx", "--out", tmp_path / "b").check_returncode()
+    assert nforge("explain-miss", tmp_path / "a", tmp_path / "b").stdout.startswith("graph: ")
 
 
 def test_every_flag_is_in_the_manual():
