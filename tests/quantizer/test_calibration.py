@@ -233,7 +233,11 @@ def test_a_batch_that_single_samples_fill_is_pointed_out(batch, samples, expecte
 
 @pytest.mark.parametrize(
     ("network", "flags", "flag"),
-    [(Detector, [], "--quantized-io"), (block, ["--keep-float=conv"], "--keep-float"), (block, ["--min-snr=90"], "--min-snr")],
+    [
+        (Detector, [], "--quantized-io"),
+        (block, ["--keep-float=conv"], "--keep-float"),
+        (block, ["--min-snr=90"], "--min-snr"),
+    ],
 )
 def test_a_layer_in_float_names_its_own_cause(network, flags, flag, tmp_path):
     case = Case(network, tmp_path)
