@@ -1,6 +1,7 @@
 #include "core/driver/whole_model.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -114,6 +115,19 @@ void DescribeHeldTensors(const whole::AssembledModel& model, const v1::Report& r
   }
 }
 
+// Weights that were converted for the graph, as from uint8, are in the pieces by now. A document
+// may still borrow other constants from it.
+void DropUnused(Blobs& blobs, const litert::Document& document) {
+  std::set<const char*> used;
+  for (const litert::Document::Subgraph& subgraph : document.subgraphs) {
+    for (const litert::Document::Tensor& tensor : subgraph.tensors) used.insert(tensor.data.data());
+  }
+  absl::erase_if(blobs, [&used](const auto& blob) {
+    const char* const start = blob.second.data();
+    return used.lower_bound(start) == used.lower_bound(start + blob.second.size());
+  });
+}
+
 absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOptions options,
                                              Pipeline& pipeline, ScratchGoal goal,
                                              bool for_old_flow) {
@@ -162,7 +176,8 @@ absl::StatusOr<WholeModel> CompileWholeModel(const Model& model, v1::CompileOpti
   EstimateAfterConversion(assembled, target, report);
   if (options.rewrites() != v1::REWRITES_NONE)
     NFORGE_RETURN_IF_ERROR(AvoidKnownFailures(assembled.document, target, for_old_flow));
-  pipeline.PageOut(report.totals().cpu_constant_bytes());
+  if (storage.translated) DropUnused(storage.translated->translation.blobs, assembled.document);
+  pipeline.PageOut(report.totals().weight_bytes() + report.totals().cpu_constant_bytes());
   NFORGE_ASSIGN_OR_RETURN(SharedBytes file, whole::WriteDocument(assembled.document));
   return WholeModel{std::move(plan.result), std::move(file)};
 }

@@ -30,6 +30,7 @@ MEBIBYTES = 96
         ("onnx", []),
         ("onnx", ["--target=cpu"]),
         ("external", []),
+        ("uint8", []),
     ],
 )
 def test_weights_are_held_at_most_two_and_a_half_times(tmp_path, kind, flags):

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 
 from tests.formats.onnx_maker import Maker
@@ -13,14 +14,20 @@ from .samples import heavy_network
 WIDTH = 2048
 
 
-def _onnx(layers):
+def _onnx(layers, unsigned):
     m = Maker()
+
+    def weights(*shape, axis=0):
+        if not unsigned:
+            return m.weights(*shape, axis=axis)
+        return m.op("DequantizeLinear", m.random.integers(1, 256, shape, np.uint8), np.float32(3e-4), np.uint8(128))
+
     x = m.rounded(m.input([1, WIDTH // 4, 2, 2]))
     for number in range(layers):
         if number % 2:
-            x = m.op("MatMul", m.op("Reshape", x, [1, WIDTH]), m.weights(WIDTH, WIDTH, axis=1))
+            x = m.op("MatMul", m.op("Reshape", x, [1, WIDTH]), weights(WIDTH, WIDTH, axis=1))
         else:
-            x = m.op("Conv", m.op("Reshape", x, [1, WIDTH // 4, 2, 2]), m.weights(WIDTH, WIDTH // 4, 2, 2))
+            x = m.op("Conv", m.op("Reshape", x, [1, WIDTH // 4, 2, 2]), weights(WIDTH, WIDTH // 4, 2, 2))
         x = m.rounded(x)
     return m.returns(x)
 
@@ -48,12 +55,13 @@ def _save_pt2(layers, path):
 
 
 def write_large_model(kind, mebibytes, folder):
-    """`kind` is pb, pt2, tflite, onnx or external, for ONNX with its weights in another file."""
-    layers, path = mebibytes * 2**20 // WIDTH**2, folder / f"large.{'onnx' if kind == 'external' else kind}"
+    """`kind` is pb, pt2, tflite, onnx, or for ONNX with such weights, external or uint8."""
+    is_onnx = kind in ("onnx", "external", "uint8")
+    layers, path = mebibytes * 2**20 // WIDTH**2, folder / f"large.{'onnx' if is_onnx else kind}"
     if kind == "pt2":
         _save_pt2(layers, path)
-    elif kind in ("onnx", "external"):
-        onnx.save(_onnx(layers), path, save_as_external_data=kind == "external", location="large.data")
+    elif is_onnx:
+        onnx.save(_onnx(layers, kind == "uint8"), path, save_as_external_data=kind == "external", location="large.data")
     elif kind == "pb":
         path.write_bytes(heavy_network(layers, WIDTH, convolutions=True).SerializeToString())
     else:
