@@ -96,7 +96,8 @@ bool ParseInPlace(std::string_view bytes, neutron::v1::Graph& graph, Blobs& blob
                   neutron::v1::Constant::kDataFieldNumber);
     // A message may be written in several parts.
     if (place.empty()) continue;
-    const std::string freed = std::move(*constant.mutable_data());
+    // Clearing alone would keep its memory.
+    std::string().swap(*constant.mutable_data());
     constant.clear_data();
     SetData(SharedBytes::Borrow(place), constant, &blobs);
   }
