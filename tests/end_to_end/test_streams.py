@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.compiled import NFORGE, files_in, nforge, run_on
 from tests.support.daemon import wait_until
+from tests.support.float_model import float_model
 from tests.support.protos import ROOT
 from tests.support.samples import find, heavy_network
 
@@ -33,17 +34,32 @@ def test_standard_input_may_be_a_socket(graph, tmp_path, blocking):
     assert process.returncode == 0
 
 
-def test_an_input_that_is_truncated_meanwhile_is_a_file_error(converter, tmp_path):
-    model = Path(shutil.copy(min((ROOT / "tests/pt2/releases").glob("*.pt2")), tmp_path))
-    converter.hold()
-    # Only an archive is mapped, and the report reads it again.
-    command = [NFORGE, "compile", model, "--out", tmp_path / "out", "--report", converter.flag]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        wait_until(lambda: converter.runs)
-        os.truncate(model, 0)
-        converter.release()
-        assert "truncated" in process.stderr.read()
+@pytest.fixture
+def archive(tmp_path):
+    """An archive is mapped, however small it is."""
+    return Path(shutil.copy(min((ROOT / "tests/pt2/releases").glob("*.pt2")), tmp_path))
+
+
+def test_an_input_that_is_truncated_meanwhile_is_a_file_error(archive, tmp_path):
+    command = [NFORGE, "run", archive, "--samples=/dev/stdin", "--out", tmp_path / "out.npz"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        # It waits for the samples before it reads the model.
+        wait_until(lambda: archive.name in Path(f"/proc/{process.pid}/maps").read_text())
+        os.truncate(archive, 0)
+        assert b"truncated" in process.communicate(float_model(8)[1])[1]
     assert process.returncode == 6
+
+
+def test_an_input_that_is_truncated_during_the_conversion_changes_nothing(archive, converter, tmp_path):
+    command = [NFORGE, "compile", archive, "--report", converter.flag, "--out"]
+    subprocess.run([*command, tmp_path / "whole"], check=True)
+    earlier = len(converter.runs)
+    converter.hold()
+    with subprocess.Popen([*command, tmp_path / "out"]) as process:
+        wait_until(lambda: len(converter.runs) > earlier)
+        os.truncate(archive, 0)
+        converter.release()
+    assert (process.returncode, files_in(tmp_path / "out")) == (0, files_in(tmp_path / "whole"))
 
 
 def test_marks_of_direction_do_not_reach_the_terminal(graph, tmp_path):
