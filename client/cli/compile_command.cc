@@ -241,7 +241,10 @@ ExitCode RunCompile(Program& program, CompileFlags& flags) {
     // Many models' files have the same name, and differ in their folder.
     call.name = fs::path(path).parent_path().filename() / name;
     Outcome& outcome = outcomes[i] = CompileFile(flags, path, folders[i], call, console);
-    if (outcome.lacked_memory && !is_alone && path != "-") return false;
+    // A pipe cannot be read twice.
+    if (std::error_code ignored;
+        outcome.lacked_memory && !is_alone && path != "-" && fs::is_regular_file(path, ignored))
+      return false;
     ++done;
     if (!outcome.failure) return true;
     console.Error(outcome.failure,

@@ -62,6 +62,16 @@ def test_files_that_fit_only_one_at_a_time_all_compile(tmp_path):
     assert (run.returncode, "error" in run.stderr, len(list(tmp_path.glob("out/*/model.tflite")))) == (0, False, 3)
 
 
+def test_a_pipe_that_does_not_fit_is_not_read_again(tmp_path):
+    large = write_large_model("onnx", MEBIBYTES, tmp_path)
+    os.mkfifo(pipe := tmp_path / "pipe.onnx")
+    # Opening it again would wait for another writer.
+    with subprocess.Popen(["timeout", "30", "cp", large, pipe]):
+        command = "compile", pipe, large, "--out", tmp_path / "out", "--json", "--jobs=2"
+        run = nforge(*command, preexec_fn=limited_to(80))
+    assert "not enough memory" in json.loads(run.stdout)[0]["error"]["message"]
+
+
 def test_without_room_for_threads_a_batch_is_quantized_on_one(tmp_path):
     def with_huge_stacks():
         resource.setrlimit(resource.RLIMIT_STACK, (1 << 30, 1 << 30))
