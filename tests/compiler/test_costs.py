@@ -1,7 +1,5 @@
 """Graphs that describe far more than they hold. Each is compiled or refused within a gibibyte."""
 
-import resource
-
 import pytest
 
 from tests.support.compiled import manifest_of, nforge
@@ -47,13 +45,10 @@ class Shapes:
         return self.convert(self.node(shape, "INT8", constant={"data": bytes(range(1, 65)) * (count // 64)}))
 
     def compile(self, result, folder, *flags):
-        def limit():
-            resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-            resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-
+        limits = "prlimit", f"--data={1 << 30}", "--cpu=60"
         self.graph.outputs.append(result.name)
         (folder / "graph.pb").write_bytes(self.graph.SerializeToString())
-        return nforge("compile", folder / "graph.pb", "--out", folder / "out", *flags, preexec_fn=limit)
+        return nforge("compile", folder / "graph.pb", "--out", folder / "out", *flags, under=limits)
 
 
 @pytest.fixture

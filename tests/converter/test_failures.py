@@ -144,7 +144,7 @@ def test_so_does_an_interrupted_local_compile(converter, tmp_path, signal_number
     (tmp_path / "graph.pb").write_bytes(chain("abs").proto().SerializeToString())
     command = [NFORGE, "compile", tmp_path / "graph.pb", "--out", tmp_path / "out", converter.flag]
     # A background job starts with SIGINT ignored.
-    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    with subprocess.Popen(["env", "--default-signal=INT", *command]) as process:
         wait_until(lambda: len(converter.leftovers()) == 4)
         process.send_signal(signal_number)
         assert process.wait(60) == 130

@@ -1,9 +1,8 @@
 """What the daemon's converter can reach. Every target is one that the test has set up."""
 
-import ctypes
-import errno
 import socket
-import struct
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -55,20 +54,12 @@ def test_a_converter_that_needs_more_says_so_at_the_start(converter, tmp_path):
     assert "missing" in start_error(tmp_path, f"--sandbox-read={tmp_path}/missing")
 
 
-def without_landlock():
-    """As an older kernel answers: a seccomp filter gives ENOSYS for landlock_create_ruleset."""
-    steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (0x06, 0, 0, 0x50000 | errno.ENOSYS), (0x06, 0, 0, 0x7FFF0000)]
-    instructions = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(instructions))
-    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
-    assert prctl(38, word(1), word(0), word(0), word(0)) == prctl(22, word(2), program) == 0
-
-
 def test_a_kernel_without_landlock_is_reported_or_refused(converter, graph, tmp_path):
-    with Daemon(tmp_path, converter.flag, preexec_fn=without_landlock) as daemon:
+    without_landlock = sys.executable, Path(__file__).with_name("without_landlock.py")
+    with Daemon(tmp_path, converter.flag, under=without_landlock) as daemon:
         (said,) = daemon.events("sandbox")
         assert (said["level"], said["landlock"], said["seccomp"]) == ("warning", "off", "on")
         assert [daemon.metric("nforge_sandbox", mechanism=name) for name in ("landlock", "seccomp")] == [0, 1]
         assert daemon.compile(graph).report.has_microcode
     with pytest.raises(RuntimeError, match="does not offer Landlock"):
-        Daemon(tmp_path, "--sandbox=required", preexec_fn=without_landlock)
+        Daemon(tmp_path, "--sandbox=required", under=without_landlock)

@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-import resource
 import socket
 
 import pytest
@@ -139,13 +138,7 @@ def test_a_failed_write_leaves_the_old_result_whole(graph, tmp_path):
     run_on(graph, tmp_path, "--layout-conversion=runtime").check_returncode()
     before = files_in(tmp_path / "out")
     limit = len(before["manifest.json"]) - 100  # The models fit, and the manifest does not.
-    run = nforge(
-        "compile",
-        tmp_path / "graph.pb",
-        "--out",
-        tmp_path / "out",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
-    )
+    run = nforge("compile", tmp_path / "graph.pb", "--out", tmp_path / "out", under=["prlimit", f"--fsize={limit}"])
     assert (run.returncode, "manifest.json" in run.stderr) == (6, True)
     assert files_in(tmp_path / "out") == before
 

@@ -1,7 +1,6 @@
 """nforged, through a stock gRPC client and through nforge."""
 
 import re
-import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -150,7 +149,7 @@ def test_a_request_can_skip_or_refresh_the_cache(daemon, graph):
 
 
 def test_a_cache_that_cannot_be_written_fails_no_request(graph, tmp_path):
-    with Daemon(tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))) as daemon:
+    with Daemon(tmp_path, under=["prlimit", "--fsize=2000"]) as daemon:
         assert len(daemon.compile(graph).artifacts) == 2
         assert daemon.metric("nforge_cache_errors_total") == 1
         assert not daemon.entries()

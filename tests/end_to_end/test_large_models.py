@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -51,14 +50,14 @@ def test_a_pipe_and_a_hit_take_no_more(tmp_path):
 
 
 def limited_to(mebibytes):
-    return lambda: resource.setrlimit(resource.RLIMIT_DATA, (mebibytes << 20, mebibytes << 20))
+    return ["prlimit", f"--data={mebibytes << 20}"]
 
 
 def test_files_that_fit_only_one_at_a_time_all_compile(tmp_path):
     paths = [write_large_model("onnx", MEBIBYTES, tmp_path), *(tmp_path / f"{name}.onnx" for name in "ab")]
     for path in paths[1:]:
         path.symlink_to(paths[0])
-    run = nforge("compile", *paths, "--out", tmp_path / "out", "--jobs=3", preexec_fn=limited_to(3 * MEBIBYTES))
+    run = nforge("compile", *paths, "--out", tmp_path / "out", "--jobs=3", under=limited_to(3 * MEBIBYTES))
     assert (run.returncode, "error" in run.stderr, len(list(tmp_path.glob("out/*/model.tflite")))) == (0, False, 3)
 
 
@@ -68,26 +67,23 @@ def test_a_pipe_that_does_not_fit_is_not_read_again(tmp_path):
     # Opening it again would wait for another writer.
     with subprocess.Popen(["timeout", "30", "cp", large, pipe]):
         command = "compile", pipe, large, "--out", tmp_path / "out", "--json", "--jobs=2"
-        run = nforge(*command, preexec_fn=limited_to(80))
+        run = nforge(*command, under=limited_to(80))
     assert "not enough memory" in json.loads(run.stdout)[0]["error"]["message"]
 
 
 def test_without_room_for_threads_a_batch_is_quantized_on_one(tmp_path):
-    def with_huge_stacks():
-        resource.setrlimit(resource.RLIMIT_STACK, (1 << 30, 1 << 30))
-        limited_to(512)()
-
+    with_huge_stacks = [*limited_to(512), f"--stack={1 << 30}"]
     model, samples = float_model(8)
     for name, data in [("a.onnx", model), ("b.onnx", model), ("samples.npy", samples)]:
         (tmp_path / name).write_bytes(data)
     command = "compile", tmp_path / "a.onnx", tmp_path / "b.onnx", "--calibration", tmp_path / "samples.npy", "--jobs=2"
-    run = nforge(*command, "--sample-threads=2", "--out", tmp_path / "out", "--json", preexec_fn=with_huge_stacks)
+    run = nforge(*command, "--sample-threads=2", "--out", tmp_path / "out", "--json", under=with_huge_stacks)
     assert (run.returncode, ["manifest" in result for result in json.loads(run.stdout)]) == (0, [True, True])
 
 
 def test_any_command_names_a_lack_of_memory(tmp_path):
     path = write_large_model("onnx", MEBIBYTES, tmp_path)
-    run = nforge("diff", path, path, "--json", preexec_fn=limited_to(80))
+    run = nforge("diff", path, path, "--json", under=limited_to(80))
     assert (run.returncode, "not enough memory" in json.loads(run.stdout)["error"]["message"]) == (3, True)
 
 
@@ -95,7 +91,7 @@ def test_one_file_that_does_not_fit_stops_no_other(graph, tmp_path):
     large = write_large_model("onnx", MEBIBYTES, tmp_path)
     (tmp_path / "small.pb").write_bytes(graph.SerializeToString())
     command = "compile", large, tmp_path / "small.pb", "--out", tmp_path / "out", "--json", "--jobs=1"
-    run = nforge(*command, preexec_fn=limited_to(80))
+    run = nforge(*command, under=limited_to(80))
     failed, compiled = json.loads(run.stdout)
     assert (run.returncode, failed["file"], "manifest" in compiled) == (3, str(large), True)
     assert "large.onnx" in run.stderr and "not enough memory" in failed["error"]["message"]
@@ -112,7 +108,7 @@ def test_an_onnx_model_over_the_limit_is_refused_unread(tmp_path, is_external):
     (tmp_path / "data").touch()
     os.truncate(tmp_path / ("data" if is_external else "model.onnx"), 3 << 30)
     command = "compile", tmp_path / "model.onnx", "--out", tmp_path / "out"
-    run = nforge(*command, preexec_fn=limited_to(80))
+    run = nforge(*command, under=limited_to(80))
     assert (run.returncode, "over the limit of 2" in run.stderr) == (3, True), run.stderr
 
 

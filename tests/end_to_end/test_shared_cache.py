@@ -47,12 +47,10 @@ def test_results_conversions_and_blobs_are_shared(pair, converter, valkey, tmp_p
 
 
 def test_replicas_quantize_a_model_once_and_alike_on_any_number_of_cores(valkey, tmp_path):
-    def on_one_core():
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-
+    on_one_core = "taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))
     model = float_model(40)
     with (
-        Daemon(tmp_path / "a", *valkey.flags, "--workers=2", preexec_fn=on_one_core) as a,
+        Daemon(tmp_path / "a", *valkey.flags, "--workers=2", under=on_one_core) as a,
         Daemon(tmp_path / "b", *valkey.flags, "--sample-threads=5") as b,
         ThreadPoolExecutor(4) as pool,
     ):

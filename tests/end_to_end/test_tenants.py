@@ -81,7 +81,7 @@ def running_threads(daemon):
 def test_a_lone_job_has_all_cores_and_gives_some_up_to_a_second(tmp_path):
     cores = sorted(os.sched_getaffinity(0))[:2]
     assert len(cores) == 2, "this test needs two cores"
-    with Daemon(tmp_path, preexec_fn=lambda: os.sched_setaffinity(0, cores)) as daemon:
+    with Daemon(tmp_path, under=["taskset", "--cpu-list", ",".join(map(str, cores))]) as daemon:
         first, second = (Client(daemon.address, nforge_tenant=name) for name in "ab")
 
         def wait_for_samples(client):

@@ -17,10 +17,14 @@ from .protos import BIN
 NFORGE = BIN / "client/nforge"
 
 
-def nforge(*arguments, env=None, **more):
+def nforge(*arguments, env=None, under=(), **more):
+    """`under` is a command such as prlimit, which prepares the process and then becomes it.
+
+    A `preexec_fn` would not do: gRPC restarts its threads in a fork, and they can abort the child before it starts.
+    """
     clean = {name: value for name, value in os.environ.items() if not name.startswith("NFORGE_") or "PASSES" in name}
     return subprocess.run(
-        [NFORGE, *map(str, arguments)],
+        [*under, NFORGE, *map(str, arguments)],
         capture_output=True,
         text=True,
         timeout=300,

@@ -91,7 +91,7 @@ def refusal(code, pattern=""):
     assert re.search(pattern, caught.value.details()), caught.value.details()
 
 
-def _launch(folder, flags, env, program=NFORGED, readable=(), **popen):
+def _launch(folder, flags, env, program=NFORGED, readable=(), under=(), **popen):
     """The folder and the ports are variables, so that flags can replace them."""
     settings = {
         "NFORGED_LISTEN": "127.0.0.1:0",
@@ -103,7 +103,7 @@ def _launch(folder, flags, env, program=NFORGED, readable=(), **popen):
     homes = [home for path in named for home in (path, *path.parents) if (home / "plan.json").exists()]
     settings["NFORGED_SANDBOX_WRITE"] = ",".join(map(str, homes))
     settings["NFORGED_SANDBOX_READ"] = ",".join(map(str, [protos.ROOT / "tests/converter", *readable]))
-    return subprocess.Popen([program, *map(str, flags)], env=os.environ | settings | (env or {}), **popen)
+    return subprocess.Popen([*under, program, *map(str, flags)], env=os.environ | settings | (env or {}), **popen)
 
 
 def start_error(folder, *flags, env=None):
